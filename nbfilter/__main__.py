@@ -1,0 +1,3 @@
+from nbfilter.cli.main import main
+
+main(prog_name="nbfilter")

@@ -1,0 +1,1 @@
+"""The mathematics. No input or output happens here."""

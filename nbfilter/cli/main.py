@@ -1,0 +1,78 @@
+"""The `nbfilter` command. A verb's module is imported only when that verb runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from nbfilter.errors import NbfilterError
+
+# Verb: (module that defines `<verb>_command`, summary), in the order that --help shows.
+VERBS = {
+    "demo": ("demo", "Train on the bundled sample and relay mail through the proxy."),
+    "init": ("maintain", "Create or migrate the model."),
+    "train": ("train", "Learn from mailboxes in bulk."),
+    "sync": ("sync", "Learn from how users file their mail."),
+    "serve": ("serve", "Run the daemon."),
+    "classify": ("score", "Print a verdict for each message."),
+    "filter": ("score", "Copy a message from standard input, with verdict headers."),
+    "explain": ("score", "Show the words and fields that decided a score."),
+    "mark": ("ledger", "Mark messages as spam or ham, or forget them."),
+    "history": ("ledger", "List who taught what, when and how."),
+    "undo": ("ledger", "Take lessons back."),
+    "retrain": ("maintain", "Rebuild the model from its ledger."),
+    "evaluate": ("evaluate", "Measure precision and recall on held-out mail."),
+    "report": ("report", "Evaluate, compare with the last run, and write or mail a page."),
+    "status": ("maintain", "Show what the model has learned."),
+    "doctor": ("doctor", "Check that everything works."),
+    "config": ("config", "Print the settings in force, or mail server config to paste."),
+    "backup": ("maintain", "Copy the whole model to a file."),
+    "restore": ("maintain", "Replace the model with a checked backup."),
+}
+
+
+class Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            return None
+        module = import_module(f"nbfilter.cli.{VERBS[cmd_name][0]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(verb, summary) for verb, (_, summary) in VERBS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Nothing here multiplies matrices, and starting BLAS threads costs CPU at every import.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (NbfilterError, OSError) as error:
+            from nbfilter.values import printable
+
+            raise click.ClickException(printable(str(error))) from None
+        except click.UsageError as error:
+            verb = f" {ctx.invoked_subcommand}" if ctx.invoked_subcommand else ""
+            cause = " ".join(error.format_message().split())
+            click.echo(f"Error: {cause} See `nbfilter{verb} --help`.", err=True)
+            sys.exit(error.exit_code)
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--config", metavar="FILE", help="Default: /etc/nbfilter/nbfilter.toml, if present.")
+@click.option("--db", metavar="PATH|URL", help="The model: an SQLite file or a PostgreSQL URL.")
+@click.version_option(package_name="nbfilter-mail")
+@click.pass_context
+def main(ctx: click.Context, config: str | None, db: str | None) -> None:
+    """A Naive Bayes spam filter for mail servers."""
+    from nbfilter.cli.invocation import Invocation
+
+    ctx.obj = Invocation(config, db)

@@ -1,0 +1,103 @@
+"""The whole configuration: defaults, then the TOML file, the environment and the flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nbfilter.errors import ConfigError
+from nbfilter.evaluation.settings import ReportSettings
+from nbfilter.feedback.settings import FeedbackSettings, SyncSettings
+from nbfilter.frontends.settings import Limits, Listener, ServeSettings
+from nbfilter.settings import ModelSettings, Section, Thresholds
+
+SYSTEM_CONFIG = Path("/etc/nbfilter/nbfilter.toml")
+SYSTEM_STATE = Path("/var/lib/nbfilter")
+
+
+def default_state_dir() -> Path:
+    """The system's folder wherever there is or can be one, so that all users share a model."""
+    if SYSTEM_STATE.exists() or os.geteuid() == 0:
+        return SYSTEM_STATE
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "nbfilter"
+
+
+class Config(Section, frozen=True):
+    db: str = ""
+    state_dir: str = ""
+    """For files other than the model. By default the folder of an SQLite model."""
+    model: ModelSettings = ModelSettings()
+    thresholds: Thresholds = Thresholds()
+    serve: ServeSettings = ServeSettings()
+    listener: tuple[Listener, ...] = ()
+    limits: Limits = Limits()
+    feedback: FeedbackSettings = FeedbackSettings()
+    sync: SyncSettings = SyncSettings()
+    report: ReportSettings = ReportSettings()
+
+
+def find_file(given: str | None) -> Path | None:
+    """The config file in force, if there is one."""
+    if named := given or os.environ.get("NBFILTER_CONFIG"):
+        return Path(named).absolute()
+    return SYSTEM_CONFIG if os.path.lexists(SYSTEM_CONFIG) else None
+
+
+def load(file: Path | None, flags: Mapping[str, Any]) -> Config:
+    """`flags` maps `key` or `section.key` to a value, or to None where no flag was given."""
+    values = _read(file) if file else {}
+    overrides = _environment() | {key: value for key, value in flags.items() if value is not None}
+    for name, value in overrides.items():
+        section, _, key = name.rpartition(".")
+        (values.setdefault(section, {}) if section else values)[key] = value
+    config = _convert(values, "the environment or flags")
+    db = _absolute(config.db or str(default_state_dir() / "model.db"), Path.cwd())
+    state_dir = config.state_dir or (default_state_dir() if "://" in db else Path(db).parent)
+    return msgspec.structs.replace(config, db=db, state_dir=_absolute(str(state_dir), Path.cwd()))
+
+
+def _read(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read the config file {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{file} is not TOML in UTF-8: {error}") from None
+    _convert(values, str(file))
+    for key in ("db", "state_dir"):
+        if values.get(key):
+            values[key] = _absolute(values[key], file.parent)
+    return values
+
+
+def _environment() -> dict[str, Any]:
+    """NBFILTER_DB sets `db`; NBFILTER_THRESHOLDS_TAG sets `tag` in `[thresholds]`."""
+    defaults = Config()
+    known: dict[str, Any] = {}
+    for name, default in msgspec.structs.asdict(defaults).items():
+        if isinstance(default, Section):
+            known |= {f"{name}.{k}": v for k, v in msgspec.structs.asdict(default).items()}
+        elif isinstance(default, str):
+            known[name] = default
+    found: dict[str, Any] = {}
+    for name, default in known.items():
+        if value := os.environ.get("NBFILTER_" + name.replace(".", "_").upper()):
+            found[name] = value.replace(",", " ").split() if isinstance(default, tuple) else value
+    return found
+
+
+def _convert(values: Mapping[str, Any], where: str) -> Config:
+    try:
+        return msgspec.convert(values, Config, strict=False)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("Object contains unknown field", "unknown key")
+        problem = problem.replace(" - at `$.", " at `")
+        raise ConfigError(f"bad setting in {where}: {problem}; see docs/configuration.md") from None
+
+
+def _absolute(location: str, base: Path) -> str:
+    return location if "://" in location else str(base / os.path.expanduser(location))

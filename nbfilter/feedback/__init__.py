@@ -1,0 +1,1 @@
+"""The ways in which users' marks reach the model."""

@@ -1,0 +1,1 @@
+"""The protocols through which mail servers reach the filter."""

@@ -1,0 +1,1 @@
+"""Turning labelled mail into lessons in the ledger."""

@@ -1,0 +1,1 @@
+"""Parsing and editing messages. No input or output happens here."""

@@ -1,0 +1,31 @@
+"""The settings of scoring and learning. Other parts keep theirs in their own package."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of the config file. `__post_init__` raises ValueError for a bad combination."""
+
+
+class Thresholds(Section, frozen=True):
+    """In points. The model calibrates its points so that the defaults suit any site."""
+
+    unsure: float = 0.0
+    tag: float = 5.0
+    reject: float = 15.0
+
+    def __post_init__(self) -> None:
+        if not self.unsure <= self.tag <= self.reject:
+            raise ValueError("unsure, tag and reject must be numbers in rising order")
+
+
+class ModelSettings(Section, frozen=True):
+    classifier: Literal["weighted", "textbook"] = "weighted"
+    min_lessons: Positive = 25
+    """Of each class, before the model tags anything."""
+    max_lessons: Positive = 100_000
+    """Of each class; past it the oldest age out."""

@@ -1,0 +1,1 @@
+"""Reading messages from where mail programs keep them."""

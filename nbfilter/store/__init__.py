@@ -1,0 +1,1 @@
+"""The ledger and the model's state, in SQLite or PostgreSQL."""

@@ -1,0 +1,121 @@
+"""The plain values that pass between the parts."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+Label = Literal["ham", "spam"]
+LABELS: tuple[Label, Label] = ("ham", "spam")
+
+Verdict = Literal["ham", "unsure", "spam", "unscored"]
+
+# One closed set, for the header, the log and the metrics.
+Reason = Literal["model", "marked", "gtube", "untrained", "error"]
+
+# training: vouched for by the administrator; counts in full.
+# mark:     a correction; also fixes the verdict of the message and its near copies.
+# observed: inferred from what a user did, such as reading the message.
+# A user's marks and observed lessons share a bounded sway over the shared model.
+Kind = Literal["training", "mark", "observed"]
+
+Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "skipped"]
+
+ADMINISTRATOR = ""
+
+
+class Result(NamedTuple):
+    verdict: Verdict
+    probability: float
+    score: float
+    reason: Reason
+    rejectable: bool = False
+    """The shared model by itself is past the reject threshold, or the message is GTUBE."""
+
+
+UNSCORED = Result("unscored", 0.5, 0.0, "error")
+
+
+class Clue(NamedTuple):
+    field: str
+    """A header's name, or `body`, `link`, `part`, or `(...)` for what is not in the message."""
+    text: str
+    points: float
+
+
+class Explanation(NamedTuple):
+    result: Result
+    clues: list[Clue]
+    """Strongest first. Their points add up to the score."""
+
+
+class Assessment(NamedTuple):
+    """What an evaluation needs to know of one message."""
+
+    key: bytes
+    learned: bool
+    result: Result
+    baseline: Result
+    """The textbook classifier's result, from the same lessons."""
+
+
+class Teaching(NamedTuple):
+    """A request to learn one message or, without a label, to forget it."""
+
+    raw: bytes
+    label: Label | None
+    kind: Kind = "training"
+    user: str = ADMINISTRATOR
+    source: str = "library"
+    """The way in: library, train, mark, imapsieve, sync, report or spamd."""
+
+
+class Selection(NamedTuple):
+    """Which lessons are meant. Every field that is set must match."""
+
+    user: str | None = None
+    sender: str | None = None
+    """An address, or `@domain`."""
+    source: str | None = None
+    kind: Kind | None = None
+    since: float | None = None
+    until: float | None = None
+
+
+class HistoryEntry(NamedTuple):
+    time: float
+    user: str
+    label: Label
+    kind: Kind
+    source: str
+    sender: str
+    subject: str
+    key: bytes
+    score_before: float | None
+    """The shared model's points before it learned this; None if it could not score yet."""
+
+
+class Status(NamedTuple):
+    location: str
+    """Safe to print: it holds no password."""
+    lessons: Mapping[Label, int]
+    lacking: str | None
+    """Why the model tags nothing yet, as a sentence; None once it is ready."""
+    marks: int
+    users: int
+    last_lesson: float | None
+    last_mark: float | None
+    size_bytes: int
+
+
+def user_id(address: str | None) -> str:
+    """The one name of a mailbox: letter case and `+detail` do not make another user."""
+    if not address:
+        return ADMINISTRATOR
+    local, at, domain = address.strip().strip("<>").lower().partition("@")
+    return (local.partition("+")[0] or local) + at + domain
+
+
+def printable(text: str) -> str:
+    """Text from mail, made safe for one line of a terminal or a log."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
