@@ -1,0 +1,229 @@
+"""Messages from files and folders, as mail programs and servers save them.
+
+A message comes out with LF line ends and without what its container added.
+"""
+
+import codecs
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import chain
+from typing import IO, NamedTuple
+
+from nbfilter.errors import SourceError
+from nbfilter.sources import mbox
+from nbfilter.sources.folders import role_of
+from nbfilter.values import LABELS, Label
+
+_CHUNK = 1 << 16
+# One familiar field in the header tells mail from a note that begins "Warning: ...".
+_MAIL = re.compile(
+    rb"(?=[!-9;-~]+[ \t]*:)(?:.+\n)*?(?:received|return-path|from|to|cc|subject|date|message-id"
+    rb"|delivered-to|reply-to|sender|mime-version|content-[a-z-]+|x-[a-z0-9-]+)[ \t]*:",
+    re.IGNORECASE,
+)
+_ENVELOPE = re.compile(rb">?From (?![ \t]*:).*\n")
+_APPLE_LENGTH = re.compile(rb"(\d{1,10}) *\n")
+_FOLDER_FILE = re.compile(r"[^.]+(\.(mbox|mbx))?(\.gz)?", re.IGNORECASE)
+_CONTRARY = {
+    "ham": ("junk", "trash", "drafts"),
+    "spam": ("inbox", "archive", "sent", "trash", "drafts"),
+}
+
+
+class Message(NamedTuple):
+    source: str
+    """The path and, in an mbox of several messages, `:` and the position from 1."""
+    raw: bytes
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.skipped = 0
+        """Files that are not mail, and messages that are deleted but not yet purged."""
+        self.left_out: list[str] = []
+        """Subfolders whose names contradict the label that they would have got."""
+
+    def messages(self, src: str, label: Label | None = None) -> Iterator[Message]:
+        """All mail in `src`. Give the label that it is to get: ham then leaves out Junk."""
+        if os.path.isdir(src) and src != "-":
+            return self._folder(src, label, set())
+        return self._file(src, named=True)
+
+    def index(self, path: str) -> Iterator[tuple[Label, Message]]:
+        """The messages that lines `ham PATH` and `spam PATH` name."""
+        base = "" if path == "-" else os.path.dirname(path)
+        for number, line in enumerate(_lines(path), 1):
+            word, *rest = line.split(None, 1) or ["#"]
+            if word.startswith("#"):
+                continue
+            try:
+                label = next((label for label in LABELS if label == word.lower()), None)
+                if label is None or not rest or "\0" in line:
+                    raise SourceError("expected `ham PATH` or `spam PATH`")
+                for message in self.messages(_resolve(base, rest[0].rstrip()), label):
+                    yield label, message
+            except SourceError as error:
+                raise SourceError(f"{path}, line {number}: {error}") from None
+
+    def labelled_folder(self, path: str) -> Iterator[tuple[Label, Message]]:
+        """The messages of `ham` and `spam` in a folder; `Ham` or `spam.mbox` will do too."""
+        found: list[tuple[Label, str]] = []
+        entries = _entries(path)
+        for label in LABELS:
+            name = re.compile(rf"\.?{label}(\.mbox|\.mbx)?(\.gz)?", re.IGNORECASE)
+            if not (matching := [entry for entry in entries if name.fullmatch(entry.name)]):
+                raise SourceError(f"{path} has no `{label}`; it must hold both `ham` and `spam`")
+            found += [(label, entry.path) for entry in matching]
+        for label, src in found:
+            for message in self.messages(src, label):
+                yield label, message
+
+    def _folder(self, path: str, label: Label | None, seen: set[str]) -> Iterator[Message]:
+        if (real := os.path.realpath(path)) in seen:
+            return
+        seen.add(real)
+        in_maildir = os.path.basename(real) in ("cur", "new") and is_maildir(os.path.dirname(real))
+        for entry in _entries(path):
+            name = entry.name
+            if entry.is_dir():
+                unfinished = name == "tmp" and is_maildir(path)
+                if unfinished or (name[0] == "." and not is_maildir(entry.path)):
+                    continue
+                if not self._leaves_out(entry, label):
+                    yield from self._folder(entry.path, label, seen)
+            # MH renames deleted mail to ",1" or "#1", and Maildir flags it T.
+            elif (
+                name[0] in ".,#"
+                or not entry.is_file()
+                or (label == "ham" and "T" in name.partition(":2,")[2])
+            ):
+                self.skipped += 1
+            elif not (label and _FOLDER_FILE.fullmatch(name) and self._leaves_out(entry, label)):
+                yield from self._file(entry.path, single=in_maildir)
+
+    def _leaves_out(self, entry: os.DirEntry[str], label: Label | None) -> bool:
+        if label and not entry.name.isdigit() and role_of(entry.name) in _CONTRARY[label]:
+            self.left_out.append(entry.path)
+            return True
+        return False
+
+    def _file(self, path: str, named: bool = False, single: bool = False) -> Iterator[Message]:
+        try:
+            with _open(path) as stream:
+                raws = _contents(stream, single)
+                first = next(raws, b"")
+                if first == b"" and named:
+                    raise SourceError(
+                        f"{'standard input' if path == '-' else path} is not mail: expected a "
+                        "message that begins with its header, an mbox, or a folder of them"
+                    )
+                second = next(raws, b"")
+                for position, raw in enumerate(chain([first], [second] * (second != b""), raws), 1):
+                    if raw:
+                        yield Message(path if second == b"" else f"{path}:{position}", raw)
+                    else:
+                        self.skipped += 1
+        except (OSError, EOFError, zlib.error) as error:
+            # A mail program may move a message while we read its folder.
+            if named or not isinstance(error, FileNotFoundError):
+                raise unreadable(path, error) from None
+            self.skipped += 1
+
+
+def is_maildir(path: str) -> bool:
+    """Copies and archives drop empty folders, so either of `cur` and `new` is enough."""
+    return os.path.isdir(f"{path}/cur") or os.path.isdir(f"{path}/new")
+
+
+def read_message(stream: IO[bytes]) -> bytes | None:
+    """The one message in a file, if it is mail."""
+    return next(_contents(stream, single=True), None)
+
+
+def unreadable(path: str, error: Exception) -> SourceError:
+    cause = getattr(error, "strerror", None) or error
+    return SourceError(f"cannot read {path}: {cause}; check the path and its permissions")
+
+
+def _contents(stream: IO[bytes], single: bool) -> Iterator[bytes | None]:
+    """Nothing if the file is not mail; only its first chunk is read then."""
+    head = stream.read(_CHUNK)
+    if len(head) < _CHUNK and b"\r" not in head and _MAIL.match(head):
+        return iter([head])
+    chunks = _text(head, stream)
+    head = next(chunks, b"").lstrip()
+    envelope = _ENVELOPE.match(head)
+    apple = _APPLE_LENGTH.match(head)
+    start = prefix.end() if (prefix := envelope or apple) else 0
+    if not _MAIL.match(head, start):
+        return iter([])
+    if envelope and not single:
+        return mbox.split(chain([head], chunks))
+    raw = b"".join([head[start:], *chunks])
+    return iter([raw[: int(apple[1])] if apple else raw])
+
+
+def _text(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    """The file in chunks, without compression, byte order mark and foreign line ends."""
+    chunks = chain([head], iter(partial(stream.read, _CHUNK), b""))
+    if head.startswith(b"\x1f\x8b"):
+        inflated = _inflate(chunks)
+        chunks = chain([head := next(inflated, b"")], inflated)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        texts = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
+        chunks = chain([head := next(texts, b"")], texts)
+    line_end = b"\r\n" if b"\n" in head else b"\r"
+    held = next(chunks).removeprefix(codecs.BOM_UTF8)
+    for chunk in chunks:
+        if held.endswith(b"\r"):
+            held, chunk = held[:-1], b"\r" + chunk
+        yield held.replace(line_end, b"\n")
+        held = chunk
+    yield held.replace(line_end, b"\n")
+
+
+def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    for data in chunks:
+        while data:
+            if inflater.eof:
+                inflater = zlib.decompressobj(wbits=31)
+            yield inflater.decompress(data, _CHUNK)
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    yield inflater.flush()
+    if not inflater.eof:
+        raise EOFError("the compressed file is cut short")
+
+
+def _open(path: str) -> AbstractContextManager[IO[bytes]]:
+    return nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb", buffering=4096)
+
+
+def _entries(path: str) -> list[os.DirEntry[str]]:
+    """In the order of their names, with MH's numbers in numeric order."""
+    try:
+        with os.scandir(path) as entries:
+            return sorted(entries, key=lambda e: e.name.zfill(20) if e.name.isdigit() else e.name)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with _open(path) as stream:
+            return os.fsdecode(b"".join(_text(stream.read(_CHUNK), stream))).split("\n")
+    except (OSError, EOFError, zlib.error) as error:
+        raise unreadable(path, error) from None
+
+
+def _resolve(base: str, name: str) -> str:
+    """An index that was written on Windows may have quotes and backslashes."""
+    path = os.path.join(base or ".", name) if name == "-" else os.path.join(base, name)
+    if ("\\" in name or name[0] == '"') and not os.path.exists(path):
+        return os.path.join(base, name.strip('"').replace("\\", "/"))
+    return path

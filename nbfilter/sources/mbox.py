@@ -1,0 +1,48 @@
+"""Splitting an mbox: mboxo, mboxrd, mboxcl and mboxcl2 alike."""
+
+import re
+from collections.abc import Iterator
+
+# A separator is dated or bare and has a header below it, so an unquoted "From here on" is text.
+_SEPARATOR = re.compile(rb"\nFrom (?:\S* *|(?=.*\d:\d\d)(?=.*\d{4}).*)\n(?=[!-9;-~]+[ \t]*:)")
+_LONGEST_SEPARATOR = 2048
+_LONGEST_CLAIM = 64 << 20
+_CONTENT_LENGTH = re.compile(rb"\nContent-Length: *(\d{1,9}) *\n", re.IGNORECASE)
+_QUOTED = re.compile(rb"\n>(>*From )")
+# Thunderbird keeps deleted mail until it compacts; Dovecot and UW-IMAP keep state in a dummy.
+_HIDDEN = re.compile(rb"\n(?:X-Mozilla-Status: [0-9a-f]{3}[89a-f]\n|X-IMAP: \d)")
+
+
+def split(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
+    """Each message of an mbox with LF line ends, or None for one that mail programs hide."""
+    buffer = bytearray()
+
+    def more() -> bool:
+        chunk = next(chunks, None)
+        buffer.extend(chunk or b"")
+        return chunk is not None
+
+    def boundary(start: int) -> int:
+        while not (found := _SEPARATOR.search(buffer, start)):
+            start = max(start, len(buffer) - _LONGEST_SEPARATOR)
+            if not more():
+                return len(buffer)
+        return found.start() + 1
+
+    while buffer or more():
+        end = boundary(0)
+        blank = buffer.find(b"\n\n", 0, end)
+        body = end if blank < 0 else blank + 2
+        if length := _CONTENT_LENGTH.search(buffer, 0, body):
+            # Senders can write this header too, so it counts only if it ends at a boundary.
+            claimed = body + int(length[1])
+            if end < claimed < _LONGEST_CLAIM:
+                while len(buffer) < claimed + _LONGEST_SEPARATOR and more():
+                    pass
+                for at in (claimed - 1, claimed):
+                    if at == len(buffer) - 1 or _SEPARATOR.match(buffer, at):
+                        end = at + 1
+        hidden = _HIDDEN.search(buffer, 0, body)
+        raw = bytes(buffer[buffer.find(b"\n") + 1 : end - buffer.endswith(b"\n\n", 0, end)])
+        del buffer[:end]
+        yield None if hidden else _QUOTED.sub(rb"\n\1", raw)
