@@ -1,0 +1,141 @@
+"""A private instance of the real Dovecot 2.3, with LMTP, IMAP, Sieve and quotas."""
+
+import imaplib
+import shutil
+import subprocess
+
+from tests.support.servers import (
+    PATIENCE,
+    free_port,
+    is_listening,
+    program_for_root,
+    public_folder,
+    wait_for,
+)
+
+PASSWORD = "secret"
+
+FILE_SPAM = """\
+require ["fileinto", "mailbox"];
+if header :is "X-Spam-Flag" "YES" {
+  fileinto :create "Junk";
+}
+"""
+
+CONFIG = """\
+base_dir = {folder}/run
+state_dir = {folder}/state
+log_path = {folder}/log
+hostname = imap.example.test
+protocols = imap lmtp
+listen = 127.0.0.1
+ssl = no
+disable_plaintext_auth = no
+auth_failure_delay = 0
+mail_fsync = never
+mail_location = maildir:~/Maildir
+mail_plugins = quota
+postmaster_address = postmaster@example.test
+passdb {{
+  driver = passwd-file
+  args = {folder}/users
+}}
+userdb {{
+  driver = passwd-file
+  args = {folder}/users
+  default_fields = uid=nobody gid=nogroup home={folder}/home/%u
+}}
+namespace inbox {{
+  inbox = yes
+{mailboxes}}}
+service anvil {{
+  chroot =
+}}
+service imap-login {{
+  chroot =
+  inet_listener imap {{
+    port = {imap_port}
+  }}
+  inet_listener imaps {{
+    port = 0
+  }}
+}}
+service lmtp {{
+  inet_listener lmtp {{
+    port = {lmtp_port}
+  }}
+}}
+protocol lmtp {{
+  mail_plugins = $mail_plugins sieve
+}}
+plugin {{
+  quota = maildir
+  quota_grace = 0
+  sieve_before = {folder}/sieve/before.sieve
+}}
+"""
+
+MAILBOX = "  mailbox {0} {{\n    auto = create\n    special_use = \\{0}\n  }}\n"
+
+
+class Dovecot:
+    """`with Dovecot(["bob@example.test"]) as dovecot`, on `lmtp_port` and `imap_port`.
+
+    Mail belongs to the user `nobody`. The users in `full` are over quota. `extra` is appended to
+    dovecot.conf, and `sieve` runs for every delivery. Files may be added to `folder` before `with`.
+    """
+
+    def __init__(self, users, *, full=(), extra="", sieve=FILE_SPAM):
+        self._program = program_for_root("dovecot")
+        self.folder = public_folder()
+        self.imap_port, self.lmtp_port = free_port(), free_port()
+        self.config = self.folder / "dovecot.conf"
+        mailboxes = "".join(map(MAILBOX.format, ("Junk", "Trash", "Archive", "Sent")))
+        self.config.write_text(CONFIG.format(**vars(self), mailboxes=mailboxes) + extra)
+        quotas = dict.fromkeys(users, "") | dict.fromkeys(full, "userdb_quota_rule=*:bytes=1")
+        (self.folder / "users").write_text(
+            "".join(f"{user}:{{PLAIN}}{PASSWORD}::::::{rule}\n" for user, rule in quotas.items())
+        )
+        for name in ("home", "sieve"):
+            (self.folder / name).mkdir()
+            shutil.chown(self.folder / name, "nobody")
+        (self.folder / "sieve/before.sieve").write_text(sieve)
+        (self.folder / "log").touch()
+
+    def __enter__(self):
+        self._master = subprocess.Popen([self._program, "-F", "-c", self.config])
+        try:
+            wait_for(
+                lambda: self._master.poll() is not None or is_listening(self.lmtp_port), self.log
+            )
+            assert self._master.poll() is None, self.log()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._master.terminate()
+        self._master.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def maildir(self, user):
+        return self.folder / "home" / user / "Maildir"
+
+    def messages(self, user, mailbox="INBOX"):
+        """What is on disk, oldest first."""
+        folder = self.maildir(user) / ("" if mailbox == "INBOX" else f".{mailbox}")
+        files = [*folder.glob("new/*"), *folder.glob("cur/*")]
+        return [file.read_bytes() for file in sorted(files, key=lambda f: f.stat().st_mtime_ns)]
+
+    def wait(self, count, user, mailbox="INBOX"):
+        wait_for(lambda: len(self.messages(user, mailbox)) >= count, self.log)
+        return self.messages(user, mailbox)
+
+    def imap(self, user):
+        client = imaplib.IMAP4("127.0.0.1", self.imap_port, timeout=PATIENCE)
+        client.login(user, PASSWORD)
+        return client

@@ -1,0 +1,60 @@
+"""What private instances of real servers have in common."""
+
+import os
+import random
+import shutil
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+PATIENCE = 60
+"""Seconds. Only a failing test waits this long."""
+
+_given = set()
+
+
+def free_port():
+    """A port below the kernel's own range, so that no outgoing connection takes it meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 32_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        if port not in _given:
+            _given.add(port)
+            return port
+
+
+def wait_for(condition, explain=lambda: ""):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited in vain\n{explain()}"
+        time.sleep(0.02)
+    return value
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program_for_root(name):
+    path = shutil.which(name, path=os.environ.get("PATH", "") + ":/usr/sbin")
+    if not path:
+        pytest.skip(f"{name} is not installed")
+    if os.geteuid() != 0:
+        pytest.skip(f"only root can start a private {name}")
+    return path
+
+
+def public_folder():
+    """A temporary folder with a short path that, unlike `tmp_path`, other users can enter."""
+    folder = Path(tempfile.mkdtemp(prefix="nbfilter-"))
+    folder.chmod(0o755)
+    return folder
