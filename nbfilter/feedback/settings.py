@@ -1,11 +1,37 @@
 """The settings of feedback."""
 
+import re
+
 from nbfilter.settings import Section
+from nbfilter.values import user_id
 
 
 class FeedbackSettings(Section, frozen=True):
-    pass
+    domain: str = ""
+    """Added to logins that have none, so that `bob` is the user who gets mail as `bob@domain`."""
+    spam_addresses: tuple[str, ...] = ()
+    ham_addresses: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w.-]*", self.domain):
+            raise ValueError("domain must be a bare domain, such as example.com")
+        for address in self.spam_addresses + self.ham_addresses:
+            if not re.fullmatch(r"[^@+\s]+@[^@\s]+", address):
+                raise ValueError(f"{address!r} is not a whole address without a +detail")
+        if set(map(user_id, self.spam_addresses)) & set(map(user_id, self.ham_addresses)):
+            raise ValueError("an address cannot be in both spam_addresses and ham_addresses")
+
+    def user(self, login: str) -> str:
+        return user_id(login if "@" in login or not self.domain else f"{login}@{self.domain}")
 
 
 class SyncSettings(Section, frozen=True):
-    pass
+    sources: tuple[str, ...] = ()
+    """Trees of Maildirs and IMAP URLs, for when the command names none."""
+    password_file: str = ""
+    ca_file: str = ""
+    """By default the system's authorities."""
+
+    def __post_init__(self) -> None:
+        if any(re.match(r"\w+://[^/@]*:.*@", source) for source in self.sources):
+            raise ValueError("take the password out of the URL and put it in password_file")
