@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbfilter.errors import ConfigError
+from nbfilter.sources.files import open_plain
 from nbfilter.values import Teaching, printable, user_id
 
 if TYPE_CHECKING:
@@ -109,11 +110,8 @@ class Spool:
 
 
 def _read(path: str) -> Teaching | None:
-    def opener(path: str, flags: int) -> int:
-        return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-
     try:
-        with open(path, "rb", opener=opener) as file:
+        with open_plain(path) as file:
             status = os.fstat(file.fileno())
             line = _FIRST_LINE.fullmatch(file.readline(2048).decode(errors="replace"))
             raw = file.read(min(status.st_size, _LONGEST_MESSAGE))

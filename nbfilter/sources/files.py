@@ -19,6 +19,8 @@ from nbfilter.sources import mbox
 from nbfilter.sources.folders import role_of
 from nbfilter.values import LABELS, Label
 
+READ_ERRORS = (OSError, EOFError, zlib.error)
+
 _CHUNK = 1 << 16
 # One familiar field in the header tells mail from a note that begins "Warning: ...".
 _MAIL = re.compile(
@@ -128,7 +130,7 @@ class Reader:
                         yield Message(path if second == b"" else f"{path}:{position}", raw)
                     else:
                         self.skipped += 1
-        except (OSError, EOFError, zlib.error) as error:
+        except READ_ERRORS as error:
             # A mail program may move a message while we read its folder.
             if named or not isinstance(error, FileNotFoundError):
                 raise unreadable(path, error) from None
@@ -138,6 +140,11 @@ class Reader:
 def is_maildir(path: str) -> bool:
     """Copies and archives drop empty folders, so either of `cur` and `new` is enough."""
     return os.path.isdir(f"{path}/cur") or os.path.isdir(f"{path}/new")
+
+
+def open_plain(path: str) -> IO[bytes]:
+    """Open a file that another user made: follow no link, and wait on no pipe."""
+    return open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
 def read_message(stream: IO[bytes]) -> bytes | None:
@@ -217,7 +224,7 @@ def _lines(path: str) -> list[str]:
     try:
         with _open(path) as stream:
             return os.fsdecode(b"".join(_text(stream.read(_CHUNK), stream))).split("\n")
-    except (OSError, EOFError, zlib.error) as error:
+    except READ_ERRORS as error:
         raise unreadable(path, error) from None
 
 

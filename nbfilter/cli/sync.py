@@ -1,0 +1,140 @@
+"""`sync`, and `config dovecot`: the ways to learn from users' mailboxes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.errors import SourceError
+from nbfilter.feedback import dovecot
+from nbfilter.feedback.settings import SyncSettings
+from nbfilter.feedback.spool import spool_path
+from nbfilter.values import LABELS, printable, user_id
+
+if TYPE_CHECKING:
+    from nbfilter.sources.accounts import Account
+
+PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
+
+
+@click.command("sync")
+@click.argument("sources", nargs=-1, metavar="[FOLDER|URL]...")
+@click.option("--user", metavar="ADDR", help="Whose mailbox it is, if its path or login misleads.")
+@click.option("--password-file", metavar="FILE", help=f"Default: ${PASSWORD_VARIABLE}.")
+@click.option("--ca-file", metavar="FILE", help="The authority of the IMAP server's certificate.")
+@click.option(
+    "--training/--no-training",
+    default=None,
+    help="Count these lessons in full, as `train` does. Default: only on the site's first run.",
+)
+@click.pass_obj
+def sync_command(
+    invocation: Invocation,
+    sources: tuple[str, ...],
+    user: str | None,
+    password_file: str | None,
+    ca_file: str | None,
+    training: bool | None,
+) -> None:
+    """Learn from a tree of Maildirs, or from imaps://LOGIN@HOST[:PORT]. No mailbox is changed.
+
+    Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing.
+    """
+    from nbfilter.feedback.sync import Sync
+
+    config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
+    if not (sources := sources or config.sync.sources):
+        raise click.UsageError("Name a tree of Maildirs or an IMAP URL, or set sources in [sync].")
+    accounts = [account for source in sources for account in _accounts(source, config.sync)]
+    if user is not None and (len(accounts) > 1 or not user_id(user)):
+        raise click.UsageError("--user takes an address, and fits a single mailbox only.")
+    failed = False
+    with invocation.model() as model:
+        sync = Sync(model, training)
+        for opening in accounts:
+            try:
+                if isinstance(opening, SourceError):
+                    raise opening
+                with opening as account:
+                    sync.learn(account, config.feedback.user(user or account.login))
+            except SourceError as error:
+                failed = True
+                click.echo(f"Error: {printable(str(error))}", err=True)
+        sync.finish()
+        if sync.accounts:
+            mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
+            click.echo(f"Read {mailboxes} for {model.location}")
+            for kind in ("training", "mark", "observed"):
+                if any(counts := [sync.lessons[label, kind] for label in LABELS]):
+                    click.echo(f"{kind}: {counts[0]} ham, {counts[1]} spam")
+            if not sync.lessons:
+                click.echo("Nothing new.")
+            if sync.unreadable:
+                click.echo(f"Skipped {sync.unreadable} not mail; sync encrypted mail over IMAP.")
+            if lacking := model.status().lacking:
+                click.echo(lacking)
+    if failed:
+        raise SystemExit(1)
+
+
+def _accounts(
+    source: str, settings: SyncSettings
+) -> Iterator["AbstractContextManager[Account] | SourceError"]:
+    """A failure is yielded, so that one mailbox does not keep the others from being read."""
+    try:
+        if "://" in source:
+            from nbfilter.sources.imap import connect
+
+            yield connect(source, _password(settings.password_file), settings.ca_file)
+        else:
+            from nbfilter.sources.maildirs import find_maildirs
+
+            for found in find_maildirs(source):
+                yield found if isinstance(found, SourceError) else nullcontext(found)
+    except SourceError as error:
+        yield error
+
+
+def _password(file: str) -> str:
+    try:
+        text = Path(file).read_text("utf-8-sig") if file else os.environ.get(PASSWORD_VARIABLE, "")
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8")
+        raise SourceError(f"cannot read the password file {file}: {cause}") from None
+    if not (password := text.partition("\n")[0]):
+        raise SourceError(f"no IMAP password: put it in --password-file or {PASSWORD_VARIABLE}")
+    return password
+
+
+@click.command("dovecot")
+@click.option("--version", type=click.Choice(dovecot.VERSIONS), help="Default: print both.")
+@click.option("--junk", default="Junk", show_default=True, help="The full name of users' Junk.")
+@click.option("--install", is_flag=True, help="Also write the scripts and prepare the spool.")
+@click.option("--group", default="vmail", show_default=True, help="The group of Dovecot's mail.")
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=dovecot.FOLDER,
+    show_default=True,
+    help="Where the scripts go.",
+)
+@click.pass_obj
+def dovecot_command(
+    invocation: Invocation, version: str | None, junk: str, install: bool, group: str, folder: Path
+) -> None:
+    """Print Dovecot's settings for filing spam and for learning from users' moves."""
+    if install:
+        if not version:
+            raise click.UsageError("--install needs --version, which `dovecot --version` shows.")
+        config = invocation.config()
+        spool = spool_path(config.state_dir)
+        dovecot.share_spool(spool, group)
+        dovecot.install_scripts(folder, spool, junk, config.feedback.domain)
+        click.echo(f"Wrote the scripts to {folder}; {group} may add marks to {spool}.", err=True)
+    versions = [version] if version else dovecot.VERSIONS
+    click.echo("\n".join(dovecot.snippet(each, folder, junk) for each in versions), nl=False)

@@ -1,0 +1,61 @@
+"""What the way in which a user keeps a message says about it."""
+
+from typing import NamedTuple
+
+from nbfilter.sources.accounts import Item
+from nbfilter.values import Label
+
+
+class Filing(NamedTuple):
+    """One message, over all its copies."""
+
+    in_junk: bool
+    keyword: Label | None
+    read: bool
+    kept: bool
+    """Answered or archived."""
+
+    @classmethod
+    def of(cls, copies: list[Item]) -> "Filing":
+        junk = [item for item in copies if item.role == "junk"]
+        copies = junk or copies
+        return cls(
+            bool(junk),
+            next(filter(None, (item.keyword for item in copies)), None),
+            any("\\seen" in item.flags for item in copies),
+            any("\\answered" in item.flags or item.role == "archive" for item in copies),
+        )
+
+
+class Opinion(NamedTuple):
+    label: Label
+    deliberate: bool
+    """A correction, as against mail that was merely left where it was."""
+
+
+def opinion(
+    now: Filing, before: Filing | None, taught: Opinion | None, tagged: bool, files_spam: bool
+) -> Opinion | None:
+    """What the change from `before` teaches beyond what was `taught` then.
+
+    `tagged` says that the message was delivered as spam, and `files_spam` that this mailbox is
+    known to put such mail in Junk.
+    """
+    if now.keyword and now.keyword != (before and before.keyword):
+        act = Opinion(now.keyword, True)
+    elif before and now.in_junk != before.in_junk:
+        act = Opinion("spam" if now.in_junk else "ham", True)
+    else:
+        return None if taught else _at_rest(now, tagged, files_spam)
+    return None if act == taught else act
+
+
+def _at_rest(filing: Filing, tagged: bool, files_spam: bool) -> Opinion | None:
+    if filing.in_junk:
+        if not tagged:
+            return Opinion("spam", True)
+        return Opinion("spam", False) if filing.read else None
+    if tagged:
+        # Where nothing files spam, users open it in their inbox without meaning anything.
+        return Opinion("ham", True) if filing.kept or (filing.read and files_spam) else None
+    return Opinion("ham", False) if filing.read or filing.kept else None
