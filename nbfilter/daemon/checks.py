@@ -1,0 +1,242 @@
+"""What `doctor` looks at. Whatever is not well comes with its remedy."""
+
+import os
+import pwd
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from nbfilter.config import Config
+from nbfilter.daemon import probes
+from nbfilter.daemon.health import Health, StatusFile
+from nbfilter.daemon.supervisor import check_listeners, listeners_of
+from nbfilter.errors import ConfigError, StoreError
+from nbfilter.feedback.spool import spool_path
+from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.model import Model
+from nbfilter.values import Status
+
+LEAST_FREE_BYTES = 100 * 2**20
+LONGEST_SPOOL_WAIT = 120
+LONGEST_QUIET = 86_400
+
+_LOG = "see why with `journalctl -u nbfilter`"
+_PRIVATE = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc00::/7 fe80::/10"
+_DAEMON_PROBLEMS = {
+    "workers_missing": ("workers keep ending", _LOG),
+    "reload_failed": ("its last reload failed, so an older config is in force", _LOG),
+    "spool_failing": ("it cannot learn marks", _LOG),
+    "traffic_failing": ("it cannot write to the model", _LOG),
+    "cache_failing": ("it cannot keep a local copy of the model", "let it write to state_dir"),
+}
+
+
+class Finding(NamedTuple):
+    state: Literal["ok", "warn", "FAIL"]
+    topic: str
+    text: str
+    remedy: str = ""
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    try:
+        check_listeners(config)
+    except ConfigError as error:
+        yield Finding("FAIL", "config", str(error), "mend the listener, or run doctor as root")
+    status = None
+    try:
+        with Model.open(config.db, config.model, config.thresholds) as model:
+            status = model.status()
+            model.scorer()
+    except StoreError as error:
+        yield Finding("FAIL", "model", str(error), _model_remedy(config.db))
+    else:
+        yield Finding("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
+        yield _training(status)
+    if os.path.exists(config.db):
+        yield _permissions(Path(config.db))
+    with suppress(OSError):
+        yield _disk(config.state_dir)
+    running = False
+    for listener in listeners_of(config):
+        yield (answer := _listener(listener))
+        running |= answer.state != "FAIL"
+        if listener.relays:
+            yield _next_hop(listener)
+        yield _exposure(listener)
+    health = StatusFile(config.state_dir).read()
+    if running:
+        yield from _daemon(health, config.state_dir)
+    yield _spool(spool_path(config.state_dir))
+    yield _last_message(health.last_message if health else None)
+    if status:
+        text = f"{_age(status.last_mark)} ago" if status.last_mark else "none yet"
+        yield Finding("ok", "last mark", text)
+
+
+def _model_remedy(db: str) -> str:
+    if "://" in db:
+        return "check the URL and that PostgreSQL is running; a new database needs `nbfilter init`"
+    if not os.path.exists(db):
+        return "run `nbfilter init` as root, or name the right model with --db"
+    if not os.access(db, os.R_OK | os.W_OK):
+        return "run doctor as root or as the daemon's user"
+    return "if it is damaged, run `nbfilter restore BACKUP`; if it is locked, try again"
+
+
+def _training(status: Status) -> Finding:
+    if status.lacking:
+        remedy = "run `nbfilter train --ham SRC --spam SRC`, or `nbfilter sync`"
+        return Finding("FAIL", "training", status.lacking, remedy)
+    lessons = " and ".join(f"{count:,} {label}" for label, count in status.lessons.items())
+    return Finding("ok", "training", lessons)
+
+
+def _permissions(model: Path) -> Finding:
+    """The daemon is taken to run as the owner of the model's folder, as systemd arranges."""
+    folder = model.parent.stat()
+    for path in (model, Path(f"{model}-wal"), Path(f"{model}-shm")):
+        with suppress(FileNotFoundError):
+            file = path.stat()
+            if file.st_mode & stat.S_IRWXO:
+                text = f"{path} holds samples of mail, and is open to every local user"
+                return Finding("FAIL", "permissions", text, f"run `chmod o= {model}*`")
+            as_owner = file.st_uid == folder.st_uid and file.st_mode & 0o600 == 0o600
+            as_group = file.st_gid == folder.st_gid and file.st_mode & 0o060 == 0o060
+            if folder.st_uid and not (as_owner or as_group):
+                user = _user_name(folder.st_uid)
+                text = f"{user} owns the folder but cannot write {path}"
+                remedy = f"run `chown {user}: {model}* && chmod 660 {model}*`"
+                return Finding("FAIL", "permissions", text, remedy)
+    return Finding("ok", "permissions", f"private to {_user_name(model.stat().st_uid)}")
+
+
+def _disk(state_dir: str) -> Finding:
+    free = shutil.disk_usage(state_dir).free
+    text = f"{free / 1e6:,.0f} MB free in {state_dir}"
+    if free < LEAST_FREE_BYTES:
+        return Finding("FAIL", "disk", text, "free some space; mail flows, but learning will stop")
+    return Finding("ok", "disk", text)
+
+
+def _listener(listener: Listener) -> Finding:
+    name = f"{listener.protocol} on {listener.listen}"
+    try:
+        probes.probe_listener(listener)
+    except (ConnectionRefusedError, FileNotFoundError):
+        remedy = f"run `systemctl start nbfilter` or `nbfilter serve`; if it stops, {_LOG}"
+        return Finding("FAIL", "listener", f"nothing answers {name}", remedy)
+    except OSError as error:
+        remedy = (
+            "check that no other program has this address, that trusted_networks includes this "
+            "host, and that the daemon was reloaded after the last change"
+        )
+        return Finding("FAIL", "listener", f"{name}: {error}", remedy)
+    return Finding("ok", "listener", f"{name} answers")
+
+
+def _next_hop(listener: Listener) -> Finding:
+    try:
+        probes.probe_next_hop(listener)
+    except OSError as error:
+        protocol = listener.next_hop_protocol or listener.protocol
+        server = "Dovecot's LMTP service" if protocol == "lmtp" else "Postfix's reinjection port"
+        remedy = f"start {server} there (see docs/postfix.md), or correct next_hop"
+        if listener.next_hop_tls:
+            remedy += "; it must offer STARTTLS, with a certificate that next_hop_ca vouches for"
+        text = f"mail is deferred, as {listener.next_hop} fails: {error}"
+        return Finding("FAIL", "next hop", text, remedy)
+    return Finding("ok", "next hop", f"{listener.next_hop} answers")
+
+
+def _exposure(listener: Listener) -> Finding:
+    """The next hop trusts this host, so whoever may use a relaying listener can send anywhere."""
+    topic = "open relay" if listener.relays else "exposure"
+    power = "relay mail" if listener.relays else "teach" if listener.allow_tell else "test mail"
+    address = parse_address(listener.listen)
+    if isinstance(address, str):
+        if int(listener.socket_mode, 8) & stat.S_IWOTH:
+            text = f"any local user can {power} through {address}"
+            return Finding("warn", topic, text, 'set socket_group, and socket_mode = "0660"')
+    elif not _is_loopback(address[0]):
+        if wide := [network for network in listener.trusted_networks if _is_wide(network)]:
+            text = f"anyone in {', '.join(wide)} can {power} through {listener.listen}"
+            remedy = "list only your own mail servers in trusted_networks"
+            grave = listener.relays or listener.allow_tell
+            return Finding("FAIL" if grave else "warn", topic, text, remedy)
+        networks = ", ".join(listener.trusted_networks) or "nobody"
+        return Finding("ok", topic, f"{listener.listen} serves only {networks}")
+    return Finding("ok", topic, f"only this host can reach {listener.listen}")
+
+
+def _daemon(health: Health | None, state_dir: str) -> Iterator[Finding]:
+    if health is None:
+        remedy = "run doctor as root with the daemon's config, and let the daemon write there"
+        yield Finding("warn", "daemon", f"found no status of it in {state_dir}", remedy)
+        return
+    problems = [_DAEMON_PROBLEMS[name] for name in health.problems if name in _DAEMON_PROBLEMS]
+    yield from (Finding("FAIL", "daemon", *problem) for problem in problems)
+    if not problems:
+        yield Finding("ok", "daemon", f"workers serving: {health.workers}")
+    if health.stale_since:
+        text = f"the daemon's model is stale: it last reached the store {_age(health.stale_since)}"
+        remedy = f"mend the store, and it catches up by itself; {_LOG}"
+        yield Finding("FAIL", "staleness", f"{text} ago", remedy)
+    else:
+        yield Finding("ok", "staleness", "the daemon's model is up to date")
+
+
+def _spool(spool: Path) -> Finding:
+    if spool.exists() and not os.access(spool, os.R_OK):
+        return Finding("warn", "spool", f"cannot look into {spool}", "run doctor as root")
+    times = []
+    for mark in spool.glob("*.mark"):
+        with suppress(FileNotFoundError):
+            times.append(mark.lstat().st_mtime)
+    if times and time.time() - min(times) > LONGEST_SPOOL_WAIT:
+        text = f"marks waiting: {len(times)}, the oldest for {_age(min(times))}"
+        remedy = f"start the daemon, which learns them; if it is running, {_LOG}"
+        return Finding("FAIL", "spool", text, remedy)
+    return Finding("ok", "spool", f"marks waiting: {len(times)}")
+
+
+def _last_message(when: float | None) -> Finding:
+    text = f"{_age(when)} ago" if when else "none yet"
+    if when and time.time() - when < LONGEST_QUIET:
+        return Finding("ok", "last message", text)
+    remedy = "point the mail server at the listener; `nbfilter config --help` lists the snippets"
+    return Finding("warn", "last message", text, remedy)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _is_wide(text: str) -> bool:
+    """Public, and more than one site's subnet."""
+    network = ip_network(text)
+    private = any(
+        network[0] in block and network[-1] in block for block in map(ip_network, _PRIVATE.split())
+    )
+    return not private and network.prefixlen < (24 if network.version == 4 else 64)
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _age(when: float) -> str:
+    seconds = max(0, round(time.time() - when))
+    return f"{seconds} s" if seconds < 120 else str(timedelta(seconds=seconds))

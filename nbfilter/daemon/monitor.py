@@ -1,0 +1,62 @@
+"""The process that answers /metrics and /health, so that no scrape delays mail."""
+
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+import msgspec
+from prometheus_client import CollectorRegistry, generate_latest
+
+from nbfilter.daemon.board import Board
+from nbfilter.daemon.children import accept_sigterm
+from nbfilter.daemon.health import assess
+from nbfilter.daemon.metrics import BoardCollector
+
+MOST_CLIENTS = 32
+
+
+def serve(sock: socket.socket, board: Board) -> None:
+    registry = CollectorRegistry()
+    registry.register(BoardCollector(board))
+    places = threading.Semaphore(MOST_CLIENTS)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._answer(200, "text/plain; version=0.0.4", generate_latest(registry))
+            elif path == "/health":
+                health = assess(board)
+                # A store that is down must not take every relay out of a load balancer.
+                status = "down" if not health.workers else "degraded" if health.problems else "ok"
+                body = msgspec.json.encode({"status": status} | msgspec.structs.asdict(health))
+                self._answer(200 if health.workers else 503, "application/json", body + b"\n")
+            else:
+                self._answer(404, "text/plain", b"Try /metrics or /health.\n")
+
+        def _answer(self, code: int, content_type: str, body: bytes) -> None:
+            self.send_response_only(code)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    def answer(client: socket.socket) -> None:
+        no_server: Any = None
+        try:
+            with client, suppress(OSError):
+                Handler(client, ("", 0), no_server)
+        finally:
+            places.release()
+
+    accept_sigterm()
+    sock.setblocking(True)
+    while places.acquire():
+        threading.Thread(target=answer, args=[sock.accept()[0]], daemon=True).start()

@@ -1,0 +1,146 @@
+"""The listening sockets. The supervisor holds them, so clients wait while workers change."""
+
+import errno
+import os
+import shutil
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from nbfilter.errors import ConfigError
+from nbfilter.frontends.settings import Address, Listener, parse_address
+
+_REMEDIES = {
+    errno.EADDRINUSE: "stop the program that uses it, or choose another address",
+    errno.EACCES: "choose an address that this user may bind, or use socket activation",
+}
+
+
+class Sockets:
+    def __init__(self, activated: list[socket.socket]) -> None:
+        self._activated = activated
+        self._open: dict[str, socket.socket] = {}
+
+    def __getitem__(self, listen: str) -> socket.socket:
+        return self._open[listen]
+
+    def arrange(self, listeners: Sequence[Listener], metrics: str) -> None:
+        """Have just these addresses open or, on ConfigError, change nothing."""
+        wanted = [listener.listen for listener in listeners] + ([metrics] if metrics else [])
+        if twice := {listen for listen in wanted if wanted.count(listen) > 1}:
+            raise ConfigError(f"{twice.pop()} is listened on twice: give each its own address")
+        before = set(self._open)
+        passed = self._match_activated(wanted, listeners)
+        try:
+            for listen in wanted:
+                if listen not in self._open:
+                    self._open[listen] = passed.get(listen) or _bind(parse_address(listen))
+            for listener in listeners:
+                listen = listener.listen
+                if listen not in passed:
+                    _permit(listener)
+        except (OSError, LookupError) as error:
+            self._close(set(self._open) - before)
+            cause = getattr(error, "strerror", None) or error
+            remedy = _REMEDIES.get(getattr(error, "errno", 0), "mend the listener's settings")
+            raise ConfigError(f"cannot listen on {listen}: {cause}; {remedy}") from None
+        self._close(before - set(wanted))
+
+    def close(self) -> None:
+        self._close(set(self._open))
+
+    def keep_only(self, listens: Sequence[str]) -> None:
+        """For a child, which must not hold open what it does not serve."""
+        for sock in {*self._open.values(), *self._activated} - {self._open[x] for x in listens}:
+            sock.close()
+
+    def _close(self, listens: set[str]) -> None:
+        for listen in listens:
+            sock = self._open.pop(listen)
+            if sock not in self._activated:
+                if sock.family == socket.AF_UNIX:
+                    with suppress(OSError):
+                        os.unlink(sock.getsockname())
+                sock.close()
+
+    def _match_activated(
+        self, wanted: list[str], listeners: Sequence[Listener]
+    ) -> dict[str, socket.socket]:
+        passed = {}
+        for sock in self._activated:
+            listen = next((listen for listen in wanted if _is_bound_to(sock, listen)), None)
+            if listen is None and len(listeners) == len(self._activated) == 1:
+                listen = listeners[0].listen
+            if listen is None:
+                raise ConfigError(
+                    f"no listener has the address {name_of(sock)} that systemd passed: "
+                    "make ListenStream= in the socket unit and listen in the config agree"
+                )
+            passed[listen] = sock
+        return passed
+
+
+def name_of(sock: socket.socket) -> str:
+    name = sock.getsockname()
+    if sock.family == socket.AF_UNIX:
+        return f"unix:{os.fsdecode(name)}"
+    return f"[{name[0]}]:{name[1]}" if ":" in name[0] else f"{name[0]}:{name[1]}"
+
+
+def connect(address: Address, timeout: float) -> socket.socket:
+    if isinstance(address, tuple):
+        return socket.create_connection(address, timeout)
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.settimeout(timeout)
+        sock.connect(address)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def _resolve(address: tuple[str, int]) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    """A name with both kinds of address, such as localhost, means its IPv4 one."""
+    family, _, _, _, name = min(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
+    return family, (str(name[0]), address[1])
+
+
+def _is_bound_to(sock: socket.socket, listen: str) -> bool:
+    address = parse_address(listen)
+    if isinstance(address, str):
+        return bool(sock.getsockname() == address)
+    try:
+        return bool(sock.getsockname()[:2] == _resolve(address)[1])
+    except OSError:
+        return False
+
+
+def _bind(address: Address) -> socket.socket:
+    if isinstance(address, tuple):
+        family, name = _resolve(address)
+        return socket.create_server(name, family=family, backlog=socket.SOMAXCONN)
+    if Path(address).is_socket():
+        try:
+            connect(address, 1).close()
+        except ConnectionRefusedError:
+            os.unlink(address)  # Left by a daemon that was killed.
+    sock = socket.socket(socket.AF_UNIX)
+    umask = os.umask(0o117)
+    try:
+        sock.bind(address)
+        sock.listen(socket.SOMAXCONN)
+    except OSError:
+        sock.close()
+        raise
+    finally:
+        os.umask(umask)
+    return sock
+
+
+def _permit(listener: Listener) -> None:
+    if isinstance(path := parse_address(listener.listen), str):
+        if listener.socket_group:
+            shutil.chown(path, group=listener.socket_group)
+        os.chmod(path, int(listener.socket_mode, 8))

@@ -1,0 +1,274 @@
+"""The first process. It holds the sockets and the model, and keeps its children running."""
+
+import gc
+import logging
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from nbfilter.config import Config
+from nbfilter.daemon import handover, health, logs, systemd
+from nbfilter.daemon.board import KEEPER, ROWS, SUPERVISOR, Board
+from nbfilter.daemon.children import Child
+from nbfilter.daemon.sockets import Sockets, name_of
+from nbfilter.daemon.worker import Worker
+from nbfilter.errors import ConfigError, NbfilterError, StoreError
+from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.listeners import protocol_factory
+from nbfilter.frontends.settings import Listener
+
+log = logging.getLogger("nbfilter")
+
+TICK = 0.1
+MOST_DEFAULT_WORKERS = 8
+# In seconds:
+FIRST_MODEL_WAIT = 20
+DRAIN_GRACE = 100
+KEEPER_GRACE = 5
+WORKER_SILENCE = 60
+KEEPER_SILENCE = 900
+
+
+def listeners_of(config: Config) -> Sequence[Listener]:
+    return config.listener or (config.serve,)
+
+
+def check_listeners(config: Config) -> None:
+    """Raises ConfigError where a worker would fail to start."""
+    for listener in listeners_of(config):
+        protocol_factory(listener, Gate(config.thresholds, config.limits))
+
+
+class WorkerChild(Child):
+    def __init__(self, board: Board, number: int) -> None:
+        super().__init__("worker")
+        self.number = number
+        self.row = board.row(number)
+        self.channel: socket.socket | None = None
+        self.has_model = False
+        """Whether it was sent the newest one."""
+
+
+class Supervisor:
+    def __init__(self, read_config: Callable[[], Config]) -> None:
+        self._read_config = read_config
+        self._config = read_config()
+        self._notifier = systemd.Notifier()
+        self._sockets = Sockets(systemd.activated_sockets())
+        self._board = Board()
+        self._row = self._board.row(SUPERVISOR)
+        self._status = health.StatusFile(self._config.state_dir)
+        self._row["last_message"] = (self._status.read() or health.Health()).last_message or 0
+        self._workers: list[WorkerChild] = []
+        self._keeper = Child("keeper")
+        self._monitor = Child("monitor")
+        self._from_keeper, self._keeper_end = handover.channel()
+        self._from_keeper.setblocking(False)
+        self._model: int | None = None
+        self._heard_keeper = False
+        self._announced = False
+        self._stopping = False
+        self._reload_asked = False
+        self._wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
+
+    def run(self) -> None:
+        """Serve until SIGTERM or SIGINT. Raises NbfilterError if it cannot begin."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, self._on_signal)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._apply(self._config)
+        try:
+            self._await_first_model()
+            while not self._stopping:
+                if self._reload_asked:
+                    self._reload()
+                self._start_children()
+                self._tick()
+                self._announce()
+                self._status.update(self._board)
+            log.info("stopping once the transactions under way are finished")
+        finally:
+            self._shut_down()
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._reload_asked |= number == signal.SIGHUP
+        self._stopping |= number in (signal.SIGTERM, signal.SIGINT)
+
+    def _apply(self, config: Config) -> None:
+        """Put a config in force, with new workers, or raise and change nothing."""
+        check_listeners(config)
+        count = config.serve.workers or min(len(os.sched_getaffinity(0)), MOST_DEFAULT_WORKERS)
+        free = sorted(set(range(KEEPER + 1, ROWS)) - {worker.number for worker in self._workers})
+        if len(free) < count:
+            raise ConfigError("too many workers are still finishing; try again in a minute")
+        self._sockets.arrange(listeners_of(config), config.serve.metrics)
+        self._config = config
+        logs.configure(config.serve.log_format)
+        self._retire_workers()
+        self._workers += [WorkerChild(self._board, number) for number in free[:count]]
+        self._row["workers_wanted"] = count
+        self._keeper.stop(KEEPER_GRACE)
+        self._monitor.stop(KEEPER_GRACE)
+        self._announced = False
+        # Or else the collector's bookkeeping would copy shared pages into every child.
+        gc.freeze()
+
+    def _reload(self) -> None:
+        self._reload_asked = False
+        try:
+            config = self._read_config()
+            if (config.db, config.state_dir) != (self._config.db, self._config.state_dir):
+                raise ConfigError("a change of db or state_dir needs a restart")
+            self._apply(config)
+        except NbfilterError as error:
+            log.error("not reloaded, so the old config stays in force: %s", error)
+            self._row["reload_failed"] = 1
+        else:
+            log.info("reloaded the config")
+            self._row["reload_failed"] = 0
+
+    def _await_first_model(self) -> None:
+        """Clients wait meanwhile, so that a restart lets no mail by unscored."""
+        deadline = time.monotonic() + FIRST_MODEL_WAIT
+        self._board.row(KEEPER)["model_confirmed"] = time.time()
+        while not (self._heard_keeper or self._stopping) and time.monotonic() < deadline:
+            self._start_keeper()
+            self._tick()
+        self._heard_keeper = True
+
+    def _tick(self) -> None:
+        select.select([self._wakeup, self._from_keeper.fileno()], [], [], TICK)
+        with suppress(BlockingIOError):
+            os.read(self._wakeup, 4096)
+        self._hear_keeper()
+        self._watch_children()
+        for worker in self._workers:
+            self._send_model(worker)
+        self._notifier.feed_watchdog()
+
+    def _hear_keeper(self) -> None:
+        while parcel := handover.receive(self._from_keeper):
+            if parcel.fd is not None:
+                if self._model is not None:
+                    os.close(self._model)
+                self._model = parcel.fd
+                for worker in self._workers:
+                    worker.has_model = False
+            elif parcel.refusal and not (self._heard_keeper or self._stopping):
+                raise StoreError(parcel.refusal)
+            self._heard_keeper = True
+
+    def _send_model(self, worker: WorkerChild) -> None:
+        if worker.channel and self._model is not None and not worker.has_model:
+            # A busy worker gets it at a later tick, and a dead one is about to be replaced.
+            with suppress(OSError):
+                handover.send(worker.channel, handover.Parcel(self._model))
+                worker.has_model = True
+
+    def _watch_children(self) -> None:
+        for child in (*self._workers, self._keeper, self._monitor):
+            if child.reap():
+                self._row.add("restarts")
+        now = time.monotonic()
+        for worker in self._workers:
+            if not worker.pid:
+                worker.row["heartbeat"] = worker.row["connections"] = worker.row["buffered"] = 0
+                if worker.channel:
+                    worker.channel.close()
+                    worker.channel = None
+            elif now - max(worker.started, worker.row["heartbeat"]) > WORKER_SILENCE:
+                worker.kill("is stuck")
+        keeper_beat = max(self._keeper.started, self._board.row(KEEPER)["heartbeat"])
+        if self._keeper.pid and now - keeper_beat > KEEPER_SILENCE:
+            self._keeper.kill("is stuck")
+        self._workers = [worker for worker in self._workers if worker.pid or not worker.retired]
+        self._row["workers"] = sum(not w.retired and w.row["heartbeat"] > 0 for w in self._workers)
+
+    def _start_children(self) -> None:
+        self._start_keeper()
+        for worker in self._workers:
+            if worker.due:
+                self._start_worker(worker)
+        if self._monitor.due and (metrics := self._config.serve.metrics):
+
+            def monitor() -> None:
+                from nbfilter.daemon.monitor import serve
+
+                self._let_go([metrics])
+                serve(self._sockets[metrics], self._board)
+
+            self._monitor.start(monitor)
+
+    def _start_keeper(self) -> None:
+        def keep() -> None:
+            # Imported here, so that workers carry no database driver.
+            from nbfilter.daemon.keeper import Keeper
+
+            self._let_go([])
+            Keeper(self._config, self._board, self._keeper_end).run(self._model is not None)
+
+        if self._keeper.due:
+            self._keeper.start(keep)
+
+    def _start_worker(self, worker: WorkerChild) -> None:
+        def work() -> None:
+            listeners = listeners_of(self._config)
+            self._let_go([listener.listen for listener in listeners])
+            bound = [(listener, self._sockets[listener.listen]) for listener in listeners]
+            Worker(self._config, worker.row, its_end).run(bound)
+
+        worker.channel, its_end = handover.channel()
+        with its_end:
+            worker.channel.setblocking(False)
+            its_end.setblocking(False)
+            worker.has_model = False
+            self._send_model(worker)
+            worker.start(work)
+
+    def _let_go(self, but_listens: Sequence[str]) -> None:
+        """In a child: close what would otherwise keep a port or an old model in use."""
+        self._sockets.keep_only(but_listens)
+        if self._model is not None:
+            os.close(self._model)
+
+    def _announce(self) -> None:
+        if self._announced or self._row["workers"] < self._row["workers_wanted"]:
+            return
+        self._announced = True
+        for listener in listeners_of(self._config):
+            name = name_of(self._sockets[listener.listen])
+            relay = f", next hop {listener.next_hop}" if listener.relays else ""
+            mode = "rejecting" if listener.reject else "tagging"
+            log.info("listening on %s (%s, %s%s)", name, listener.protocol, mode, relay)
+        if metrics := self._config.serve.metrics:
+            log.info("metrics on %s", name_of(self._sockets[metrics]))
+        self._status.update(self._board, at_once=True)
+        log.info("ready with %d workers", self._row["workers"])
+        self._notifier.send("READY=1")
+
+    def _retire_workers(self) -> None:
+        for worker in self._workers:
+            worker.retired = True
+            worker.stop(DRAIN_GRACE)
+
+    def _shut_down(self) -> None:
+        self._stopping = True
+        self._notifier.send("STOPPING=1")
+        self._sockets.close()
+        self._retire_workers()
+        while self._workers:
+            self._tick()
+        if self._announced:
+            self._status.update(self._board, at_once=True)
+        # The keeper goes last, to store the workers' final counts.
+        self._keeper.stop(KEEPER_GRACE)
+        self._monitor.stop(KEEPER_GRACE)
+        while self._keeper.pid or self._monitor.pid:
+            self._tick()
