@@ -1,0 +1,141 @@
+"""A milter connection: the codec's events, answered with the gate's judgements."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from nbfilter.frontends.gate import Fault, Gate
+from nbfilter.frontends.milter import wire
+from nbfilter.frontends.milter.codec import Conversation, Envelope, Event, Message, ProtocolError
+from nbfilter.frontends.session import Session
+from nbfilter.frontends.settings import Listener
+from nbfilter.values import Teaching, user_id
+
+# A quiet connection stands for an SMTP client that may be about to send, and closing it costs
+# that client a 451. So a worker that is stopping waits this long for it.
+GRACE_SECONDS = 3.0
+
+# A mail server reads each answer before it says more.
+_MAX_UNREAD = 2**20
+
+_TOO_LARGE = wire.refusal("552 5.3.4 Message too large")
+_TRY_LATER = wire.refusal("451 4.3.0 Try again later")
+_NOTHING_ATTACHED = wire.refusal("550 5.6.0 Forward the message as an attachment")
+
+
+def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], Session]:
+    return partial(MilterSession, listener, gate)
+
+
+class MilterSession(Session):
+    def __init__(self, listener: Listener, gate: Gate) -> None:
+        super().__init__(listener, gate)
+        self._conversation = Conversation(
+            gate.limits.message_bytes, gate.reports.is_address if gate.reports else None
+        )
+
+    def receive(self, data: bytes) -> None:
+        self._work(self._conversation.feed(data))
+
+    def turn_away(self, fault: Fault) -> None:
+        self.transport.close()
+
+    def patience(self) -> float:
+        conversation, limits = self._conversation, self.gate.limits
+        if self.gate.draining and not conversation.in_message:
+            return GRACE_SECONDS
+        if conversation.buffered or not conversation.negotiated:
+            return limits.idle_seconds
+        # The mail server says nothing while its own client uploads.
+        return limits.idle_seconds + limits.message_seconds
+
+    def _work(self, events: Iterator[Event], answered: bool = False) -> None:
+        conversation = self._conversation
+        try:
+            for event in events:
+                if isinstance(event, bytes):
+                    self.transport.write(event)
+                elif isinstance(event, Envelope):
+                    self._answer_data(event)
+                elif answered or event.envelope.reports:
+                    # Between two messages that came in one read, other clients get their turn.
+                    teachings = self._teachings(event)
+                    self.teach(teachings, partial(self._resume, event, teachings, events))
+                    return
+                else:
+                    self.transport.write(self._decide(event))
+                    answered = True
+        except ProtocolError as error:
+            self._hang_up(str(error))
+            return
+        if answered or not (conversation.in_message or conversation.buffered):
+            self.message_began = None
+        elif self.message_began is None:
+            self.message_began = self.heard
+        if conversation.ended or (answered and self.gate.draining and not conversation.in_message):
+            self.transport.close()
+        elif self.transport.get_write_buffer_size() > _MAX_UNREAD:
+            self._hang_up("replies are not being read")
+        elif not self.hold(conversation.buffered):
+            conversation.discard("buffer")
+            self.hold(0)
+
+    def _hang_up(self, cause: str) -> None:
+        self.gate.fault("protocol", f"milter {self.listener.listen}: {cause}")
+        self.transport.abort()
+
+    def _answer_data(self, envelope: Envelope) -> None:
+        if envelope.reports or self._filters(envelope):
+            self.transport.write(wire.CONTINUE)
+        else:
+            self._conversation.forget_message()
+            self.transport.write(wire.ACCEPT)
+
+    def _filters(self, envelope: Envelope) -> bool:
+        return self.listener.filter_authenticated or not envelope.login
+
+    def _decide(self, message: Message) -> bytes:
+        envelope = message.envelope
+        if message.excess == "buffer":
+            return _TRY_LATER
+        if message.excess:
+            self.gate.fault("size", f"queue_id={envelope.queue_id} is refused as too large")
+            return _TOO_LARGE
+        if not self._filters(envelope):
+            return wire.ACCEPT
+        judgement = self.gate.judge(message.raw, self.listener.reject)
+        rejected = judgement.action == "reject"
+        self.gate.record(
+            self.listener,
+            judgement,
+            "rejected" if rejected else "answered",
+            queue_id=envelope.queue_id,
+            sender=envelope.sender,
+            recipients=",".join(envelope.recipients),
+        )
+        if rejected:
+            return wire.refusal(f"550 5.7.1 Message rejected as spam (id {judgement.id})")
+        edits = self._conversation.edits(message, judgement.headers, judgement.subject_tag)
+        return edits + wire.CONTINUE
+
+    def _teachings(self, message: Message) -> list[Teaching]:
+        envelope, reports = message.envelope, self.gate.reports
+        if reports is None or message.excess:
+            return []
+        return [
+            teaching
+            for address in dict.fromkeys(map(user_id, envelope.reports))
+            for teaching in reports.teachings(message.raw, address, envelope.login)
+        ]
+
+    def _resume(
+        self, message: Message, teachings: list[Teaching], events: Iterator[Event], kept: bool
+    ) -> None:
+        envelope = message.envelope
+        if not kept:
+            answer = _TRY_LATER
+        elif envelope.reports and not envelope.recipients and not message.excess:
+            answer = wire.DISCARD if teachings else _NOTHING_ATTACHED
+        else:
+            answer = b"".join(map(wire.delete_recipient, envelope.reports)) + self._decide(message)
+        self.transport.write(answer)
+        self._work(events, answered=True)

@@ -1,0 +1,1 @@
+"""SpamAssassin's spamd protocol, as spamc and Exim speak it."""

@@ -1,0 +1,183 @@
+"""spamd's side of a connection, without a socket: one request in, one response out.
+
+A request is `METHOD SPAMC/1.5`, header lines, an empty line and a message.
+"""
+
+import re
+import zlib
+from enum import IntEnum
+from typing import NamedTuple
+
+from nbfilter.values import LABELS, Label
+
+MAX_HEAD = 8192
+
+METHODS = ("PING", "CHECK", "SYMBOLS", "REPORT", "REPORT_IFSPAM", "PROCESS", "HEADERS", "TELL")
+PONG = b"SPAMD/1.5 0 PONG\r\n"
+PROBE = b"PING SPAMC/1.5\r\n\r\n", PONG
+"""What to send to a listener, and how its answer begins if it is well."""
+
+_REQUEST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(1\.\d)\r?")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_BEFORE_SPAMC_BODY = re.compile(rb"\r\n\r\n|\n\n")
+
+
+class Status(IntEnum):
+    """The protocol borrows its codes from sysexits.h."""
+
+    EX_DATAERR = 65
+    EX_TEMPFAIL = 75
+    EX_PROTOCOL = 76
+    EX_NOPERM = 77
+    EX_TIMEOUT = 79
+
+
+class Refusal(Exception):
+    """Its reason is ours, never the client's text."""
+
+    def __init__(self, reason: str, status: Status = Status.EX_PROTOCOL) -> None:
+        super().__init__(reason)
+        self.status = status
+
+    def response(self) -> bytes:
+        # No empty line follows: spamc ignores the code, and would take that for success.
+        return f"SPAMD/1.0 {self.status.value} {self.status.name} {self}\r\n".encode()
+
+
+class Request(NamedTuple):
+    method: str
+    version: str
+    headers: dict[str, str]
+    """By lower-case name."""
+    raw: bytes
+
+    @property
+    def user(self) -> str:
+        return self.headers.get("user", "")
+
+
+class RequestReader:
+    def __init__(self, max_message: int) -> None:
+        self._max_message = max_message
+        self._head = bytearray()
+        self._request: Request | None = None
+        self._length: int | None = None
+        self._received = 0
+        self._inflater: zlib._Decompress | None = None
+        self._message = bytearray()
+
+    @property
+    def buffered(self) -> int:
+        return len(self._message)
+
+    def feed(self, data: bytes) -> Request | None:
+        """The request, once it is whole. Raises Refusal. After either, feed no more."""
+        if self._request is None:
+            searched = max(len(self._head) - 2, 0)
+            self._head += data
+            end = _END_OF_HEAD.search(self._head, searched, MAX_HEAD)
+            if end is None:
+                return self._judge_unfinished_head()
+            self._request = self._read_head(self._head[: end.start()])
+            if self._request.method == "PING":
+                return self._request
+            data, self._head = bytes(self._head[end.end() :]), bytearray()
+        self._add(data if self._length is None else data[: self._length - self._received])
+        return self.finish() if self._received == self._length else None
+
+    def finish(self) -> Request:
+        """The client has no more to send, which ends a message that had no Content-length."""
+        if self._request is None or self._length not in (None, self._received):
+            raise Refusal("the request was cut short")
+        if self._inflater and not self._inflater.eof:
+            raise Refusal("the compressed message was cut short")
+        raw, self._message = bytes(self._message), bytearray()
+        return self._request._replace(raw=raw)
+
+    def _judge_unfinished_head(self) -> Request | None:
+        if (line_end := self._head.find(b"\n", 0, MAX_HEAD)) >= 0:
+            method, version = _read_request_line(self._head[:line_end])
+            # Before version 1.5 no empty line followed a PING.
+            if method == "PING":
+                return Request(method, version, {}, b"")
+        if len(self._head) >= MAX_HEAD:
+            raise Refusal(f"the request's headers exceed {MAX_HEAD} bytes")
+        return None
+
+    def _read_head(self, head: bytearray) -> Request:
+        first, *lines = head.split(b"\n")
+        request = Request(*_read_request_line(first), {}, b"")
+        if request.method == "PING":
+            return request
+        for line in lines:
+            name, colon, value = line.decode(errors="replace").partition(":")
+            if not colon or name.lower() in request.headers:
+                raise Refusal("a malformed or repeated header")
+            request.headers[name.lower()] = value.strip()
+        if (length := request.headers.get("content-length")) is not None:
+            if not (length.isascii() and length.isdigit() and len(length) <= 20):
+                raise Refusal("Content-length is not a number")
+            self._length = int(length)
+            self._check_size(self._length)
+        if (compression := request.headers.get("compress")) is not None:
+            if compression.lower() != "zlib":
+                raise Refusal("the only compression is zlib")
+            self._inflater = zlib.decompressobj()
+        return request
+
+    def _add(self, data: bytes) -> None:
+        room, self._received = self._max_message - self._received, self._received + len(data)
+        data = data[:room]
+        if self._inflater and not self._inflater.eof:
+            try:
+                data = self._inflater.decompress(data, self._max_message + 1 - len(self._message))
+            except zlib.error:
+                raise Refusal("the compressed message is damaged") from None
+        elif self._inflater:
+            data = b""
+        self._check_size(max(self._received, len(self._message) + len(data)))
+        self._message += data
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_message:
+            raise Refusal(f"the message exceeds {self._max_message} bytes", Status.EX_DATAERR)
+
+
+def _read_request_line(line: bytearray) -> tuple[str, str]:
+    match = _REQUEST_LINE.fullmatch(line)
+    if not match or match[1].decode() not in METHODS:
+        raise Refusal("an unknown request")
+    return match[1].decode(), match[2].decode()
+
+
+def label_told(request: Request) -> Label | None:
+    """What a TELL wants learned, or None to forget. There is no `remote` database to tell."""
+    learn, forget = ("local" in request.headers.get(key, "").lower() for key in ("set", "remove"))
+    if learn == forget:
+        raise Refusal("TELL needs either Set: local or Remove: local")
+    if forget:
+        return None
+    for label in LABELS:
+        if request.headers.get("message-class", "").lower() == label:
+            return label
+    raise Refusal("Message-class must be spam or ham")
+
+
+def told_response(label: Label | None) -> bytes:
+    return b"SPAMD/1.1 0 EX_OK\r\n%b: local\r\n\r\n" % (b"DidSet" if label else b"DidRemove")
+
+
+def verdict_response(
+    request: Request, is_spam: bool, score: str, threshold: str, body: bytes | None
+) -> bytes:
+    head = "SPAMD/1.1 0 EX_OK\r\n"
+    # Exim speaks version 1.2, and cannot parse a report that has a length.
+    if body is not None and (request.version >= "1.3" or request.method in ("PROCESS", "HEADERS")):
+        head += f"Content-length: {len(body)}\r\n"
+    return f"{head}Spam: {is_spam} ; {score} / {threshold}\r\n\r\n".encode() + (body or b"")
+
+
+def without_body(raw: bytes) -> bytes:
+    """What HEADERS stamps: exactly the part that spamc does not append from its own copy."""
+    separator = _BEFORE_SPAMC_BODY.search(raw)
+    return raw[: separator.end()] if separator else raw

@@ -1,0 +1,117 @@
+"""A spamd connection: one request, answered with the gate's judgement."""
+
+from collections.abc import Callable
+from functools import partial
+
+from nbfilter.frontends.gate import Fault, Gate, Judgement
+from nbfilter.frontends.session import Session
+from nbfilter.frontends.settings import Listener
+from nbfilter.frontends.spamd import codec
+from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
+from nbfilter.values import Label, Teaching
+
+# A client sends as soon as it has connected, and hangs up as soon as it has its answer.
+GRACE_SECONDS = 1.0
+
+_BUSY = Refusal("try again later", Status.EX_TEMPFAIL)
+_REFUSALS: dict[Fault, Refusal] = {
+    "untrusted": Refusal("not a trusted network", Status.EX_NOPERM),
+    "timeout": Refusal("the request took too long", Status.EX_TIMEOUT),
+}
+
+
+def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], Session]:
+    return partial(SpamdSession, listener, gate)
+
+
+class SpamdSession(Session):
+    def __init__(self, listener: Listener, gate: Gate) -> None:
+        super().__init__(listener, gate)
+        self._reader: RequestReader | None = RequestReader(gate.limits.message_bytes)
+        self._answered = False
+
+    def receive(self, data: bytes) -> None:
+        """Empty `data` is the end of the client's input."""
+        if self._reader is None:
+            return
+        try:
+            request = self._reader.feed(data) if data else self._reader.finish()
+            if not self.hold(len(request.raw) if request else self._reader.buffered):
+                self._refuse(_BUSY)
+            elif request:
+                self._reader = None
+                self._serve(request)
+        except Refusal as refusal:
+            fault: Fault = "size" if refusal.status == Status.EX_DATAERR else "protocol"
+            self.gate.fault(fault, f"spamd {self.listener.listen}: {refusal}")
+            self._refuse(refusal)
+
+    def eof_received(self) -> bool:
+        self.receive(b"")
+        return not self._answered
+
+    def turn_away(self, fault: Fault) -> None:
+        if not self._answered:
+            self._refuse(_REFUSALS.get(fault, _BUSY))
+        self.transport.close()
+
+    def patience(self) -> float:
+        at_work = self._reader.buffered if self._reader else not self._answered
+        if self.gate.draining and not at_work and not self.transport.get_write_buffer_size():
+            return GRACE_SECONDS
+        return super().patience()
+
+    def _serve(self, request: Request) -> None:
+        if request.method == "PING":
+            self._answer(codec.PONG)
+        elif request.method == "TELL":
+            self._tell(request)
+        else:
+            judgement = self.gate.judge(request.raw, self.listener.reject, request.user or None)
+            self.gate.record(self.listener, judgement, "answered", user=request.user)
+            self._answer(respond(request, judgement))
+
+    def _tell(self, request: Request) -> None:
+        if not self.listener.allow_tell:
+            raise Refusal("TELL is off; see allow_tell", Status.EX_NOPERM)
+        label = codec.label_told(request)
+        if not request.raw.strip():
+            raise Refusal("there is no message to learn")
+        teaching = Teaching(request.raw, label, "mark", request.user, "spamd")
+        self.teach([teaching], partial(self._told, label))
+
+    def _told(self, label: Label | None, kept: bool) -> None:
+        self._answer(codec.told_response(label) if kept else _BUSY.response())
+        self.transport.close()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._reader = None
+        self.hold(0)
+        self._answer(refusal.response())
+
+    def _answer(self, response: bytes) -> None:
+        # Closing while the client still sends would reset the connection and lose the answer.
+        self._answered = True
+        self.transport.write(response)
+        self.transport.write_eof()
+
+
+def respond(request: Request, judgement: Judgement) -> bytes:
+    result, headers = judgement.result, dict(judgement.headers)
+    is_spam = result.verdict == "spam"
+    rejects = judgement.action == "reject"
+    body = None
+    if request.method == "SYMBOLS":
+        symbols = [result.verdict, result.reason] + ["reject"] * rejects
+        body = ",".join([f"NBFILTER_{symbol.upper()}" for symbol in symbols]).encode()
+    elif request.method == "REPORT" or (request.method == "REPORT_IFSPAM" and is_spam):
+        body = headers["X-Nbfilter"].encode() + (b"; action=reject\n" if rejects else b"\n")
+    elif request.method == "REPORT_IFSPAM":
+        body = b""
+    elif request.method == "PROCESS":
+        body = judgement.stamp(request.raw)
+    elif request.method == "HEADERS":
+        body = judgement.stamp(codec.without_body(request.raw))
+    # Exim compares these two itself, and the header's are rounded so as to keep the verdict.
+    score, required = (word.partition("=")[2] for word in headers["X-Spam-Status"].split()[1:3])
+    return codec.verdict_response(request, is_spam, score, required, body)
