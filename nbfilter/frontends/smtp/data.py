@@ -1,0 +1,77 @@
+"""A message on the wire after DATA, in both directions. Only CRLF.CRLF ever ends one."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+END = b".\r\n"
+PIECE_BYTES = 128 * 1024
+
+_LF, _CR, _DOT = b"\n\r."
+_STUFFED = re.compile(rb"\r\n\.")
+_LEADING_DOT = re.compile(rb"\n\.")
+
+
+class DataDecoder:
+    """Takes the wire in chunks of any size, and holds back at most four bytes."""
+
+    def __init__(self) -> None:
+        self.rest: bytes | None = None
+        """What followed the final dot, once that has come."""
+        # A message starts as any line does. This line end is not given out.
+        self._held = b"\r\n"
+        self._skip = 2
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The next bytes of the message, with dots unstuffed."""
+        wire = self._held + chunk
+        # Most mail has no dot at the start of a line but the final one: then this is the only pass.
+        dot = _STUFFED.search(wire)
+        end = wire.find(b"\r\n.\r\n", dot.start()) if dot else -1
+        if end >= 0:
+            stop, self.rest = end + 2, wire[end + 5 :]
+        else:
+            stop = len(wire) - _undecided(wire)
+            self._held = wire[stop:]
+        text = wire[:stop]
+        if dot and dot.end() <= stop:
+            text = _STUFFED.sub(b"\r\n", text)
+        if text and self._skip:
+            text, self._skip = text[self._skip :], 0
+        return text
+
+
+def _undecided(wire: bytes) -> int:
+    """How many of the last bytes may turn out to belong to the final dot."""
+    return next((size for size in (4, 3, 2, 1) if wire.endswith(b"\r\n.\r"[:size])), 0)
+
+
+def encode(message: bytes, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
+    """The wire form without the final dot, in pieces of whole lines."""
+    start = 0
+    while start < len(message):
+        stop = message.find(b"\n", start + piece_bytes) + 1 or len(message)
+        yield _encode_lines(message[start:stop])
+        start = stop
+
+
+def _encode_lines(lines: bytes) -> bytes:
+    if not lines.endswith(b"\n"):
+        lines += b"\r\n"
+    # Array comparisons are several times faster than searching for two-byte patterns.
+    codes = np.frombuffer(lines, np.uint8)
+    is_lf = codes == _LF
+    mended = lines[0] == _LF or is_lf[1:].tobytes() != (codes[:-1] == _CR).tobytes()
+    if mended:
+        lines = _mend_line_ends(lines)
+    if mended or np.count_nonzero(is_lf[:-1] & (codes[1:] == _DOT)):
+        lines = _LEADING_DOT.sub(b"\n..", lines)
+    return b"." + lines if lines[0] == _DOT else lines
+
+
+def _mend_line_ends(lines: bytes) -> bytes:
+    """A bare LF becomes CRLF. So does a bare CR, but only where CR.CR could end the message."""
+    lines = lines.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    # Twice, because matches overlap in CR.CR.CR.
+    return lines.replace(b"\r.\r", b"\r\n.\r").replace(b"\r.\r", b"\r\n.\r")

@@ -1,0 +1,49 @@
+"""A message as it arrives, held in memory within the limits."""
+
+from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.smtp.data import DataDecoder
+
+TOO_BIG = b"552 5.3.4 Message too big\r\n"
+NO_ROOM = b"452 4.3.1 Too much mail at once, try again later\r\n"
+
+
+class Intake:
+    """Past a limit it reads on to the final dot and keeps nothing."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._decoder = DataDecoder()
+        self._pieces: list[bytes] = []
+        self._size = self._reserved = 0
+        self.refusal = b""
+
+    def feed(self, chunk: bytes) -> bytes | None:
+        """Once the message has ended, what followed it."""
+        piece = self._decoder.feed(chunk)
+        self._size += len(piece)
+        if self._size > self._gate.limits.message_bytes and self.refusal != TOO_BIG:
+            self._refuse(too_big(self._gate))
+        elif not self.refusal:
+            if self._gate.reserve(len(piece)):
+                self._reserved += len(piece)
+                self._pieces.append(piece)
+            else:
+                self._refuse(NO_ROOM)
+        return self._decoder.rest
+
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+    def release(self) -> None:
+        self._gate.release(self._reserved)
+        self._pieces, self._reserved = [], 0
+
+    def _refuse(self, refusal: bytes) -> None:
+        self.refusal = refusal
+        self.release()
+
+
+def too_big(gate: Gate) -> bytes:
+    gate.fault("size", f"a message is over {gate.limits.message_bytes} bytes; see [limits]")
+    return TOO_BIG

@@ -1,0 +1,190 @@
+"""One client's transactions, mirrored at the next hop.
+
+Each method answers with the next hop's own reply, or with 451 where there is none.
+"""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.smtp.client import Client, NextHopError
+from nbfilter.frontends.smtp.commands import Party, xforward_commands
+from nbfilter.frontends.smtp.next_hop import NextHop
+from nbfilter.frontends.smtp.replies import is_success, summary
+
+UNAVAILABLE = b"451 4.4.1 Next hop unavailable, try again later\r\n"
+
+
+class Relay:
+    def __init__(self, next_hop: NextHop, gate: Gate, loop: asyncio.AbstractEventLoop) -> None:
+        self._next_hop = next_hop
+        self._gate = gate
+        self._now = loop.time
+        self._client: Client | None = None
+        self._is_waiting = False
+        self.reset()
+
+    def reset(self) -> None:
+        """The next hop is told when the next transaction begins."""
+        self.xforward: dict[str, str] = {}
+        self.sender: Party | None = None
+        self.recipients: list[Party] = []
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client and self._is_waiting:
+            client.fail("the client left")
+        elif client:
+            self._next_hop.keep(client, self._now())
+
+    async def extensions(self) -> Mapping[str, str] | None:
+        """What the next hop offers, or None if it is unavailable."""
+        try:
+            return (self._usable() or await self._connect(self._deadline())).extensions
+        except NextHopError as error:
+            self._report(error)
+            return None
+
+    async def mail(self, sender: Party) -> bytes:
+        deadline = self._start_waiting()
+        try:
+            reply = (await self._begin(sender, (), deadline))[1][0]
+        except NextHopError as error:
+            reply = self._report(error)
+        self._stop_waiting()
+        if is_success(reply):
+            self.sender = sender
+        return reply
+
+    async def rcpt(self, recipient: Party) -> bytes:
+        deadline = self._start_waiting()
+        try:
+            client = self._current(deadline) or await self._resume(deadline)
+            command = recipient.command("RCPT TO:", client.extensions)
+            (reply,) = _final(client, await client.ask(command))
+        except NextHopError as error:
+            reply = self._report(error)
+        self._stop_waiting()
+        if is_success(reply):
+            self.recipients.append(recipient)
+        return reply
+
+    async def deliver(self, message: bytes, recipients: Sequence[Party]) -> list[bytes]:
+        """One reply for each of `recipients`, who are all or some of those accepted."""
+        assert self.sender
+        deadline = self._start_waiting()
+        replies = [UNAVAILABLE] * len(recipients)
+        try:
+            if len(recipients) == len(self.recipients):
+                client = self._current(deadline) or await self._resume(deadline)
+                accepted: Sequence[int] = range(len(recipients))
+            else:
+                client, (began, *answers) = await self._begin(self.sender, recipients, deadline)
+                accepted = [place for place, answer in enumerate(answers) if is_success(answer)]
+                if not is_success(began):
+                    raise client.fail(f"it took a sender once, and then said {summary(began)}")
+                replies = [UNAVAILABLE if is_success(answer) else answer for answer in answers]
+            if accepted:
+                outcomes = await self._transfer(client, message, len(accepted))
+                for place, outcome in zip(accepted, outcomes, strict=False):
+                    replies[place] = outcome
+        except NextHopError as error:
+            self._report(error)
+        self._stop_waiting()
+        return replies
+
+    async def _transfer(self, client: Client, message: bytes, count: int) -> list[bytes]:
+        """The replies for `count` recipients, or for the first few if the next hop then failed."""
+        (reply,) = await client.ask(b"DATA\r\n")
+        if reply >= b"4":
+            return [reply] * count
+        if not reply.startswith(b"354"):
+            raise client.fail(f"it answered DATA with {summary(reply)}")
+        try:
+            await client.send_message(message, count if self._next_hop.is_lmtp else 1)
+            client.in_transaction = False
+        except NextHopError as error:
+            self._report(error)
+        replies = _final(client, client.replies)
+        return replies if self._next_hop.is_lmtp else replies * count
+
+    async def _begin(
+        self, sender: Party, recipients: Sequence[Party], deadline: float
+    ) -> tuple[Client, list[bytes]]:
+        """Open a transaction. The replies are those to MAIL and to each RCPT."""
+        if client := self._usable():
+            try:
+                return client, await self._send_envelope(client, sender, recipients, deadline)
+            except NextHopError:
+                # The next hop may have closed an idle connection just as it was needed.
+                if self._now() >= deadline - 0.01:
+                    raise
+        client = await self._connect(deadline)
+        return client, await self._send_envelope(client, sender, recipients, deadline)
+
+    async def _send_envelope(
+        self, client: Client, sender: Party, recipients: Sequence[Party], deadline: float
+    ) -> list[bytes]:
+        client.deadline.set(deadline)
+        if client.in_transaction:
+            client.is_spotless = False
+            (reply,) = await client.ask(b"RSET\r\n")
+            if not is_success(reply):
+                raise client.fail(f"it answered RSET with {summary(reply)}")
+        client.in_transaction = True
+        offered = client.extensions
+        commands = []
+        if self.xforward:
+            commands = xforward_commands(self.xforward, offered.get("XFORWARD", ""))
+        commands.append(sender.command("MAIL FROM:", offered))
+        commands += [recipient.command("RCPT TO:", offered) for recipient in recipients]
+        return _final(client, await client.ask_each(commands))[-1 - len(recipients) :]
+
+    def _current(self, deadline: float) -> Client | None:
+        """The connection that holds this transaction, unless it has been lost."""
+        if self._client is None or self._client.failure:
+            return None
+        self._client.deadline.set(deadline)
+        return self._client
+
+    async def _resume(self, deadline: float) -> Client:
+        """Repeat the envelope on a new connection, as when a slow client outlasted the old one."""
+        assert self.sender
+        client, replies = await self._begin(self.sender, self.recipients, deadline)
+        for reply in replies:
+            if not is_success(reply):
+                raise client.fail(f"it took an envelope once, and then said {summary(reply)}")
+        return client
+
+    def _usable(self) -> Client | None:
+        if self._client is None or self._client.failure:
+            self._client = self._next_hop.kept()
+        return self._client
+
+    async def _connect(self, deadline: float) -> Client:
+        self._client = await self._next_hop.connect(deadline)
+        return self._client
+
+    def _deadline(self) -> float:
+        return self._now() + self._gate.limits.next_hop_seconds
+
+    def _start_waiting(self) -> float:
+        self._is_waiting = True
+        return self._deadline()
+
+    def _stop_waiting(self) -> None:
+        """Not reached after a cancellation or a bug, so `close` then drops the connection."""
+        self._is_waiting = False
+        if self._client:
+            self._client.deadline.clear()
+
+    def _report(self, error: NextHopError) -> bytes:
+        self._gate.fault("next_hop", f"{self._next_hop.name}: {error}")
+        return UNAVAILABLE
+
+
+def _final(client: Client, replies: list[bytes]) -> list[bytes]:
+    for reply in replies:
+        if reply.startswith(b"3"):
+            raise client.fail(f"it said {summary(reply)} out of turn")
+    return replies

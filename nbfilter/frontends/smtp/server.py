@@ -1,0 +1,344 @@
+"""The SMTP and LMTP server: aiosmtpd's command loop, with commands that are fit to relay."""
+
+import asyncio
+import logging
+import math
+import socket
+import ssl
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from aiosmtpd.smtp import SMTP
+
+from nbfilter.frontends.deadline import Deadline
+from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.settings import Listener
+from nbfilter.frontends.smtp import tls
+from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
+from nbfilter.frontends.smtp.delivery import deliver
+from nbfilter.frontends.smtp.intake import Intake, too_big
+from nbfilter.frontends.smtp.next_hop import NextHop
+from nbfilter.frontends.smtp.relay import Relay
+
+COMMAND_BYTES = 4096
+GRACE_SECONDS = 1
+"""At shutdown, a client between transactions has this long to begin one."""
+
+OK = b"250 2.0.0 Ok\r\n"
+OUR_FAULT = b"451 4.3.0 Filter error, try again later\r\n"
+BAD_SYNTAX = b"501 5.5.4 Bad syntax\r\n"
+BAD_SEQUENCE = b"503 5.5.1 Bad sequence of commands\r\n"
+
+_COMMANDS = "DATA EHLO HELO LHLO MAIL NOOP QUIT RCPT RSET STARTTLS VRFY XFORWARD"
+_METHODS = [f"smtp_{command}" for command in _COMMANDS.split()]
+
+# aiosmtpd logs every command, and at DEBUG what users sent.
+logging.getLogger("mail.log").disabled = True
+
+
+class Service(NamedTuple):
+    """What the sessions of one listener share."""
+
+    listener: Listener
+    gate: Gate
+    next_hop: NextHop
+    tls: ssl.SSLContext | None
+    hostname: str
+
+
+def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], asyncio.BaseProtocol]:
+    context = tls.server_context(listener)
+    return partial(Proxy, Service(listener, gate, NextHop(listener), context, socket.gethostname()))
+
+
+class _NoHooks:
+    def __dir__(self) -> list[str]:
+        return []
+
+
+class Proxy(SMTP):
+    """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail."""
+
+    line_length_limit = command_size_limit = COMMAND_BYTES
+    transport: asyncio.Transport | None
+    _reader: Any
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._gate = service.gate
+        self._is_lmtp = service.listener.protocol == "lmtp"
+        self.command_size_limits = defaultdict(lambda: COMMAND_BYTES)
+        super().__init__(
+            _NoHooks(),
+            enable_SMTPUTF8=True,
+            hostname=service.hostname,
+            ident="LMTP nbfilter" if self._is_lmtp else "ESMTP nbfilter",
+            loop=asyncio.get_running_loop(),
+        )
+        self._relay = Relay(service.next_hop, service.gate, self.loop)
+        self._deadline = Deadline(self.loop, self._time_out)
+        self._timeout_handle = cast(Any, self._deadline)  # aiosmtpd cancels it with the connection
+        self._is_greeted = self._is_listening = False
+        self._needs_tls = service.tls is not None
+        self._held_replies = b""
+        self._intake: Intake | None = None
+        self._ended: asyncio.Future[None] | None = None
+        self._message_due = self._closing_time = math.inf
+
+    def __dir__(self) -> list[str]:
+        """aiosmtpd finds commands by inspecting all that `dir` lists, for every connection."""
+        return _METHODS
+
+    # The connection
+
+    async def _handle_client(self) -> None:
+        assert self.session
+        refusal = self._gate.enter(self, self._service.listener, self.session.peer)
+        if refusal == "untrusted":
+            return self._hang_up(b"421 4.7.0 This client is not trusted\r\n")
+        if refusal:
+            return self._hang_up(b"421 4.3.2 Too busy, try again later\r\n")
+        try:
+            await super()._handle_client()
+        except (OSError, asyncio.CancelledError):
+            pass  # The client has left.
+        finally:
+            self._relay.close()
+            self._gate.leave(self)
+            self._deadline.set(self.loop.time() + GRACE_SECONDS)  # to read our last reply
+
+    def data_received(self, data: bytes) -> None:
+        """A message bypasses the stream, so that it is read in bulk and lines have no limit."""
+        if self._intake is None:
+            self._reader.feed_data(data)
+        elif (rest := self._intake.feed(data)) is None:
+            self._listen()
+        else:
+            self._intake = None
+            self._reader.feed_data(rest)
+            self._reset_timeout()
+            if self._ended and not self._ended.done():
+                self._ended.set_result(None)
+
+    def wind_down(self) -> None:
+        self._closing_time = self.loop.time() + GRACE_SECONDS
+        if self._is_listening:
+            self._listen()
+
+    def _listen(self) -> None:
+        """It is the client's turn, so its time runs."""
+        self._is_listening = True
+        latest = self._message_due if self._relay.sender else self._closing_time
+        self._deadline.set(min(self.loop.time() + self._gate.limits.idle_seconds, latest))
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """aiosmtpd calls this as a command begins. The next hop's time is kept apart."""
+        self._is_listening = False
+        self._deadline.clear()
+
+    def _time_out(self) -> None:
+        if self.transport and self.transport.is_closing():
+            self.transport.abort()
+        elif self._gate.draining:
+            self._hang_up(b"421 4.3.2 Shutting down, try again later\r\n")
+        else:
+            self._gate.fault("timeout", "a client was idle or slow for too long; see [limits]")
+            self._hang_up(b"421 4.4.2 Timed out\r\n")
+
+    def _hang_up(self, reply: bytes) -> None:
+        self._say(reply)
+        self._intake = None
+        self._take_buffered()
+        self._writer.close()
+        if self._handler_coroutine:
+            self._handler_coroutine.cancel()
+
+    # Replies
+
+    def _say(self, reply: bytes) -> None:
+        if self.transport and not self.transport.is_closing():
+            self.transport.write(self._held_replies + reply)
+        self._held_replies = b""
+        self._listen()
+
+    async def _answer(self, reply: bytes, *, may_hold: bool = False) -> None:
+        """Replies to pipelined envelope commands go out together, as RFC 2920 advises."""
+        if may_hold and b"\n" in self._reader._buffer and len(self._held_replies) < COMMAND_BYTES:
+            self._held_replies += reply
+            return
+        self._say(reply)
+        if self._paused:  # type: ignore[attr-defined]
+            await self._writer.drain()
+
+    async def push(self, status: str | bytes) -> None:
+        await self._answer((status.encode() if isinstance(status, str) else status) + b"\r\n")
+
+    async def handle_exception(self, error: Exception) -> str:
+        self._recover(error)
+        return OUR_FAULT.decode().rstrip()
+
+    def _recover(self, error: Exception) -> None:
+        # The error's text could quote the message.
+        self._gate.fault("internal", f"a transaction failed with {type(error).__name__}")
+        self._relay.close()
+        self._relay.reset()
+
+    # Commands
+
+    async def smtp_HELO(self, hostname: str | None) -> None:
+        if await self._greet(hostname, lmtp=False):
+            await self.push(f"250 {self.hostname}")
+
+    async def smtp_EHLO(self, hostname: str | None, lmtp: bool = False) -> None:
+        if not await self._greet(hostname, lmtp):
+            return
+        if self._needs_tls:
+            return await self.push(f"250-{self.hostname}\r\n250 STARTTLS")
+        theirs = await self._relay.extensions()
+        if theirs is None:
+            return self._hang_up(b"421 4.4.1 Next hop unavailable, try again later\r\n")
+        await self.push(_offer(self.hostname, theirs, self._gate.limits.message_bytes))
+
+    async def smtp_LHLO(self, hostname: str | None) -> None:
+        await self.smtp_EHLO(hostname, lmtp=True)
+
+    async def _greet(self, hostname: str | None, lmtp: bool) -> bool:
+        if lmtp != self._is_lmtp:
+            protocol = self._service.listener.protocol.upper()
+            self._gate.fault("protocol", f"a client does not speak this listener's {protocol}")
+            self._hang_up(f"421 4.3.5 This listener speaks {protocol}\r\n".encode())
+            return False
+        if not hostname:
+            await self._answer(BAD_SYNTAX)
+            return False
+        self._relay.reset()
+        self._is_greeted = True
+        return True
+
+    async def smtp_STARTTLS(self, arg: str | None) -> None:
+        if not (self._needs_tls and self._service.tls and self.transport):
+            return await self.push("454 4.7.0 TLS is not available")
+        self._take_buffered()  # What was sent in the clear must not pass for encrypted.
+        self._say(b"220 2.0.0 Ready to start TLS\r\n")
+        try:
+            secured = await self.loop.start_tls(
+                self.transport, self, self._service.tls, server_side=True
+            )
+        except BaseException as error:
+            # After a failed handshake the event loop does not report the connection lost.
+            self.transport.abort()
+            self._deadline.cancel()
+            self.transport = None
+            if not isinstance(error, OSError):
+                raise
+            return self._gate.fault("protocol", f"a client's TLS handshake failed: {error}")
+        assert self.session
+        self.transport = self._reader._transport = cast(Any, self._writer)._transport = secured
+        self.session.ssl = {}  # aiosmtpd only asks whether there is any.
+        self._needs_tls = self._is_greeted = False
+
+    async def smtp_XFORWARD(self, arg: str | None) -> None:
+        attributes = parse_xforward(arg)
+        if self._relay.sender:
+            reply = BAD_SEQUENCE
+        elif attributes is None:
+            reply = BAD_SYNTAX
+        elif self._needs_tls:
+            reply = OK  # MAIL will be refused, and this must not outlive STARTTLS.
+        else:
+            self._relay.xforward |= attributes
+            reply = OK
+        await self._answer(reply, may_hold=True)
+
+    async def smtp_MAIL(self, arg: str | None) -> None:
+        sender = parse_party("FROM:", arg)
+        if self._needs_tls:
+            self._gate.fault("protocol", "a client did not use STARTTLS, which tls_cert requires")
+            reply = b"451 4.7.0 Must issue a STARTTLS command first\r\n"
+        elif self._relay.sender or not self._is_greeted:
+            reply = BAD_SEQUENCE
+        elif sender is None:
+            reply = BAD_SYNTAX
+        elif self._gate.draining and self.loop.time() > self._closing_time:
+            return self._time_out()
+        elif sender.declared_size > self._gate.limits.message_bytes:
+            reply = too_big(self._gate)
+        else:
+            self._message_due = self.loop.time() + self._gate.limits.message_seconds
+            reply = await self._relay.mail(sender)
+        await self._answer(reply, may_hold=True)
+
+    async def smtp_RCPT(self, arg: str | None) -> None:
+        recipient = parse_party("TO:", arg)
+        # An LMTP server may take a message for some recipients only, which SMTP cannot express.
+        one_only = self._service.next_hop.is_lmtp and not self._is_lmtp
+        limit = 1 if one_only else self._gate.limits.recipients
+        if not self._relay.sender:
+            reply = BAD_SEQUENCE
+        elif recipient is None:
+            reply = BAD_SYNTAX
+        elif len(self._relay.recipients) >= limit:
+            self._gate.fault("recipients", f"a message has more than {limit}; the rest must wait")
+            reply = b"452 4.5.3 Too many recipients\r\n"
+        else:
+            reply = await self._relay.rcpt(recipient)
+        await self._answer(reply, may_hold=True)
+
+    async def smtp_DATA(self, arg: str | None) -> None:
+        if not self._relay.recipients or arg:
+            return await self._answer(BAD_SYNTAX if arg else BAD_SEQUENCE)
+        replies = [OUR_FAULT] * len(self._relay.recipients)
+        intake = Intake(self._gate)
+        try:
+            await self._receive(intake)
+            if intake.refusal:
+                replies = [intake.refusal] * len(replies)
+            else:
+                listener = self._service.listener
+                await deliver(intake.take(), self._relay, listener, self._gate, replies)
+        except Exception as error:
+            self._recover(error)
+        finally:
+            self._intake = None
+            intake.release()
+            self._relay.reset()
+        await self._answer(b"".join(replies) if self._is_lmtp else replies[0])
+
+    def _receive(self, intake: Intake) -> asyncio.Future[None]:
+        self._say(b"354 End data with <CR><LF>.<CR><LF>\r\n")
+        self._intake, self._ended = intake, self.loop.create_future()
+        if self._reader._buffer:
+            self.data_received(self._take_buffered())
+        return self._ended
+
+    def _take_buffered(self) -> bytes:
+        buffered = bytes(self._reader._buffer)
+        self._reader._buffer.clear()
+        self._reader._maybe_resume_transport()
+        return buffered
+
+    async def smtp_RSET(self, arg: str | None) -> None:
+        self._relay.reset()
+        await self._answer(OK, may_hold=True)
+
+    async def smtp_VRFY(self, arg: str | None) -> None:
+        await self.push("252 2.0.0 Send mail to find out")
+
+    async def smtp_QUIT(self, arg: str | None) -> None:
+        self._hang_up(b"221 2.0.0 Bye\r\n")
+
+
+def _offer(hostname: str, theirs: Mapping[str, str], message_bytes: int) -> str:
+    """The reply to EHLO. It promises nothing on which the next hop would bounce a message."""
+    size = theirs.get("SIZE", "")[:20]
+    their_limit = int(size) if size.isdecimal() else 0
+    lines = [
+        hostname,
+        "PIPELINING",
+        f"SIZE {min(their_limit or message_bytes, message_bytes)}",
+        "8BITMIME",  # Or Postfix would recode bodies, and break their signatures.
+        *[name for name in ("SMTPUTF8", "DSN", "ENHANCEDSTATUSCODES") if name in theirs],
+    ]
+    return "250-" + "\r\n250-".join(lines) + "\r\n250 XFORWARD " + " ".join(XFORWARD_NAMES)
