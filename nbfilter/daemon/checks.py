@@ -27,14 +27,8 @@ LONGEST_SPOOL_WAIT = 120
 LONGEST_QUIET = 86_400
 
 _LOG = "see why with `journalctl -u nbfilter`"
+_UNLESS_TRAINING = f"wait for any training to end; otherwise {_LOG}"
 _PRIVATE = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc00::/7 fe80::/10"
-_DAEMON_PROBLEMS = {
-    "workers_missing": ("workers keep ending", _LOG),
-    "reload_failed": ("its last reload failed, so an older config is in force", _LOG),
-    "spool_failing": ("it cannot learn marks", _LOG),
-    "traffic_failing": ("it cannot write to the model", _LOG),
-    "cache_failing": ("it cannot keep a local copy of the model", "let it write to state_dir"),
-}
 
 
 class Finding(NamedTuple):
@@ -42,6 +36,15 @@ class Finding(NamedTuple):
     topic: str
     text: str
     remedy: str = ""
+
+
+_DAEMON_PROBLEMS = {
+    "workers_missing": Finding("FAIL", "daemon", "some workers are not serving", _LOG),
+    "reload_failed": Finding("FAIL", "daemon", "a reload failed; an old config is in force", _LOG),
+    "cache_failing": Finding("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
+    "spool_failing": Finding("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
+    "traffic_failing": Finding("warn", "daemon", "it cannot write to the model", _UNLESS_TRAINING),
+}
 
 
 def examine(config: Config) -> Iterator[Finding]:
@@ -55,7 +58,8 @@ def examine(config: Config) -> Iterator[Finding]:
             status = model.status()
             model.scorer()
     except StoreError as error:
-        yield Finding("FAIL", "model", str(error), _model_remedy(config.db))
+        cause, _, remedy = str(error).rpartition("; ")
+        yield Finding("FAIL", "model", cause or remedy, remedy if cause else "mend that")
     else:
         yield Finding("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
         yield _training(status)
@@ -78,16 +82,6 @@ def examine(config: Config) -> Iterator[Finding]:
     if status:
         text = f"{_age(status.last_mark)} ago" if status.last_mark else "none yet"
         yield Finding("ok", "last mark", text)
-
-
-def _model_remedy(db: str) -> str:
-    if "://" in db:
-        return "check the URL and that PostgreSQL is running; a new database needs `nbfilter init`"
-    if not os.path.exists(db):
-        return "run `nbfilter init` as root, or name the right model with --db"
-    if not os.access(db, os.R_OK | os.W_OK):
-        return "run doctor as root or as the daemon's user"
-    return "if it is damaged, run `nbfilter restore BACKUP`; if it is locked, try again"
 
 
 def _training(status: Status) -> Finding:
@@ -144,7 +138,7 @@ def _listener(listener: Listener) -> Finding:
 def _next_hop(listener: Listener) -> Finding:
     try:
         probes.probe_next_hop(listener)
-    except OSError as error:
+    except (OSError, ConfigError) as error:
         protocol = listener.next_hop_protocol or listener.protocol
         server = "Dovecot's LMTP service" if protocol == "lmtp" else "Postfix's reinjection port"
         remedy = f"start {server} there (see docs/postfix.md), or correct next_hop"
@@ -181,9 +175,7 @@ def _daemon(health: Health | None, state_dir: str) -> Iterator[Finding]:
         yield Finding("warn", "daemon", f"found no status of it in {state_dir}", remedy)
         return
     problems = [_DAEMON_PROBLEMS[name] for name in health.problems if name in _DAEMON_PROBLEMS]
-    yield from (Finding("FAIL", "daemon", *problem) for problem in problems)
-    if not problems:
-        yield Finding("ok", "daemon", f"workers serving: {health.workers}")
+    yield from problems or [Finding("ok", "daemon", f"workers serving: {health.workers}")]
     if health.stale_since:
         text = f"the daemon's model is stale: it last reached the store {_age(health.stale_since)}"
         remedy = f"mend the store, and it catches up by itself; {_LOG}"

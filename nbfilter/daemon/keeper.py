@@ -16,11 +16,12 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import FIGURES, KEEPER, MESSAGES, Board, Job
 from nbfilter.daemon.cache import ModelCache
-from nbfilter.errors import NbfilterError, StoreError
+from nbfilter.errors import MissingModelError, NbfilterError, StoreError
 from nbfilter.evaluation.history import latest_figures
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.model import Model
 from nbfilter.scoring.scorer import Scorer
+from nbfilter.store.location import is_url
 from nbfilter.values import Verdict
 
 log = logging.getLogger("nbfilter")
@@ -45,17 +46,20 @@ class Keeper:
         self._row = board.row(KEEPER)
         self._channel = channel
         self._spool = Spool(spool_path(config.state_dir))
-        self._cache = ModelCache(config) if "://" in config.db else None
+        self._cache = ModelCache(config) if is_url(config.db) else None
         self._model: Model | None = None
         self._version: object = None
+        self._written: int | None = None
         self._lacking: str | None = None
         self._errors: dict[Job, str] = {}
         self._next_learning = 0.0
         self._next_chores = 0.0
 
-    def run(self, workers_have_model: bool) -> None:
-        if not workers_have_model:
-            self._begin()
+    def run(self, first: bool) -> None:
+        """`first` means that the supervisor waits to hear whether it can start."""
+        if first and not self._begin():
+            signal.sigwait([signal.SIGTERM])
+            return
         pause = 0.0
         while signal.sigtimedwait([signal.SIGTERM], pause) is None:
             self._row["heartbeat"] = time.monotonic()
@@ -67,18 +71,20 @@ class Keeper:
         self._chores()
         self._close()
 
-    def _begin(self) -> None:
+    def _begin(self) -> bool:
         """Give the supervisor a first model, or tell it to start without one or not at all."""
-        if not self._cache and not os.path.lexists(self._config.db):
+        with self._doing("read"):
             try:
                 self._open()
-            except StoreError as error:
+            except MissingModelError as error:
                 handover.send(self._channel, handover.Parcel(None, str(error)))
-                return
-        self._follow()
+                return False
+        if self._model:
+            self._follow()
         if self._model is None and not self._publish_cached():
             log.error("there is no model to score with, so mail passes unscored")
             handover.send(self._channel, handover.Parcel(None))
+        return True
 
     def _open(self) -> Model:
         if self._model is None:
@@ -94,8 +100,12 @@ class Keeper:
 
     def _follow(self) -> None:
         with self._doing("read"):
+            # Both are asked first, so that a change made while the model is read is not missed.
+            written, self._written = self._written, self._file_written()
+            if self._model and self._written != written and self._model.version() == self._version:
+                # SQLite trusts its cache, and would not notice a file that was overwritten.
+                self._close()
             model = self._open()
-            # Asked first, so that a change made while the model is read is not missed.
             version = model.version()
             if version != self._version:
                 dump = model.scorer().dump()
@@ -107,6 +117,11 @@ class Keeper:
         if self._row["failing", "read"] and self._model:
             self._close()
             self._next_chores = 0  # Bring the local copy up to date now.
+
+    def _file_written(self) -> int | None:
+        with suppress(OSError):
+            return None if is_url(self._config.db) else os.stat(self._config.db).st_ctime_ns
+        return None
 
     def _publish(self, dump: bytes) -> None:
         lacking = Scorer.load(dump, self._config.model, self._config.thresholds).lacking
@@ -169,6 +184,7 @@ class Keeper:
                 counts[verdict] += int(totals[protocol, verdict, disposition])
         if counts := {verdict: count for verdict, count in counts.items() if count}:
             model.records.add_traffic(counts, time.time())
+            self._written = self._file_written()
             for verdict, count in counts.items():
                 self._row.add(("stored", verdict), count)
 

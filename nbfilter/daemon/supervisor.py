@@ -212,7 +212,7 @@ class Supervisor:
             from nbfilter.daemon.keeper import Keeper
 
             self._let_go([])
-            Keeper(self._config, self._board, self._keeper_end).run(self._model is not None)
+            Keeper(self._config, self._board, self._keeper_end).run(not self._heard_keeper)
 
         if self._keeper.due:
             self._keeper.start(keep)

@@ -14,6 +14,8 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
+from nbfilter.feedback.reports import ReportAddresses
+from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.frontends import listeners
 from nbfilter.frontends.gate import Disposition, Fault, Gate, Judgement, Observer
 from nbfilter.frontends.settings import Listener
@@ -46,6 +48,9 @@ class Worker:
         self._channel = channel
         self._gate = Gate(config.thresholds, config.limits, config.serve.subject_tag)
         self._gate.observer = Counting(row)
+        self._gate.spool = Spool(spool_path(config.state_dir)).drop
+        if config.feedback.spam_addresses or config.feedback.ham_addresses:
+            self._gate.reports = ReportAddresses(config.feedback)
 
     def run(self, bound: Sequence[tuple[Listener, socket.socket]]) -> None:
         uvloop.run(self._serve(bound))

@@ -167,3 +167,15 @@ def _proc(pid, name):
         return Path(f"/proc/{pid}/{name}").read_text()
     except OSError:
         return ""
+
+
+def verdict(daemon, sink, raw, to="bob@example.com"):
+    """Send a message through, and return the verdict with which it arrives."""
+    daemon.send(raw, to)
+    return re.search(rb"^X-Nbfilter: verdict=(\w+)", sink.messages[-1].data, re.M)[1].decode()
+
+
+def memory(pid, *fields):
+    """The sum, in bytes, of these fields of /proc/PID/smaps_rollup or status."""
+    text = _proc(pid, "smaps_rollup") + _proc(pid, "status")
+    return 1024 * sum(map(int, re.findall(rf"^(?:{'|'.join(fields)}):\s*(\d+)", text, re.M)))

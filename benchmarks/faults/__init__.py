@@ -1,0 +1,1 @@
+"""Mail under load while processes are killed at random. See docs/operations.md."""

@@ -1,0 +1,135 @@
+import os
+import re
+import ssl
+
+import pytest
+import trustme
+from tests.support.cli import run
+from tests.support.mail import ham
+
+from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.values import Teaching
+from tests.support.daemon import Daemon
+from tests.support.servers import free_port, wait_for
+from tests.support.sink import Sink
+
+
+def doctor(config_file):
+    """Maps `STATE topic` to its text and remedy."""
+    result = run("--config", str(config_file), "doctor")
+    findings = {}
+    for entry in re.split(r"\n(?! )", result.output.strip()):
+        key = f"{entry[:4].strip()} {entry[6:18].strip()}"
+        findings[key] = findings.get(key, "") + entry[20:]
+        assert key.startswith("ok") or "Remedy: " in entry
+    assert result.exit_code == any(key.startswith("FAIL") for key in findings), result.output
+    return findings
+
+
+@pytest.fixture
+def examine(tmp_path):
+    """With no daemon, and nothing at the listener's or the next hop's address."""
+
+    def examine(db, more="", listen="127.0.0.1", next_hop=None):
+        file = tmp_path / "nbfilter.toml"
+        file.write_text(
+            f'db = "{db}"\n[serve]\nlisten = "{listen}:{free_port()}"\n'
+            f'next_hop = "{next_hop or f"127.0.0.1:{free_port()}"}"\n{more}'
+        )
+        return doctor(file)
+
+    return examine
+
+
+def test_a_daemon_with_all_four_protocols_is_well(model_path, sink):
+    with Sink(lmtp=True) as lmtp:
+        daemon = Daemon(model_path)
+        listeners = [
+            ("smtp", daemon.address, sink.address),
+            ("lmtp", f"unix:{daemon.folder}/lmtp", lmtp.address),
+            ("milter", f"127.0.0.1:{free_port()}", sink.address),
+            ("spamd", f"127.0.0.1:{free_port()}", sink.address),
+        ]
+        table = '[[listener]]\nprotocol = "{}"\nlisten = "{}"\nnext_hop = "{}"\n'
+        daemon.configure("".join(table.format(*listener) for listener in listeners))
+        with daemon:
+            assert doctor(daemon.config_file)["warn last message"].startswith("none yet")
+            daemon.send(ham(1000))
+            daemon.run("mark", "ham", "-", input=ham(1000))
+            wait_for(lambda: "ok last message" in doctor(daemon.config_file))
+            findings = doctor(daemon.config_file)
+            assert all(key.startswith("ok") for key in findings), findings
+            assert findings["ok listener"].count("answers") == 4
+            assert findings["ok last mark"].endswith("ago")
+            assert daemon.metric("faults_total") == 0
+            model_path.unlink()
+            wait_for(lambda: "FAIL staleness" in doctor(daemon.config_file))
+    assert len(sink.messages) == 1 and not lmtp.messages
+
+
+def test_nothing_set_up(examine, tmp_path):
+    findings = examine(tmp_path / "model.db")
+    assert "nbfilter init" in findings["FAIL model"]
+    assert "systemctl start" in findings["FAIL listener"]
+    assert "reinjection port" in findings["FAIL next hop"]
+    assert not (tmp_path / "model.db").exists()
+
+
+def test_a_bad_config(examine, model_path):
+    assert "wrokers" in examine(model_path, "wrokers = 1")["FAIL config"]
+
+
+def test_too_little_training(examine, empty_model_path):
+    assert "nbfilter train" in examine(empty_model_path)["FAIL training"]
+
+
+def test_a_model_that_anyone_can_read(examine, model_path):
+    model_path.chmod(0o644)
+    assert "chmod o=" in examine(model_path)["FAIL permissions"]
+
+
+def test_a_model_that_the_daemon_cannot_write(examine, model_path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a folder away")
+    os.chown(model_path.parent, 65534, 65534)
+    assert "chown" in examine(model_path)["FAIL permissions"]
+
+
+@pytest.mark.parametrize(
+    ("listen", "network", "state"),
+    [
+        ("0.0.0.0", "0.0.0.0/0", "FAIL"),
+        ("0.0.0.0", "::/0", "FAIL"),
+        ("0.0.0.0", "10.0.0.0/7", "FAIL"),
+        ("0.0.0.0", "10.0.0.0/8", "ok"),
+        ("0.0.0.0", "198.51.100.7", "ok"),
+        ("127.0.0.1", "0.0.0.0/0", "ok"),
+    ],
+)
+def test_open_relay(examine, model_path, listen, network, state):
+    assert f"{state} open relay" in examine(model_path, f'trusted_networks = ["{network}"]', listen)
+
+
+def test_marks_that_have_waited_long(examine, model_path):
+    spool = Spool(spool_path(model_path.parent))
+    spool.drop(Teaching(ham(1000), "spam"))
+    assert "ok spool" in examine(model_path)
+    os.utime(next(spool.path.iterdir()), (1, 1))
+    assert "start the daemon" in examine(model_path)["FAIL spool"]
+
+
+def test_a_next_hop_of_another_protocol(examine, model_path):
+    with Sink(lmtp=True) as lmtp:
+        assert "500" in examine(model_path, next_hop=lmtp.address)["FAIL next hop"]
+
+
+def test_the_next_hops_certificate_is_verified(examine, model_path, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with Sink(tls=context) as sink:
+        more = "next_hop_tls = true\n"
+        assert "verify failed" in examine(model_path, more, next_hop=sink.address)["FAIL next hop"]
+        more += f'next_hop_ca = "{tmp_path}/ca.pem"'
+        assert "ok next hop" in examine(model_path, more, next_hop=sink.address)
