@@ -1,10 +1,11 @@
 """What a milter and a spamd connection share: admission, deadlines and their part of memory."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
-from time import monotonic
 from typing import cast
 
+from nbfilter.frontends.deadline import Deadline
 from nbfilter.frontends.gate import Fault, Gate
 from nbfilter.frontends.settings import Listener
 from nbfilter.values import Teaching
@@ -16,10 +17,10 @@ class Session(asyncio.Protocol):
     def __init__(self, listener: Listener, gate: Gate) -> None:
         self.listener = listener
         self.gate = gate
-        self.heard = monotonic()
-        self.message_began: float | None = self.heard
         self._held = 0
-        self._timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+        self._deadline = Deadline(self._loop, self._time_out)
+        self._message_due = math.inf
         self._task: asyncio.Task[None] | None = None
 
     def receive(self, data: bytes) -> None:
@@ -38,21 +39,30 @@ class Session(asyncio.Protocol):
         if fault := self.gate.enter(self, self.listener, transport.get_extra_info("peername")):
             self.turn_away(fault)
         else:
-            self._watch()
+            self._listen()
 
     def data_received(self, data: bytes) -> None:
-        self.heard = monotonic()
-        self.receive(data)
+        try:
+            self.receive(data)
+        except Exception as error:
+            # The error's text could quote the message.
+            self.gate.fault("internal", f"{self.listener.protocol} met {type(error).__name__}")
+            self.turn_away("internal")
+        self._listen()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._deadline.cancel()
         self.hold(0)
         self.gate.leave(self)
 
     def wind_down(self) -> None:
         """A subclass's `patience` shortens while the gate drains."""
-        self._watch()
+        self._listen()
+
+    def time_message(self, under_way: bool) -> None:
+        """Keep the clock of `message_seconds` running, or reset it."""
+        due = self._loop.time() + self.gate.limits.message_seconds
+        self._message_due = min(due, self._message_due) if under_way else math.inf
 
     def hold(self, size: int) -> bool:
         """Account for `size` bytes of mail in all. False if the worker has no room for them."""
@@ -72,22 +82,16 @@ class Session(asyncio.Protocol):
             if not self.transport.is_closing():
                 self.transport.resume_reading()
                 then(kept)
+                self._listen()
 
         self.transport.pause_reading()
         self._task = asyncio.create_task(wait())
 
-    def _watch(self) -> None:
-        # One timer that looks again when it fires is cheaper than a new timer for every read.
-        if self._timer:
-            self._timer.cancel()
-        limits = self.gate.limits
-        deadline = self.heard + self.patience()
-        if self.message_began:
-            deadline = min(deadline, self.message_began + limits.message_seconds)
-        if (left := deadline - monotonic()) > 0:
-            wait = min(left, limits.idle_seconds, limits.message_seconds)
-            self._timer = asyncio.get_running_loop().call_later(wait, self._watch)
-            return
+    def _listen(self) -> None:
+        """It is the client's turn, so its time runs."""
+        self._deadline.set(min(self._loop.time() + self.patience(), self._message_due))
+
+    def _time_out(self) -> None:
         if not self.gate.draining:
             self.gate.fault("timeout", f"a client of {self.listener.listen} is too slow")
         self.turn_away("timeout")

@@ -167,7 +167,5 @@ def test_an_unclear_tell_is_refused(headers):
 
 @pytest.mark.parametrize(("version", "length"), [("1.2", b""), ("1.5", b"Content-length: 2\r\n")])
 def test_a_report_has_a_length_from_version_1_3(version, length):
-    response = codec.verdict_response(
-        Request("REPORT", version, {}, b""), True, "6.0", "5.0", b"ok"
-    )
+    response = codec.verdict_response(Request("REPORT", version, {}, b""), True, 6.0, 5.0, b"ok")
     assert response == b"SPAMD/1.1 0 EX_OK\r\n%bSpam: True ; 6.0 / 5.0\r\n\r\nok" % length

@@ -17,7 +17,7 @@ GRACE_SECONDS = 3.0
 # A mail server reads each answer before it says more.
 _MAX_UNREAD = 2**20
 
-_TOO_LARGE = wire.refusal("552 5.3.4 Message too large")
+_TOO_LARGE = wire.refusal("552 5.3.4 Message too big")
 _TRY_LATER = wire.refusal("451 4.3.0 Try again later")
 _NOTHING_ATTACHED = wire.refusal("550 5.6.0 Forward the message as an attachment")
 
@@ -67,10 +67,7 @@ class MilterSession(Session):
         except ProtocolError as error:
             self._hang_up(str(error))
             return
-        if answered or not (conversation.in_message or conversation.buffered):
-            self.message_began = None
-        elif self.message_began is None:
-            self.message_began = self.heard
+        self.time_message(not answered and (conversation.in_message or conversation.buffered > 0))
         if conversation.ended or (answered and self.gate.draining and not conversation.in_message):
             self.transport.close()
         elif self.transport.get_write_buffer_size() > _MAX_UNREAD:
@@ -113,7 +110,7 @@ class MilterSession(Session):
             recipients=",".join(envelope.recipients),
         )
         if rejected:
-            return wire.refusal(f"550 5.7.1 Message rejected as spam (id {judgement.id})")
+            return wire.refusal(f"550 5.7.1 Message refused as spam (id {judgement.id})")
         edits = self._conversation.edits(message, judgement.headers, judgement.subject_tag)
         return edits + wire.CONTINUE
 

@@ -70,6 +70,10 @@ class RequestReader:
     def buffered(self) -> int:
         return len(self._message)
 
+    @property
+    def started(self) -> bool:
+        return bool(self._request or self._head)
+
     def feed(self, data: bytes) -> Request | None:
         """The request, once it is whole. Raises Refusal. After either, feed no more."""
         if self._request is None:
@@ -168,13 +172,14 @@ def told_response(label: Label | None) -> bytes:
 
 
 def verdict_response(
-    request: Request, is_spam: bool, score: str, threshold: str, body: bytes | None
+    request: Request, is_spam: bool, score: float, threshold: float, body: bytes | None
 ) -> bytes:
     head = "SPAMD/1.1 0 EX_OK\r\n"
     # Exim speaks version 1.2, and cannot parse a report that has a length.
     if body is not None and (request.version >= "1.3" or request.method in ("PROCESS", "HEADERS")):
         head += f"Content-length: {len(body)}\r\n"
-    return f"{head}Spam: {is_spam} ; {score} / {threshold}\r\n\r\n".encode() + (body or b"")
+    head += f"Spam: {is_spam} ; {score:.1f} / {threshold:.1f}\r\n\r\n"
+    return head.encode() + (body or b"")
 
 
 def without_body(raw: bytes) -> bytes:

@@ -8,6 +8,7 @@ from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.spamd import codec
 from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
+from nbfilter.mail.stamp import shown_score
 from nbfilter.values import Label, Teaching
 
 # A client sends as soon as it has connected, and hangs up as soon as it has its answer.
@@ -29,6 +30,7 @@ class SpamdSession(Session):
         super().__init__(listener, gate)
         self._reader: RequestReader | None = RequestReader(gate.limits.message_bytes)
         self._answered = False
+        self.time_message(True)
 
     def receive(self, data: bytes) -> None:
         """Empty `data` is the end of the client's input."""
@@ -47,7 +49,9 @@ class SpamdSession(Session):
             self._refuse(refusal)
 
     def eof_received(self) -> bool:
-        self.receive(b"")
+        if self._reader and not self._reader.started:
+            return False  # A load balancer's check, and no fault.
+        self.data_received(b"")
         return not self._answered
 
     def turn_away(self, fault: Fault) -> None:
@@ -69,7 +73,7 @@ class SpamdSession(Session):
         else:
             judgement = self.gate.judge(request.raw, self.listener.reject, request.user or None)
             self.gate.record(self.listener, judgement, "answered", user=request.user)
-            self._answer(respond(request, judgement))
+            self._answer(_respond(request, judgement, self.gate.thresholds.tag))
 
     def _tell(self, request: Request) -> None:
         if not self.listener.allow_tell:
@@ -93,11 +97,12 @@ class SpamdSession(Session):
         # Closing while the client still sends would reset the connection and lose the answer.
         self._answered = True
         self.transport.write(response)
-        self.transport.write_eof()
+        if not self.transport.is_closing():
+            self.transport.write_eof()
 
 
-def respond(request: Request, judgement: Judgement) -> bytes:
-    result, headers = judgement.result, dict(judgement.headers)
+def _respond(request: Request, judgement: Judgement, tag: float) -> bytes:
+    result = judgement.result
     is_spam = result.verdict == "spam"
     rejects = judgement.action == "reject"
     body = None
@@ -105,13 +110,12 @@ def respond(request: Request, judgement: Judgement) -> bytes:
         symbols = [result.verdict, result.reason] + ["reject"] * rejects
         body = ",".join([f"NBFILTER_{symbol.upper()}" for symbol in symbols]).encode()
     elif request.method == "REPORT" or (request.method == "REPORT_IFSPAM" and is_spam):
-        body = headers["X-Nbfilter"].encode() + (b"; action=reject\n" if rejects else b"\n")
+        report = dict(judgement.headers)["X-Nbfilter"]
+        body = report.encode() + (b"; action=reject\n" if rejects else b"\n")
     elif request.method == "REPORT_IFSPAM":
         body = b""
     elif request.method == "PROCESS":
         body = judgement.stamp(request.raw)
     elif request.method == "HEADERS":
         body = judgement.stamp(codec.without_body(request.raw))
-    # Exim compares these two itself, and the header's are rounded so as to keep the verdict.
-    score, required = (word.partition("=")[2] for word in headers["X-Spam-Status"].split()[1:3])
-    return codec.verdict_response(request, is_spam, score, required, body)
+    return codec.verdict_response(request, is_spam, shown_score(result, tag), tag, body)

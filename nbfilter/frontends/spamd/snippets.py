@@ -14,7 +14,7 @@ _EXIM_ACL = """\
   warn  condition = ${if match{$spam_report}{^verdict=spam}}
         add_header = :at_start:X-Spam-Flag: YES
   deny  condition = ${if match{$spam_report}{action=reject}}
-        message = Message rejected as spam
+        message = Message refused as spam
 """
 
 

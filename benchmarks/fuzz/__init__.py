@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of the code that reads what strangers send."""
