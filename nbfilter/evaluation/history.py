@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from nbfilter.evaluation.measures import Confusion
+
 if TYPE_CHECKING:
     from nbfilter.model import Model
 
 
 class Run(msgspec.Struct, frozen=True):
-    time: float
+    timestamp_seconds: float
     ham: int
     spam: int
     tp: int
@@ -19,9 +21,13 @@ class Run(msgspec.Struct, frozen=True):
     false_positive_rate: float | None
     one_minus_roca_percent: float | None
 
+    @property
+    def confusion(self) -> Confusion:
+        return Confusion(self.tp, self.fp, self.spam - self.tp, self.ham - self.fp)
+
 
 def store(model: "Model", run: Run) -> None:
-    model.records.add_report(run.time, msgspec.json.encode(run))
+    model.records.add_report(run.timestamp_seconds, msgspec.json.encode(run))
 
 
 def past_runs(model: "Model", limit: int = 52) -> list[Run]:

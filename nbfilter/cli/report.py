@@ -1,0 +1,110 @@
+"""`report`: the scheduled evaluation."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from nbfilter.cli.evaluate import (
+    config_with,
+    enforce_minimums,
+    evaluation_options,
+    labelled_mail,
+    show,
+)
+from nbfilter.cli.invocation import Invocation
+from nbfilter.config import Config
+from nbfilter.errors import ConfigError
+from nbfilter.evaluation import history, mailing, page
+from nbfilter.evaluation.evaluation import Evaluation
+from nbfilter.evaluation.finding import finding
+from nbfilter.evaluation.live import live_figures
+from nbfilter.evaluation.rehearsal import rehearse
+from nbfilter.evaluation.text import summary
+from nbfilter.evaluation.trial import Trial
+from nbfilter.frontends.settings import parse_address
+from nbfilter.model import Model
+
+
+@click.command()
+@evaluation_options
+@click.option("--days", type=int, help="The period of the live figures. Default: 7.")
+@click.option("--mail-to", metavar="ADDR", multiple=True, help="Mail the report. May be repeated.")
+@click.option("--next-hop", metavar="ADDR", help="The SMTP server to use. Default: the proxy's.")
+@click.pass_obj
+def report_command(
+    invocation: Invocation,
+    folder: str | None,
+    index: str | None,
+    as_json: bool,
+    html: Path | None,
+    mail_to: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Evaluate, store the figures, compare them with the last run, and write or mail a page.
+
+    FOLDER holds held-out `ham` and `spam`. Without it the newest lessons of the ledger are the
+    sample. The page goes to report.html in the state folder unless --html names a file.
+    """
+    config = config_with(invocation, flags | {"mail_to": mail_to or None})
+    settings = config.report
+    route = _route(config) if settings.mail_to else None
+    with invocation.model() as model:
+        trial = _trial(model, folder or (None if index else settings.folder), index)
+        evaluation = Evaluation(trial, config.thresholds, settings)
+        evaluation.live = live_figures(model, settings.days, evaluation.time)
+        past = history.past_runs(model)
+        evaluation.previous = past[-1] if past else None
+        history.store(model, evaluation.as_run())
+    live, previous = evaluation.live._asdict(), msgspec.to_builtins(evaluation.previous)
+    show(evaluation, as_json, live=live, previous=previous)
+    rendered = page.render(evaluation, past)
+    click.echo(f"Wrote {_write(rendered, html, config)}", err=True)
+    if route:
+        sender, to = settings.mail_from or settings.mail_to[0], settings.mail_to
+        subject = f"nbfilter report: {finding(evaluation).headline}"
+        message = mailing.compose(sender, to, subject, summary(evaluation), rendered)
+        mailing.send(message, sender, to, route)
+        click.echo(f"Mailed it to {', '.join(to)}", err=True)
+    enforce_minimums(evaluation)
+
+
+def _trial(model: Model, folder: str | None, index: str | None) -> Trial:
+    if not (folder or index):
+        return rehearse(model)
+    trial = Trial(f"Held-out mail from {index or folder}.", explain=True)
+    trial.hold_out(model, labelled_mail(folder, index))
+    return trial
+
+
+def _write(rendered: str, path: Path | None, config: Config) -> Path:
+    if path:
+        page.write(path, rendered)
+        return path
+    # Made anew, as root and the service take turns at this file.
+    path = Path(config.state_dir, "report.html")
+    path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    page.write(path, rendered, "x")
+    return path
+
+
+def _route(config: Config) -> mailing.Route:
+    if config.report.next_hop:
+        try:
+            return mailing.Route(parse_address(config.report.next_hop))
+        except ValueError as error:
+            raise ConfigError(f"bad next_hop for the report: {error}") from None
+    for listener in config.listener or [config.serve]:
+        if listener.relays:
+            return mailing.Route(
+                parse_address(listener.next_hop),
+                (listener.next_hop_protocol or listener.protocol) == "lmtp",
+                listener.next_hop_tls,
+                listener.next_hop_ca,
+            )
+    raise ConfigError(
+        "no listener has a next hop to mail the report through: "
+        'set next_hop in [report], such as "127.0.0.1:25"'
+    )

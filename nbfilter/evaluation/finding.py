@@ -1,0 +1,159 @@
+"""The plain answer to "is it working, and what should I do?"."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from nbfilter.evaluation.advice import Advice, just_above
+from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
+from nbfilter.evaluation.wording import changes, count, day, percent, share, target
+
+State = Literal["bad", "unknown", "warning", "good"]
+
+LOW_RECALL = 0.8
+WORTHWHILE_GAIN = 0.02
+
+
+class Point(NamedTuple):
+    state: State
+    headline: str
+    action: str
+
+
+class Finding(NamedTuple):
+    state: State
+    headline: str
+    evidence: str
+    actions: list[str]
+
+
+def finding(evaluation: Evaluation) -> Finding:
+    """The gravest point gives the headline, and every point its action."""
+    points = list(_obstacles(evaluation)) or [
+        *_faults(evaluation),
+        *_gaps(evaluation),
+        *_warnings(evaluation),
+    ]
+    points = points or [Point("good", "The filter is working", _when_all_is_well(evaluation))]
+    actions = [point.action for point in points]
+    return Finding(points[0].state, points[0].headline, _evidence(evaluation), actions)
+
+
+def _evidence(evaluation: Evaluation) -> str:
+    confusion = evaluation.confusion
+    parts = [f"{share(confusion.recall)} spam"] if confusion.spam else []
+    parts += [f"{share(confusion.false_positive_rate)} good messages"] if confusion.ham else []
+    text = f"It tagged {' and '.join(parts)}." if parts else "No message was measured."
+    if confusion.ham >= ENOUGH:
+        most = percent(confusion.false_positive_rate.interval[1])
+        text += f" On mail like this, expect it to tag at most {most} of good mail."
+    return text
+
+
+def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
+    """What makes every figure meaningless."""
+    trial = evaluation.trial
+    if trial.lacking:
+        yield Point("unknown", "Too little training to measure", f"Train it: {trial.lacking}")
+    if not evaluation.confusion.ham + evaluation.confusion.spam:
+        cause = "The model has learned all of this mail. " if trial.overlap else ""
+        remedy = "Evaluate on mail that it has not learned, or add `--replay all` to `evaluate`."
+        yield Point("unknown", "There is nothing to measure", cause + remedy)
+
+
+def _faults(evaluation: Evaluation) -> Iterator[Point]:
+    if evaluation.reject.exceeded:
+        yield Point(
+            "bad", "The filter could reject good mail", _raise(evaluation.reject, evaluation)
+        )
+    if evaluation.tag.exceeded:
+        yield Point("bad", "The filter tags too much good mail", _raise(evaluation.tag, evaluation))
+    for name, value, least in evaluation.shortfalls:
+        if value is not None:
+            yield Point(
+                "bad",
+                f"{name.capitalize()} is under your minimum",
+                f"Correct the worst mistakes with `nbfilter mark`: {name} is {percent(value)}, "
+                f"and the minimum {target(least)}.",
+            )
+
+
+def _raise(advice: Advice, evaluation: Evaluation) -> str:
+    highest = max(evaluation.trial.scores.points["ham"])
+    threshold = advice.advised.threshold if advice.advised else just_above(highest)
+    return (
+        f"Check the worst mistakes: {share(advice.current.false_positive_rate)} good messages "
+        f"reached the {advice.name} threshold, and the target is {target(advice.target)}. If they "
+        f"are really good, teach them with `nbfilter mark ham`, or raise `{advice.name}` in "
+        f"`[thresholds]` to {threshold:.1f}."
+    )
+
+
+def _gaps(evaluation: Evaluation) -> Iterator[Point]:
+    confusion = evaluation.confusion
+    for name, number, unknown in (
+        ("ham", confusion.ham, "how often good mail is tagged"),
+        ("spam", confusion.spam, "how much spam is caught"),
+    ):
+        if number < ENOUGH:
+            yield Point(
+                "unknown",
+                "The sample is too small to tell" if number else f"The sample holds no {name}",
+                f"Add {name} that the model has not learned: with {number or 'none'} in the "
+                f"sample, it cannot tell {unknown}. It takes {ENOUGH} at least; hundreds are best.",
+            )
+
+
+def _warnings(evaluation: Evaluation) -> Iterator[Point]:
+    confusion, live, previous = evaluation.confusion, evaluation.live, evaluation.previous
+    if previous and -1 in changes(evaluation.as_run(), previous).values():
+        yield Point(
+            "warning",
+            "The filter does worse than last time",
+            f"See what it has learned since {day(previous.timestamp_seconds)} with "
+            "`nbfilter history`; `nbfilter undo` takes bad lessons back.",
+        )
+    if live and (unscored := live.traffic["unscored"]):
+        yield Point(
+            "warning",
+            "Some mail passed without a score",
+            f"Run `nbfilter doctor` and read the log: {count(unscored, 'message')} passed unscored "
+            f"in the last {count(live.days, 'day')}.",
+        )
+    if confusion.spam >= ENOUGH and confusion.tp < LOW_RECALL * confusion.spam:
+        yield Point(
+            "warning",
+            "The filter misses much spam",
+            "Teach it more recent spam with `nbfilter train --spam`, or from users' Junk folders "
+            f"with `nbfilter sync`.{_room_to_lower(evaluation.tag)}",
+        )
+    if evaluation.trial.stale_since:
+        yield Point(
+            "warning",
+            "The sample is getting old",
+            f"The newest mail measured is of {day(evaluation.trial.stale_since)}. To measure "
+            "today's mail, let `nbfilter sync` learn from users' folders, train on newer mail, or "
+            "set `folder` in `[report]`.",
+        )
+
+
+def _when_all_is_well(evaluation: Evaluation) -> str:
+    text = "Nothing needs to change." + _room_to_lower(evaluation.tag)
+    if not evaluation.tag.advised:
+        text += (
+            f" To check the target of {target(evaluation.tag.target)} of good mail tagged, "
+            f"evaluate on {evaluation.tag.ham_to_confirm:,} good messages or more."
+        )
+    return text
+
+
+def _room_to_lower(tag: Advice) -> str:
+    """A lower threshold is proposed only on evidence that good mail stays safe."""
+    if not (tag.advised and tag.confirmed):
+        return ""
+    gain = tag.advised.recall.hits - tag.current.recall.hits
+    if gain <= WORTHWHILE_GAIN * tag.current.recall.trials:
+        return ""
+    return (
+        f" Lowering `tag` in `[thresholds]` to {tag.advised.threshold:.1f} would catch "
+        f"{gain:,} more spam and stay within the target for good mail."
+    )

@@ -1,0 +1,80 @@
+"""Ordering and splitting mail by date. Its samples wait in a temporary file, not in memory."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+from nbfilter.mail.sample import read_sample
+from nbfilter.sources.files import Message
+from nbfilter.values import ADMINISTRATOR, LABELS, Kind, Label, Mail
+
+
+class Specimen(NamedTuple):
+    """A message that may be reduced to its sample, and may come from the ledger."""
+
+    source: str
+    raw: Mail
+    kind: Kind = "training"
+    user: str = ADMINISTRATOR
+
+
+Labelled = Iterable[tuple[Label, Message | Specimen]]
+
+
+class _Entry(NamedTuple):
+    date: float
+    offset: int
+    label: Label
+
+
+class Holdout:
+    """Reads its mail once. Undated mail is the oldest; on equal dates the order given decides."""
+
+    def __init__(self, mail: Labelled, fraction: float) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            entries = [self._put(label, Specimen(*message)) for label, message in mail]
+        except BaseException:
+            self._file.close()
+            raise
+        self._newest: list[_Entry] = []
+        for label in LABELS:
+            of_class = sorted(entry for entry in entries if entry.label == label)
+            self._newest += of_class[len(of_class) - round(fraction * len(of_class)) :]
+        self._newest.sort()
+        held_out = set(self._newest)
+        self._older = [entry for entry in entries if entry not in held_out]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    @property
+    def last_date(self) -> float | None:
+        return (self._newest[-1].date or None) if self._newest else None
+
+    def older(self) -> Iterator[tuple[Label, Specimen]]:
+        """What is left to train on, in the order given."""
+        return map(self._get, self._older)
+
+    def newest(self) -> Iterator[tuple[Label, Specimen]]:
+        """The newest `fraction` of each class, by date."""
+        return map(self._get, self._newest)
+
+    def _put(self, label: Label, specimen: Specimen) -> _Entry:
+        sample = read_sample(specimen.raw)
+        entry = _Entry(sample.date or 0, self._file.tell(), label)
+        pickle.dump(specimen._replace(raw=sample), self._file)
+        return entry
+
+    def _get(self, entry: _Entry) -> tuple[Label, Specimen]:
+        self._file.seek(entry.offset)
+        return entry.label, pickle.load(self._file)
+
+
+def by_date(mail: Labelled) -> Labelled:
+    with Holdout(mail, 1) as everything:
+        yield from everything.newest()

@@ -1,0 +1,83 @@
+"""Sending a report by mail."""
+
+import smtplib
+import socket
+import ssl
+from collections.abc import Sequence
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
+from typing import NamedTuple
+
+from nbfilter.errors import NbfilterError
+
+_TIMEOUT_SECONDS = 60
+
+
+class Route(NamedTuple):
+    address: str | tuple[str, int]
+    lmtp: bool = False
+    tls: bool = False
+    ca_file: str = ""
+
+
+def compose(sender: str, to: Sequence[str], subject: str, summary: str, page: str) -> EmailMessage:
+    """The page is an attachment, because mail programs strip the charts from an HTML body."""
+    message = EmailMessage()
+    message["From"] = sender
+    message["To"] = ", ".join(to)
+    message["Subject"] = subject
+    message["Date"] = formatdate(localtime=True)
+    message["Message-ID"] = make_msgid(domain=socket.gethostname())
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(summary, cte="quoted-printable")
+    message.add_attachment(page, subtype="html", cte="base64", filename="nbfilter-report.html")
+    return message
+
+
+def send(message: EmailMessage, sender: str, to: Sequence[str], route: Route) -> None:
+    """Every recipient is tried, whatever becomes of the others."""
+    failures = []
+    for recipient in to:
+        try:
+            # One recipient at a time, as smtplib reads only the first of LMTP's replies.
+            with _Client(route) as client:
+                if route.tls:
+                    client.starttls(
+                        context=ssl.create_default_context(cafile=route.ca_file or None)
+                    )
+                client.send_message(message, sender, [recipient])
+        except OSError as error:
+            failures.append(f"{recipient}: {_cause(error)}")
+    if failures:
+        where = route.address if isinstance(route.address, str) else "{}:{}".format(*route.address)
+        raise NbfilterError(
+            f"the report is stored, but {where} did not take it for {'; '.join(failures)}; "
+            "check mail_to and next_hop in [report]"
+        )
+
+
+class _Client(smtplib.SMTP):
+    """smtplib has Unix sockets for LMTP only."""
+
+    def __init__(self, route: Route) -> None:
+        self._address = route.address
+        self.ehlo_msg = "lhlo" if route.lmtp else "ehlo"
+        host, port = ("localhost", 0) if isinstance(route.address, str) else route.address
+        super().__init__(host, port, socket.gethostname(), _TIMEOUT_SECONDS)
+
+    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
+        if not isinstance(self._address, str):
+            return socket.create_connection(self._address, timeout)
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(timeout)
+        self.sock.connect(self._address)
+        return self.sock
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        error = smtplib.SMTPResponseException(*error.recipients.popitem()[1])
+    if isinstance(error, smtplib.SMTPResponseException):
+        text = error.smtp_error
+        return f"{error.smtp_code} {text if isinstance(text, str) else text.decode('latin-1')}"
+    return error.strerror or str(error)

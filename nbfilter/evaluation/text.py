@@ -1,0 +1,78 @@
+"""An evaluation as plain text, for a terminal or the body of a mail. It quotes no mail."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from nbfilter.evaluation import wording
+from nbfilter.evaluation.evaluation import Evaluation
+from nbfilter.evaluation.finding import finding
+from nbfilter.values import printable
+
+WIDTH = 88
+
+
+def summary(evaluation: Evaluation) -> str:
+    return "\n\n".join("\n".join(section) for section in _sections(evaluation))
+
+
+def _sections(evaluation: Evaluation) -> Iterator[list[str]]:
+    found = finding(evaluation)
+    yield [_wrap(f"{found.headline}. {found.evidence}"), *map(_item, found.actions)]
+    yield [_wrap(wording.sample(evaluation))]
+    if evaluation.confusion.ham + evaluation.confusion.spam:
+        yield from _measures(evaluation)
+    if compared := wording.comparison(evaluation):
+        yield ["Since the last report:", *map(_item, compared)]
+    if live := evaluation.live:
+        traffic = ", ".join(f"{number:,} {verdict}" for verdict, number in live.traffic.items())
+        yield [
+            f"Live mail in the last {wording.count(live.days, 'day')}:",
+            _item(f"Verdicts: {traffic}."),
+            _item(wording.corrections(live)),
+        ]
+
+
+def _measures(evaluation: Evaluation) -> Iterator[list[str]]:
+    matrix = wording.matrix(evaluation)
+    ham, spam = ([f"{number:,}" for number in row] for row in zip(*matrix.values(), strict=True))
+    yield _table([["Verdict", *matrix], ["True ham", *ham], ["True spam", *spam]])
+    yield _table(
+        [["", "Model", "Messages", "95% interval", "Textbook"]]
+        + [[row.name, *row.model, row.baseline.value] for row in wording.rows(evaluation).values()]
+    )
+    yield ["Thresholds:"] + [
+        _item(
+            f"{advice.name.capitalize()}, now {advice.current.threshold:.1f}, for at most "
+            f"{wording.target(advice.target)} of good mail. {wording.counsel(advice)}"
+        )
+        for advice in (evaluation.tag, evaluation.reject)
+    ]
+    worst = [
+        f"  {label:4} judged {m.result.verdict:6} {m.result.score:6.1f}  {printable(m.source)}"
+        for label, mistakes in evaluation.trial.mistakes.items()
+        for m in mistakes[:3]
+    ]
+    if worst:
+        yield ["Worst mistakes:", *worst]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "   ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    ]
+
+
+def _wrap(text: str, lead: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _item(text: str) -> str:
+    return _wrap(text, "  - ")

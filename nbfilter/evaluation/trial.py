@@ -1,0 +1,118 @@
+"""Putting labelled mail before a model, and keeping what an evaluation needs of the answers."""
+
+from array import array
+from bisect import insort
+from collections import Counter
+from itertools import tee
+from typing import Literal, NamedTuple
+
+from nbfilter.evaluation.holdout import Labelled
+from nbfilter.evaluation.measures import Confusion, one_minus_roca_percent
+from nbfilter.mail.sample import read_sample
+from nbfilter.model import Model
+from nbfilter.values import LABELS, Assessment, Clue, Label, Result, Sample, Verdict
+
+Replay = Literal["all", "errors"]
+
+MISTAKES_KEPT = 8
+"""Of each class."""
+CLUES_KEPT = 8
+
+
+class Scores:
+    """One classifier's answers, by true label."""
+
+    def __init__(self) -> None:
+        self.points = {label: array("d") for label in LABELS}
+        self.probabilities = {label: array("d") for label in LABELS}
+        self._verdicts: Counter[tuple[Label, Verdict]] = Counter()
+
+    def add(self, label: Label, result: Result) -> None:
+        self.points[label].append(result.score)
+        self.probabilities[label].append(result.probability)
+        self._verdicts[label, result.verdict] += 1
+
+    def confusion(self) -> Confusion:
+        return Confusion.of(self._verdicts.elements())
+
+    def one_minus_roca_percent(self) -> float | None:
+        return one_minus_roca_percent(self.points["ham"], self.points["spam"])
+
+
+class Mistake(NamedTuple):
+    """Spam that was not tagged, or ham that was tagged or nearly so."""
+
+    source: str
+    sender: str
+    subject: str
+    result: Result
+    clues: list[Clue]
+    """Those that pulled hardest the wrong way."""
+
+
+class Trial:
+    def __init__(self, method: str, explain: bool) -> None:
+        self.method = method
+        """Where the mail came from and how it was scored, as a sentence."""
+        self.scores = Scores()
+        self.baseline = Scores()
+        self.mistakes: dict[Label, list[Mistake]] = {label: [] for label in LABELS}
+        """Worst first."""
+        self.overlap = 0
+        self.repeats = 0
+        self.contradictions = 0
+        """Repeats whose first copy had the other label."""
+        self.lacking: str | None = None
+        self.stale_since: float | None = None
+        """The date of the newest mail, where that is too long ago to speak for today's."""
+        self._explain = explain
+        self._seen: dict[bytes, Label] = {}
+
+    def hold_out(self, model: Model, mail: Labelled) -> None:
+        """Score the mail, and leave the model as it is."""
+        read, ahead = tee((label, m.source, read_sample(m.raw)) for label, m in mail)
+        assessments = model.assess(sample for _, _, sample in ahead)
+        for assessment, (label, source, sample) in zip(assessments, read, strict=True):
+            if assessment.learned:
+                self.overlap += 1
+            elif self._is_new(label, assessment):
+                self._add(model, label, source, sample, assessment)
+        self.lacking = model.scorer().lacking
+
+    def replay(self, scratch: Model, mail: Labelled, learn: Replay) -> None:
+        """Score each message, then learn it. An unsure verdict counts as an error to learn from."""
+        for label, message in mail:
+            sample = read_sample(message.raw)
+            (assessment,) = scratch.assess([sample])
+            if self._is_new(label, assessment):
+                self._add(scratch, label, message.source, sample, assessment)
+                if learn == "all" or assessment.result.verdict != label:
+                    scratch.learn(sample, label)
+        self.lacking = scratch.scorer().lacking
+
+    def _is_new(self, label: Label, assessment: Assessment) -> bool:
+        if earlier := self._seen.get(assessment.key):
+            self.repeats += 1
+            self.contradictions += earlier != label
+            return False
+        self._seen[assessment.key] = label
+        return True
+
+    def _add(
+        self, model: Model, label: Label, source: str, sample: Sample, assessment: Assessment
+    ) -> None:
+        result = assessment.result
+        self.scores.add(label, result)
+        self.baseline.add(label, assessment.baseline)
+        if result.verdict in (label, "unscored"):
+            return
+        wrong_way = 1 if label == "ham" else -1
+        worst = self.mistakes[label]
+        if len(worst) == MISTAKES_KEPT and wrong_way * (result.score - worst[-1].result.score) <= 0:
+            return
+        # Explained at once, because in a replay the model is about to change.
+        clues = model.explain(sample).clues if self._explain else []
+        decisive = [clue for clue in clues if wrong_way * clue.points > 0 and clue.field[0] != "("]
+        mistake = Mistake(source, sample.sender, sample.subject, result, decisive[:CLUES_KEPT])
+        insort(worst, mistake, key=lambda kept: -wrong_way * kept.result.score)
+        del worst[MISTAKES_KEPT:]
