@@ -7,7 +7,7 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.serve import daemon_config
-from nbfilter.daemon.checks import Finding, examine
+from nbfilter.daemon.checks import Finding, examine, failure
 from nbfilter.errors import ConfigError
 from nbfilter.values import printable
 
@@ -34,7 +34,7 @@ def _findings(invocation: Invocation, flags: dict[str, object]) -> Iterator[Find
     try:
         config = daemon_config(invocation, flags)
     except ConfigError as error:
-        yield Finding("FAIL", "config", str(error), "mend that, and run doctor again")
+        yield failure("config", error)
         return
     yield Finding("ok", "config", str(invocation.config_file or "no file; using the defaults"))
     yield from examine(config)

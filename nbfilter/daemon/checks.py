@@ -47,19 +47,23 @@ _DAEMON_PROBLEMS = {
 }
 
 
+def failure(topic: str, message: object) -> Finding:
+    """From a message that ends in its own remedy, as errors do."""
+    cause, _, remedy = str(message).rpartition("; ")
+    return Finding("FAIL", topic, cause or remedy, remedy if cause else "mend that and try again")
+
+
 def examine(config: Config) -> Iterator[Finding]:
     try:
         check_listeners(config)
     except ConfigError as error:
-        yield Finding("FAIL", "config", str(error), "mend the listener, or run doctor as root")
+        yield failure("config", error)
     status = None
     try:
         with Model.open(config.db, config.model, config.thresholds) as model:
             status = model.status()
-            model.scorer()
     except StoreError as error:
-        cause, _, remedy = str(error).rpartition("; ")
-        yield Finding("FAIL", "model", cause or remedy, remedy if cause else "mend that")
+        yield failure("model", error)
     else:
         yield Finding("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
         yield _training(status)
@@ -86,8 +90,7 @@ def examine(config: Config) -> Iterator[Finding]:
 
 def _training(status: Status) -> Finding:
     if status.lacking:
-        remedy = "run `nbfilter train --ham SRC --spam SRC`, or `nbfilter sync`"
-        return Finding("FAIL", "training", status.lacking, remedy)
+        return failure("training", status.lacking)
     lessons = " and ".join(f"{count:,} {label}" for label, count in status.lessons.items())
     return Finding("ok", "training", lessons)
 

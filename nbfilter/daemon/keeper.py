@@ -30,6 +30,7 @@ log = logging.getLogger("nbfilter")
 POLL = 0.2
 RETRY = 1.0
 CHORES = 5.0
+LOCK_WAIT = 0.3
 
 _JOBS: dict[Job, tuple[str, str]] = {
     "read": ("cannot read the model", "the model can be read again"),
@@ -88,7 +89,8 @@ class Keeper:
 
     def _open(self) -> Model:
         if self._model is None:
-            self._model = Model.open(self._config.db, self._config.model, self._config.thresholds)
+            config = self._config
+            self._model = Model.open(config.db, config.model, config.thresholds, wait=LOCK_WAIT)
             self._version = object()
         return self._model
 
