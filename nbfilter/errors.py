@@ -15,3 +15,15 @@ class SourceError(NbfilterError):
 
 class StoreError(NbfilterError):
     """The model is missing, locked, damaged, unreachable or of another version."""
+
+
+class MissingModelError(StoreError):
+    """There is no model to open, and trying again will not change that."""
+
+    @classmethod
+    def at(cls, location: str) -> "MissingModelError":
+        return cls(f"there is no model at {location}; create it with `nbfilter init`, or pass --db")
+
+
+class DamagedModelError(StoreError):
+    """What is stored cannot be read back."""

@@ -28,4 +28,6 @@ class ModelSettings(Section, frozen=True):
     min_lessons: Positive = 25
     """Of each class, before the model tags anything."""
     max_lessons: Positive = 100_000
-    """Of each class; past it the oldest age out."""
+    """In each of the ledger's four pools; past it the oldest age out."""
+    trusted_users: tuple[str, ...] = ()
+    """Users whose lessons count in full, like the administrator's."""

@@ -22,6 +22,31 @@ Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "skipped"]
 ADMINISTRATOR = ""
 
 
+class Sample(NamedTuple):
+    """The bounded part of a message that is scored, and kept in the ledger. All text is UTF-8."""
+
+    fields: dict[bytes, bytes]
+    """Decoded header fields, by lower-case name."""
+    text: bytes
+    hidden_text: bytes
+    links: bytes
+    """The hosts that the message links to."""
+    parts: bytes
+    """Media types and attachments' extensions."""
+    gtube: bool
+    key: bytes
+    """Names the message, however it was stored or delivered."""
+    sender: str
+    date: float | None
+
+    @property
+    def subject(self) -> str:
+        return self.fields.get(b"subject", b"").decode(errors="replace")
+
+
+Mail = bytes | Sample
+
+
 class Result(NamedTuple):
     verdict: Verdict
     probability: float
@@ -60,7 +85,7 @@ class Assessment(NamedTuple):
 class Teaching(NamedTuple):
     """A request to learn one message or, without a label, to forget it."""
 
-    raw: bytes
+    raw: Mail
     label: Label | None
     kind: Kind = "training"
     user: str = ADMINISTRATOR
@@ -89,8 +114,15 @@ class HistoryEntry(NamedTuple):
     sender: str
     subject: str
     key: bytes
-    score_before: float | None
-    """The shared model's points before it learned this; None if it could not score yet."""
+
+
+class Retraining(NamedTuple):
+    lessons: int
+    switched: bool
+    compared_on: int = 0
+    """Messages that neither model had learned; 0 if there was nothing to compare."""
+    old_misordered_percent: float = 0.0
+    new_misordered_percent: float = 0.0
 
 
 class Status(NamedTuple):

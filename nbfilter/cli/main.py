@@ -62,7 +62,7 @@ class Verbs(click.Group):
         except click.UsageError as error:
             verb = f" {ctx.invoked_subcommand}" if ctx.invoked_subcommand else ""
             cause = " ".join(error.format_message().split())
-            click.echo(f"Error: {cause} See `nbfilter{verb} --help`.", err=True)
+            click.echo(f"Error: {cause.rstrip('.')}. See `nbfilter{verb} --help`.", err=True)
             sys.exit(error.exit_code)
 
 

@@ -1,0 +1,141 @@
+"""All that scoring knows: a sum of lessons, in integers, so that taking one out is exact."""
+
+from mmap import mmap
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbfilter.bayes import calibration
+
+SLOT_BITS = 20
+HAM, SPAM, WEIGHT = range(3)
+
+Slots = NDArray[np.uint32]
+Buffer = bytes | mmap | memoryview
+
+NO_SLOTS: Slots = np.zeros(0, np.uint32)
+
+# Offsets in the totals. Counts of lessons and of tokens have a place for each class.
+_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _TOTALS = 0, 1, 2, 4, 6
+
+
+class Change(NamedTuple):
+    """A lesson, or a part of one. With a sign of -1 it takes the same back."""
+
+    label: int
+    slots: Slots = NO_SLOTS
+    counted: bool = False
+    step: int = 0
+    """Added to the weight of each slot."""
+    unseen: float | None = None
+    """The margin that the message had while the model did not know it."""
+    marks: tuple[int, ...] = ()
+    """Keys under which `State.marks` finds this lesson."""
+    lesson: int = 0
+    sign: int = 1
+
+
+class State:
+    def __init__(
+        self,
+        totals: NDArray[np.int64],
+        unseen: NDArray[np.int64],
+        table: NDArray[np.int32],
+        marks: NDArray[np.int64],
+    ) -> None:
+        self._totals = totals
+        self.unseen = unseen
+        """For each class, a histogram of unseen margins."""
+        self.table = table
+        """Rows HAM and SPAM count the lessons that have a slot; row WEIGHT sums their steps."""
+        self._marks = marks
+
+    @classmethod
+    def empty(cls, features_version: int) -> Self:
+        totals = np.zeros(_TOTALS, np.int64)
+        totals[_FEATURES] = features_version
+        unseen = np.zeros((2, calibration.BINS), np.int64)
+        table = np.zeros((3, 1 << SLOT_BITS), np.int32)
+        return cls(totals, unseen, table, np.zeros((2, 0), np.int64))
+
+    @classmethod
+    def load(cls, buffer: Buffer) -> Self:
+        """Copies nothing until the state changes. Raises ValueError if the buffer is damaged."""
+        words = np.frombuffer(buffer, "<i8")
+        ends = np.cumsum([1, _TOTALS, 2 * calibration.BINS, 3 << (SLOT_BITS - 1)])
+        if len(words) < ends[-1] or words[0] != _checksum(words[1:]):
+            raise ValueError("wrong checksum")
+        _, totals, unseen, table, marks = np.split(words, ends)
+        table = table.view("<i4").reshape(3, -1)
+        return cls(totals, unseen.reshape(2, -1), table, marks.reshape(2, -1))
+
+    def dump(self) -> bytes:
+        parts = (self._totals, self.unseen, self.table, self._marks)
+        words = [np.ascontiguousarray(p, p.dtype.newbyteorder("<")).ravel() for p in parts]
+        checksum = _checksum(np.array([part.view("<i8").sum() for part in words]))
+        return b"".join((checksum.astype("<i8").tobytes(), *(part.data for part in words)))
+
+    def copy(self) -> Self:
+        return type(self)(self._totals.copy(), self.unseen.copy(), self.table.copy(), self._marks)
+
+    @property
+    def features_version(self) -> int:
+        return int(self._totals[_FEATURES])
+
+    @property
+    def lessons(self) -> list[int]:
+        """How many ham and spam lessons are counted."""
+        return self._totals[_LESSONS : _LESSONS + 2].tolist()  # type: ignore[no-any-return]
+
+    @property
+    def tokens(self) -> list[int]:
+        return self._totals[_TOKENS : _TOKENS + 2].tolist()  # type: ignore[no-any-return]
+
+    @property
+    def vocabulary(self) -> int:
+        return int(self._totals[_VOCABULARY])
+
+    @property
+    def has_marks(self) -> bool:
+        return self._marks.size > 0
+
+    def marks(self, key: int) -> list[tuple[int, int]]:
+        """The number and label of each lesson under this key."""
+        return [divmod(entry, 2) for entry in self._marks[1, self._span(key)].tolist()]
+
+    def apply(self, change: Change) -> None:
+        if not self.table.flags.writeable:
+            vars(self).update(vars(self.copy()))
+        label, sign = change.label, change.sign
+        slots = change.slots.astype(np.intp)
+        if change.counted:
+            own, other = self.table[label].take(slots), self.table[1 - label].take(slots)
+            self.table[label].put(slots, own + sign)
+            first_or_last = np.count_nonzero(own + other == (sign < 0))
+            self._totals[_VOCABULARY] += sign * first_or_last
+            self._totals[_LESSONS + label] += sign
+            self._totals[_TOKENS + label] += sign * len(slots)
+        if change.step:
+            self.table[WEIGHT][slots] += sign * change.step
+        if change.unseen is not None:
+            self.unseen[label, calibration.bin_of(change.unseen)] += sign
+        for key in change.marks:
+            self._apply_mark(key, 2 * change.lesson + label, sign)
+
+    def _apply_mark(self, key: int, entry: int, sign: int) -> None:
+        span = self._span(key)
+        place = span.start + int(self._marks[1, span].searchsorted(entry))
+        if sign > 0:
+            self._marks = np.insert(self._marks, place, (key, entry), axis=1)
+        else:
+            self._marks = np.delete(self._marks, place, axis=1)
+
+    def _span(self, key: int) -> slice:
+        keys = self._marks[0]
+        return slice(int(keys.searchsorted(key)), int(keys.searchsorted(key, "right")))
+
+
+def _checksum(words: NDArray[np.int64]) -> np.int64:
+    """SQLite does not notice a damaged page, and a damaged table could junk good mail."""
+    return np.int64(~words.sum())

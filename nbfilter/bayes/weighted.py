@@ -1,0 +1,78 @@
+"""Naive Bayes with a learned weight on each feature's log-likelihood ratio.
+
+docs/model.md explains the formulas. A margin is about -1 for ham and +1 for spam.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbfilter.bayes.state import SPAM, Slots, State
+
+SMOOTHING = 0.1
+BASE_WEIGHT = 0.015
+# Keeps a message of which little is known near the middle.
+MIN_SQUARED_LENGTH = 50.0
+STEP_UNIT = 2.0**-18
+
+Floats = NDArray[np.float32]
+
+
+class Evidence(NamedTuple):
+    terms: Floats
+    """Each feature's weighted log-likelihood ratio."""
+    squares: Floats
+    """Each feature's squared ratio."""
+
+
+class Standing(NamedTuple):
+    margin: float
+    per_step: float
+    """How far one unit of step on the message's own slots moves its margin."""
+
+    def step_to(self, margin: float) -> int:
+        return round((margin - self.margin) / self.per_step) if self.per_step > 1e-6 else 0
+
+
+def evidence(state: State, slots: Slots, without: int | None = None) -> Evidence:
+    """`without` is the label of a counted message, to weigh it as if it were not counted."""
+    rows = state.table.take(slots, axis=1).astype(np.float32)
+    lessons = state.lessons
+    if without is not None:
+        rows[without] -= 1
+        lessons[without] -= 1
+    if not all(lessons):
+        return Evidence(*np.zeros((2, len(slots)), np.float32))
+    ham, spam, weights = rows
+    # Smoothing in proportion to each class's size gives an unseen feature a ratio of 1.
+    smoothing = 2 * SMOOTHING / sum(lessons)
+    spam *= 1 / lessons[1]
+    ham *= 1 / lessons[0]
+    rows[:2] += smoothing
+    spam /= ham
+    ratios = np.log(spam, out=spam)
+    weights *= STEP_UNIT
+    weights *= ratios
+    weights += BASE_WEIGHT
+    weights *= ratios
+    return Evidence(weights, np.square(ratios, out=ratios))
+
+
+def lengths(squares: Floats, starts: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The length of each message's vector of ratios, by which its terms are divided."""
+    return np.sqrt(np.add.reduceat(squares, starts).astype(np.float64) + MIN_SQUARED_LENGTH)
+
+
+def standing(state: State, slots: Slots, without: int | None = None) -> Standing:
+    terms, squares = evidence(state, slots, without)
+    squared = float(squares.sum())
+    length = math.sqrt(squared + MIN_SQUARED_LENGTH)
+    return Standing(float(terms.sum()) / length, squared * STEP_UNIT / length)
+
+
+def goal(now: Standing, label: int, max_move: float) -> float:
+    """Towards the class's side until the margin is 1. The cap keeps a wrong label cheap."""
+    side = 1 if label == SPAM else -1
+    return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))

@@ -1,0 +1,120 @@
+"""The verbs for single lessons: mark, history and undo."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+import click
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note, note_unread, tally, when
+from nbfilter.errors import SourceError
+from nbfilter.mail.sample import read_sample
+from nbfilter.sources.files import Reader
+from nbfilter.values import HistoryEntry, Kind, Label, Selection, Teaching, printable, user_id
+
+_SOURCES = ("train", "mark", "imapsieve", "sync", "report", "spamd", "library")
+
+
+def _user(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    # An unset shell variable must not turn a user's request into the administrator's.
+    if value is not None and not user_id(value):
+        raise click.BadParameter("it is empty.")
+    return value
+
+
+def _time(context: click.Context, option: click.Parameter, value: datetime | None) -> float | None:
+    return value.timestamp() if value else None
+
+
+def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    date: dict[str, Any] = {"metavar": "DATE", "type": click.DateTime(), "callback": _time}
+    for option in (
+        click.option("--until", **date, help="Learned before this local date or time."),
+        click.option("--since", **date, help="Learned at or after this local date or time."),
+        click.option("--kind", type=click.Choice(get_args(Kind)), help="Of this kind."),
+        click.option("--source", type=click.Choice(_SOURCES), help="Learned in this way."),
+        click.option("--sender", metavar="ADDR", help="Mail from this address, or @domain."),
+        click.option("--user", metavar="ADDR", callback=_user, help="Taught by this user."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command("mark")
+@click.argument("what", type=click.Choice(["spam", "ham", "forget"], case_sensitive=False))
+@click.option("--user", metavar="ADDR", callback=_user, help="Default: the administrator.")
+@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+@click.pass_obj
+def mark_command(
+    invocation: Invocation,
+    what: Label | Literal["forget"],
+    user: str | None,
+    sources: tuple[str, ...],
+) -> None:
+    """Mark messages as spam or ham, or forget them, and print each score before and after.
+
+    The administrator's mark holds for everyone, a user's for that user.
+    """
+    label = None if what == "forget" else what
+    reader = Reader()
+    with invocation.model() as model:
+        messages = [
+            (name, read_sample(raw))
+            for source in sources
+            for name, raw in reader.messages(source, label)
+        ]
+        note_unread(reader)
+        if not messages:
+            raise SourceError("found no mail to mark; check the paths")
+        samples = [sample for _, sample in messages]
+        before = list(model.classify_many(samples, user))
+        outcomes = model.teach(Teaching(s, label, "mark", user_id(user), "mark") for s in samples)
+        after = model.classify_many(samples, user)
+        for (name, _), old, new in zip(messages, before, after, strict=True):
+            change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
+            click.echo(f"{change}  {printable(name)}")
+        note(f"{tally(outcomes)} in {model.location}.")
+
+
+@click.command("history")
+@_selection_options
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="Only the newest N.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+@click.pass_obj
+def history_command(
+    invocation: Invocation, /, limit: int | None, as_json: bool, **wanted: Any
+) -> None:
+    """List who taught what, when and how, newest first."""
+    with invocation.model() as model:
+        for entry in model.history(Selection(**wanted), limit):
+            described = entry._asdict() | {"key": entry.key.hex()}
+            click.echo(json.dumps(described) if as_json else _line(entry))
+
+
+@click.command("undo")
+@_selection_options
+@click.option("--dry-run", is_flag=True, help="List the lessons, and change nothing.")
+@click.pass_obj
+def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> None:
+    """Take back the lessons that match all the options given, and erase their samples."""
+    selection = Selection(**wanted)
+    if selection == Selection():
+        raise click.UsageError("Say which lessons, as with --user, --sender, --source or --since.")
+    with invocation.model() as model:
+        if not dry_run:
+            click.echo(f"Lessons taken back from {model.location}: {model.undo(selection)}.")
+            return
+        count = 0
+        for entry in model.history(selection):
+            click.echo(_line(entry))
+            count += 1
+        click.echo(f"Lessons that would be taken back from {model.location}: {count}.")
+
+
+def _line(entry: HistoryEntry) -> str:
+    return printable(
+        f"{when(entry.time)}  {entry.label:<4}  {entry.kind:<8}  {entry.source:<9}  "
+        f"{entry.user or 'administrator'}  from {entry.sender or 'nobody'}: {entry.subject[:60]}"
+    )

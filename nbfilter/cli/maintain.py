@@ -1,0 +1,81 @@
+"""The verbs for the model as a whole: init, status, retrain, backup and restore."""
+
+import json
+
+import click
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import when
+from nbfilter.model import Model
+from nbfilter.store.location import redact
+
+
+@click.command("init")
+@click.pass_obj
+def init_command(invocation: Invocation) -> None:
+    """Create or migrate the model. Safe to repeat."""
+    location = invocation.config().db
+    Model.init(location)
+    click.echo(f"The model is at {redact(location)}.")
+
+
+@click.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.pass_obj
+def status_command(invocation: Invocation, as_json: bool) -> None:
+    """Show where the model is, what it has learned, and what it still lacks."""
+    with invocation.model() as model:
+        status, points = model.status(), model.thresholds
+    if as_json:
+        click.echo(json.dumps(status._asdict()))
+        return
+    rows = {
+        "Model": f"{status.location} ({status.size_bytes / 1e6:.1f} MB)",
+        "Ready": f"no: {status.lacking}" if status.lacking else "yes",
+        "Lessons": f"{status.lessons['ham']} ham, {status.lessons['spam']} spam",
+        "Marks": status.marks,
+        "Users": status.users,
+        "Last lesson": when(status.last_lesson),
+        "Last mark": when(status.last_mark),
+        "Thresholds": f"unsure {points.unsure}, tag {points.tag}, reject {points.reject}",
+    }
+    for name, value in rows.items():
+        click.echo(f"{name:<12} {value}")
+
+
+@click.command("retrain")
+@click.option("--force", is_flag=True, help="Switch even if the new model ranks worse.")
+@click.pass_obj
+def retrain_command(invocation: Invocation, force: bool) -> None:
+    """Rebuild the model from its ledger while mail flows, and switch unless it is worse."""
+    with invocation.model() as model:
+        outcome = model.retrain(force)
+    if outcome.compared_on:
+        click.echo(
+            f"(1-ROCA)% on {outcome.compared_on} messages left out of both, lower is better: "
+            f"old {outcome.old_misordered_percent:.4f}, new {outcome.new_misordered_percent:.4f}."
+        )
+    if outcome.switched:
+        click.echo(f"Rebuilt {model.location} from {outcome.lessons} lessons.")
+    else:
+        click.echo(f"Kept {model.location} as it was: the new model is worse. --force overrides.")
+
+
+@click.command("backup")
+@click.argument("file")
+@click.pass_obj
+def backup_command(invocation: Invocation, file: str) -> None:
+    """Copy the whole model to an SQLite FILE. Safe while the daemon runs."""
+    with invocation.model() as model:
+        model.backup(file)
+    click.echo(f"Copied {model.location} to {file}.")
+
+
+@click.command("restore")
+@click.argument("file")
+@click.pass_obj
+def restore_command(invocation: Invocation, file: str) -> None:
+    """Check the backup FILE, then replace the model with it. Safe while the daemon runs."""
+    location = invocation.config().db
+    Model.restore(location, file)
+    click.echo(f"Restored {redact(location)} from {redact(file)}.")

@@ -1,0 +1,99 @@
+"""The verb that learns in bulk."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import click
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note, note_unread, tally
+from nbfilter.errors import SourceError
+from nbfilter.model import Model
+from nbfilter.sources.files import Message, Reader
+from nbfilter.values import Label, Teaching, printable
+
+Labelled = Iterable[tuple[Label, Message]]
+
+
+@click.command("train")
+@click.option("--ham", metavar="SRC", multiple=True, help="Good mail. May be repeated.")
+@click.option("--spam", metavar="SRC", multiple=True, help="Spam. May be repeated.")
+@click.option("--index", metavar="FILE", help="A file of lines `ham PATH` and `spam PATH`.")
+@click.option(
+    "--holdout",
+    metavar="FRACTION",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Keep this share of each class, the newest, out of training and evaluate on it.",
+)
+@click.pass_obj
+def train_command(
+    invocation: Invocation,
+    ham: tuple[str, ...],
+    spam: tuple[str, ...],
+    index: str | None,
+    holdout: float | None,
+) -> None:
+    """Learn from mailboxes in bulk. Repeating it changes nothing.
+
+    SRC is a message file, an mbox, a Maildir, a folder, or - for standard input.
+    """
+    if not (ham or spam or index):
+        raise click.UsageError("Name some mail with --ham, --spam or --index.")
+    reader = Reader()
+    given: dict[Label, tuple[str, ...]] = {"ham": ham, "spam": spam}
+
+    def labelled() -> Labelled:
+        for label, sources in given.items():
+            for source in sources:
+                yield from ((label, message) for message in reader.messages(source, label))
+        if index:
+            yield from reader.index(index)
+
+    with invocation.model() as model:
+        if holdout is None:
+            _train(model, labelled(), reader)
+            return
+        from nbfilter.cli.evaluate import print_evaluation
+        from nbfilter.evaluation.holdout import Holdout
+
+        with Holdout(labelled(), holdout) as split:
+            _train(model, split.older(), reader)
+            print_evaluation(model, invocation.config().report, split.newest())
+
+
+def _train(model: Model, labelled: Labelled, reader: Reader) -> None:
+    with _progress(labelled) as messages:
+        outcomes = model.teach(Teaching(m.raw, label, source="train") for label, m in messages)
+    note_unread(reader)
+    if not outcomes:
+        raise SourceError("found no mail to learn; check the paths")
+    status = model.status()
+    click.echo(f"{tally(outcomes)}.")
+    if outcomes["skipped"]:
+        note("Skipped are those given as both ham and spam, or older than all of a full ledger.")
+    ham, spam = status.lessons.values()
+    click.echo(f"{printable(model.location)} now knows {ham} ham and {spam} spam.")
+    if status.lacking:
+        note(f"Note: {status.lacking}.")
+
+
+@contextmanager
+def _progress(labelled: Labelled) -> Iterator[Labelled]:
+    if not sys.stderr.isatty():
+        yield labelled
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), "{task.completed} messages", TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Reading", total=None)
+
+        def counted() -> Labelled:
+            for item in labelled:
+                progress.advance(task)
+                yield item
+            progress.update(task, description="Fitting")
+
+        yield counted()

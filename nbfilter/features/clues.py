@@ -1,0 +1,40 @@
+"""From the points of slots back to the words of the message."""
+
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbfilter.bayes.state import Slots
+from nbfilter.features.folding import fold
+from nbfilter.features.hashing import SECTION_MARK, locate
+from nbfilter.features.sections import NAMES, sections
+from nbfilter.values import Clue, Sample
+
+
+def clues(sample: Sample, slots: Slots, points: NDArray[np.float64]) -> list[Clue]:
+    """Each slot's points are shared among the words that it came from, so none are lost."""
+    occurrences, offsets = locate(sample)
+    index = slots.searchsorted(occurrences)
+    shares = (points / np.bincount(index))[index]
+    starts, words = _words_as_written(sample)
+    by_word = np.bincount(np.searchsorted(starts, offsets, "right") - 1, shares, len(words))
+    totals: dict[tuple[str, str], float] = defaultdict(float)
+    for word, share in zip(words, by_word.tolist(), strict=True):
+        totals[word] += share
+    return [Clue(field, text, total) for (field, text), total in totals.items()]
+
+
+def _words_as_written(sample: Sample) -> tuple[list[int], list[tuple[str, str]]]:
+    starts, words = [], []
+    offset = 0
+    for name, text in zip(NAMES, sections(sample), strict=True):
+        starts.append(offset)
+        words.append((name, "(present)" if text else "(absent)"))
+        offset += len(SECTION_MARK) - 1
+        for word in text.split(b" "):
+            if word:
+                starts.append(offset)
+                words.append((name, word.decode(errors="ignore").lower()))
+            offset += len(fold(word)) + 1
+    return starts, words

@@ -1,0 +1,69 @@
+"""The state in this process's memory, kept equal to the stored one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nbfilter.bayes.state import Change, State
+from nbfilter.errors import StoreError
+from nbfilter.features import hashing
+from nbfilter.scoring.scorer import OTHER_FEATURES
+from nbfilter.store.database import Database
+from nbfilter.store.journal import MAX_CHANGES, Head, Journal
+
+
+class Edit:
+    """Changes a state, and remembers how, as long as that is less to store than the whole."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.changes: list[Change] | None = []
+
+    def apply(self, change: Change) -> None:
+        self.state.apply(change)
+        if self.changes is not None:
+            self.changes.append(change)
+            if len(self.changes) > MAX_CHANGES:
+                self.changes = None
+
+    def store_whole(self) -> None:
+        self.changes = None
+
+
+class Replica:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._journal = Journal(database)
+        self._held: tuple[Head, State] | None = None
+
+    def stamp(self) -> int:
+        return self._journal.head().stamp
+
+    def current(self) -> tuple[int, State]:
+        """The latest state, with its stamp."""
+        if not self._held or self._held[0].stamp != self.stamp():
+            with self._database.reading():
+                self._held = self._catch_up(self._journal.head())
+        return self._held[0].stamp, self._held[1]
+
+    @contextmanager
+    def editing(self, replacement: State | None = None) -> Iterator[Edit]:
+        """One transaction, in which the ledger is changed to match."""
+        with self._database.writing():
+            edit = Edit(replacement or self.current()[1])
+            if edit.state.features_version != hashing.VERSION:
+                raise StoreError(OTHER_FEATURES)
+            # Until the commit has succeeded, what is in memory may be ahead of the store.
+            held, self._held = self._held, None
+            yield edit
+            if replacement or edit.changes != []:
+                changes = None if replacement else edit.changes
+                held = self._journal.commit(edit.state, changes), edit.state
+        self._held = held
+
+    def _catch_up(self, head: Head) -> tuple[Head, State]:
+        held, self._held = self._held, None
+        if held and (changes := self._journal.changes_since(held[0])) is not None:
+            for change in changes:
+                held[1].apply(change)
+            return head, held[1]
+        return head, self._journal.load(head, hashing.VERSION)

@@ -1,0 +1,83 @@
+"""Finding and decoding header fields."""
+
+import binascii
+import re
+from collections.abc import Iterable
+
+from nbfilter.mail import charsets, transfer
+
+MAX_HEADER_BYTES = 256 * 1024
+MAX_VALUE_BYTES = 2048
+
+_NAME = rb"[!-9;-~]{1,200}[ \t]{0,8}:"
+_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:>?From (?![ \t]*:)[^\n]{0,998}\n)?")
+_STARTS_FIELD = re.compile(_NAME + rb"|[ \t]")
+_LAST_LINE_END = re.compile(rb"\n(?![ \t]|" + _NAME + rb")(\r?\n)?")
+_ENCODED_WORD = rb"=\?([^?\s]{1,60})\?([bBqQ])\?([^?]*)\?="
+_ONE_ENCODED_WORD = re.compile(_ENCODED_WORD)
+_ENCODED_WORDS = re.compile(_ENCODED_WORD + rb"(?:\s*" + _ENCODED_WORD + rb")*")
+_BRACKETED_ADDRESS = re.compile(r"<([^<>\s]*@[^<>\s]*)>")
+
+
+def header_start(raw: bytes) -> int:
+    """Where the first field begins: past a byte order mark and an mbox `From ` line."""
+    match = _FIRST_LINE.match(raw)
+    return match.end() if match else 0
+
+
+def header_end(raw: bytes, start: int | None = None, end: int | None = None) -> int:
+    """Where the body begins. As in Postfix, a line that is no field also ends the header."""
+    start = header_start(raw) if start is None else start
+    end = len(raw) if end is None else end
+    if not _STARTS_FIELD.match(raw, start, end):
+        return start
+    match = _LAST_LINE_END.search(raw, start, min(end, start + MAX_HEADER_BYTES))
+    return match.end() if match else min(end, start + MAX_HEADER_BYTES)
+
+
+class FieldFinder:
+    """Picks the fields with the given lower-case names out of a header in one scan."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # A plain first letter lets the regex engine rule out most names in one step.
+        choices = "|".join(
+            f"{initial}(?i:{name[1:]})" for name in names for initial in (name[0].upper(), name[0])
+        )
+        pattern = rf"\n({choices})[ \t]{{0,8}}:([^\n]*(?:\n[ \t][^\n]*){{0,200}})"
+        self._findall = re.compile(pattern.encode()).findall
+
+    def find(self, header: bytes) -> dict[bytes, bytes]:
+        """The first value of each field, still folded and encoded."""
+        return {name.lower(): value for name, value in reversed(self._findall(b"\n" + header))}
+
+
+def decode_value(value: bytes) -> str:
+    """One line of text: unfolded, with encoded words decoded."""
+    value = b" ".join(value[: 2 * MAX_VALUE_BYTES].split())[:MAX_VALUE_BYTES]
+    if b"=?" in value:
+        value = b" ".join(_ENCODED_WORDS.sub(_decode_words, value).split())
+    return charsets.decode(value)
+
+
+def first_value(raw: bytes, name: str) -> str:
+    name = name.lower()
+    header = raw[header_start(raw) : header_end(raw)]
+    return decode_value(FieldFinder([name]).find(header).get(name.encode(), b""))
+
+
+def address(value: str) -> str:
+    """The address in a From or Reply-To value, in lower case; empty if there is none."""
+    found = _BRACKETED_ADDRESS.findall(value) or [word for word in value.split() if "@" in word][:1]
+    return str(found[-1]).strip("<>,;\"'()").lower() if found else ""
+
+
+def _decode_words(run: re.Match[bytes]) -> bytes:
+    # Senders split a character between words, so neighbours in one charset are decoded together.
+    pieces: list[tuple[bytes, bytes]] = []
+    for label, encoding, text in _ONE_ENCODED_WORD.findall(run[0]):
+        charset = label.partition(b"*")[0].lower()
+        data = transfer.from_base64(text) if encoding in b"bB" else binascii.a2b_qp(text, True)
+        if pieces and pieces[-1][0] == charset:
+            data = pieces.pop()[1] + data
+        pieces.append((charset, data))
+    return "".join(charsets.decode(data, name) for name, data in pieces).encode(errors="replace")

@@ -1,0 +1,121 @@
+"""Scoring from one state of the model. It never reads the store and never writes."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from nbfilter import policy
+from nbfilter.bayes.state import Buffer, State
+from nbfilter.errors import DamagedModelError
+from nbfilter.features import hashing
+from nbfilter.features.clues import clues
+from nbfilter.features.fingerprint import fingerprint
+from nbfilter.mail.sample import read_sample
+from nbfilter.scoring import marks
+from nbfilter.scoring.classifiers import CLASSIFIERS
+from nbfilter.settings import ModelSettings, Thresholds
+from nbfilter.values import LABELS, Clue, Explanation, Mail, Reason, Result, Sample, user_id
+
+GTUBE_POINTS = 1000.0
+OTHER_FEATURES = "the model was built with another release's features; run `nbfilter retrain`"
+
+_UNTRAINED = Result("unscored", 0.5, 0.0, "untrained")
+
+
+class Scorer:
+    def __init__(self, state: State, settings: ModelSettings, thresholds: Thresholds) -> None:
+        self._state = state
+        self._thresholds = thresholds
+        self._classifier = CLASSIFIERS[settings.classifier](state)
+        self.lacking = _lacking(state, settings.min_lessons)
+        """Why the model tags nothing by itself; None once it is ready."""
+
+    @classmethod
+    def empty(cls, settings: ModelSettings, thresholds: Thresholds) -> Self:
+        return cls(State.empty(hashing.VERSION), settings, thresholds)
+
+    @classmethod
+    def load(cls, buffer: Buffer, settings: ModelSettings, thresholds: Thresholds) -> Self:
+        """Scores straight from the buffer, so processes that map one file share one copy."""
+        try:
+            return cls(State.load(buffer), settings, thresholds)
+        except ValueError:
+            raise DamagedModelError("the saved copy of the model is damaged") from None
+
+    def dump(self) -> bytes:
+        return self._state.dump()
+
+    def classify(self, raw: Mail, user: str | None = None) -> Result:
+        return self.classify_for(raw, [user])[0]
+
+    def classify_for(self, raw: Mail, users: Sequence[str | None]) -> list[Result]:
+        sample = read_sample(raw, identify=False)
+        [score] = self._shared_scores(hashing.extract([sample]))
+        copy = self._fingerprint(sample)
+        return [self._judge(sample, copy, score, user)[0] for user in users]
+
+    def classify_batch(
+        self, samples: Sequence[Sample], features: hashing.Features, user: str | None = None
+    ) -> list[Result]:
+        return [
+            self._judge(sample, self._fingerprint(sample), score, user)[0]
+            for sample, score in zip(samples, self._shared_scores(features), strict=True)
+        ]
+
+    def explain(self, raw: Mail, user: str | None = None) -> Explanation:
+        sample = read_sample(raw, identify=False)
+        features = hashing.extract([sample])
+        [score] = self._shared_scores(features)
+        result, found = self._judge(sample, self._fingerprint(sample), score, user)
+        if not self.lacking:
+            words = clues(sample, features.slots, self._classifier.terms(features))
+            # Taken as the remainder, the constant also absorbs the rounding of the terms.
+            constant = score - sum(clue.points for clue in words)
+            found += [*words, Clue("(start)", "before any evidence", constant)]
+        return Explanation(result, sorted(found, key=lambda clue: -abs(clue.points)))
+
+    def _shared_scores(self, features: hashing.Features) -> list[float]:
+        if self.lacking:
+            return [0.0] * (len(features.bounds) - 1)
+        return self._classifier.scores(features).tolist()  # type: ignore[no-any-return]
+
+    def _fingerprint(self, sample: Sample) -> int | None:
+        return fingerprint(sample) if self._state.has_marks else None
+
+    def _judge(
+        self, sample: Sample, copy: int | None, shared: float, user: str | None
+    ) -> tuple[Result, list[Clue]]:
+        """The result, and the points that it has beyond the shared model's."""
+        if sample.gtube:
+            clue = Clue("(GTUBE)", "the standard test string", GTUBE_POINTS - shared)
+            return Result("spam", 1.0, GTUBE_POINTS, "gtube", rejectable=True), [clue]
+        score = shared
+        reason: Reason = "model"
+        extra = []
+        if copy is not None:
+            who = user_id(user)
+            extra = marks.adjustments(
+                self._state, who, copy, sample.sender, shared, self._thresholds
+            )
+            for clue in extra:
+                score += clue.points
+                reason = "marked" if clue.field == marks.MARKED else reason
+        if self.lacking and reason != "marked":
+            return _UNTRAINED, []
+        verdict = policy.verdict(score, self._thresholds)
+        rejectable = not self.lacking and min(shared, score) >= self._thresholds.reject
+        return Result(
+            verdict, self._classifier.probability(score), score, reason, rejectable
+        ), extra
+
+
+def _lacking(state: State, min_lessons: int) -> str | None:
+    if state.features_version != hashing.VERSION:
+        return OTHER_FEATURES
+    missing = [
+        f"{min_lessons - count} more {label}"
+        for label, count in zip(LABELS, state.lessons, strict=True)
+        if count < min_lessons
+    ]
+    if not missing:
+        return None
+    return f"the model needs {' and '.join(missing)} before it tags mail; run `nbfilter train`"

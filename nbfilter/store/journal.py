@@ -1,0 +1,106 @@
+"""The model's state as it is stored: a checkpoint, and the changes made since.
+
+A mark then writes a few kilobytes, and a reader that is a little behind reads only those.
+Each commit gets a random stamp and names its parent's, so a reader also notices a model that
+was restored or replaced.
+"""
+
+import os
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from nbfilter.bayes.state import Change, State
+from nbfilter.errors import DamagedModelError
+from nbfilter.store.database import Database
+
+# Bounds the work of opening a model.
+MAX_CHANGES = 400
+
+_Stored = tuple[int, bytes, bool, int, float | None, tuple[int, ...], int, int]
+
+
+class Head(NamedTuple):
+    sequence: int
+    stamp: int
+    checkpointed: int
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def head(self) -> Head:
+        rows = self._database.query("SELECT sequence, stamp, checkpointed FROM head")
+        if not rows:
+            raise self._damaged()
+        return Head(*rows[0])
+
+    def changes_since(self, known: Head) -> list[Change] | None:
+        """None if the stored changes do not lead on from there."""
+        rows = self._rows_after(known.sequence)
+        if not rows or rows[0][0] != known.stamp:
+            return None
+        return self._decode(rows)
+
+    def load(self, head: Head, features_version: int) -> State:
+        if head.sequence == 0:
+            return State.empty(features_version)
+        sql = "SELECT state FROM checkpoints WHERE sequence = ?"
+        try:
+            [(dump,)] = self._database.query(sql, [head.checkpointed])
+            state = State.load(dump)
+        except ValueError:
+            raise self._damaged() from None
+        for change in self._decode(self._rows_after(head.checkpointed)):
+            state.apply(change)
+        return state
+
+    def commit(self, state: State, changes: Sequence[Change] | None) -> Head:
+        """`changes` led to `state`. None stores the state whole and erases all earlier changes."""
+        query = self._database.query
+        old = self.head()
+        sequence = old.sequence + (len(changes) if changes else 1)
+        checkpointed = old.checkpointed
+        if changes:
+            query("INSERT INTO changes VALUES (?, ?, ?)", [sequence, old.stamp, _encode(changes)])
+        if not changes or old.sequence == 0 or sequence - checkpointed > MAX_CHANGES:
+            query(
+                "DELETE FROM changes WHERE sequence <= ?", [checkpointed if changes else sequence]
+            )
+            query("DELETE FROM checkpoints")
+            query("INSERT INTO checkpoints VALUES (?, ?)", [sequence, state.dump()])
+            checkpointed = sequence
+        head = Head(sequence, int.from_bytes(os.urandom(7)), checkpointed)
+        query("UPDATE head SET sequence = ?, stamp = ?, checkpointed = ?", head)
+        return head
+
+    def _rows_after(self, sequence: int) -> list[tuple[int, bytes]]:
+        sql = "SELECT parent_stamp, change FROM changes WHERE sequence > ? ORDER BY sequence"
+        return self._database.query(sql, [sequence])
+
+    def _decode(self, rows: list[tuple[int, bytes]]) -> list[Change]:
+        try:
+            return [
+                Change(label, np.frombuffer(slots, "<u4"), *rest)  # type: ignore[arg-type]
+                for _, data in rows
+                for label, slots, *rest in msgspec.msgpack.decode(
+                    zlib.decompress(data), type=list[_Stored]
+                )
+            ]
+        except zlib.error:
+            raise self._damaged() from None
+
+    def _damaged(self) -> DamagedModelError:
+        return DamagedModelError(
+            f"the counts in {self._database.location} are damaged; "
+            "rebuild them with `nbfilter retrain`, or use `nbfilter restore` with a backup"
+        )
+
+
+def _encode(changes: Sequence[Change]) -> bytes:
+    stored = [(c.label, c.slots.astype("<u4").tobytes(), *c[2:]) for c in changes]
+    return zlib.compress(msgspec.msgpack.encode(stored), level=0)  # For zlib's checksum.

@@ -1,0 +1,114 @@
+"""A model in a PostgreSQL database, which several hosts share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from nbfilter.errors import MissingModelError, StoreError
+from nbfilter.store.database import Row
+from nbfilter.store.location import redact
+from nbfilter.store.schema import MIGRATIONS, TABLES
+
+_WRITER_LOCK = int.from_bytes(b"nbfilter")
+# A server that vanishes must be noticed in seconds. The URL can override each of these.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+    "application_name": "nbfilter",
+    "client_encoding": "utf8",
+}
+
+
+class Postgres:
+    def __init__(self, url: str, wait: float) -> None:
+        self.location = redact(url)
+        parameters: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(url)
+        with self._errors():
+            self._connection = psycopg.connect(**parameters, autocommit=True)
+        # The server, too, must notice a vanished host, which may hold the writers' lock.
+        self.query(
+            "SELECT set_config('lock_timeout', ?, false),"
+            " set_config('tcp_keepalives_idle', '20', false),"
+            " set_config('tcp_keepalives_interval', '5', false)",
+            [f"{max(int(wait * 1000), 1)}ms"],
+        )
+
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        with self._errors():
+            cursor = self._connection.execute(sql.replace("?", "%s"), values, binary=True)
+            return cursor.fetchall() if cursor.description else []
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._errors():
+            self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        if self._connection.info.transaction_status == TransactionStatus.INTRANS:
+            yield
+            return
+        with self._errors(), self._connection.transaction():
+            self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._errors(), self._connection.transaction():
+            # At this level each statement after the lock sees what the last writer did.
+            self.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            self.query("SELECT pg_advisory_xact_lock(?)", [_WRITER_LOCK])
+            yield
+
+    def migrate(self) -> None:
+        with self.writing():
+            self.query("CREATE TABLE IF NOT EXISTS nbfilter_format (version INTEGER NOT NULL)")
+            done = self.schema_version()
+            for version, statements in enumerate(MIGRATIONS[done:], done + 1):
+                for statement in statements:
+                    self.query(statement.format(id="BIGINT", bytes="BYTEA"))
+                self.query("INSERT INTO nbfilter_format VALUES (?)", [version])
+
+    def schema_version(self) -> int:
+        found = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
+        if not self.query(found, ["nbfilter_format"]):
+            return 0
+        return int(self.query("SELECT coalesce(max(version), 0) FROM nbfilter_format")[0][0])
+
+    def size_bytes(self) -> int:
+        sql = "SELECT pg_total_relation_size(?::regclass)"
+        return sum(self.query(sql, [table])[0][0] for table in TABLES)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            cause = str(error).partition("\n")[0]
+            raise StoreError(
+                f"cannot use the model at {self.location}: {cause}; "
+                "check that the server runs and lets this user in"
+            ) from None
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """A URL that libpq would misread is refused, as its errors would quote the password."""
+    try:
+        parameters = conninfo_to_dict(url)
+        shown = conninfo_to_dict(redact(url))
+        if all(shown.get(key) == parameters[key] for key in parameters if "password" not in key):
+            return parameters
+    except (psycopg.Error, UnicodeError):
+        pass
+    raise MissingModelError(
+        f"{redact(url)} is not a valid URL; percent-encode any @ / ? % or space in the password"
+    )

@@ -1,0 +1,197 @@
+"""A model in one SQLite file."""
+
+import fcntl
+import os
+import sqlite3
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nbfilter.errors import DamagedModelError, MissingModelError, StoreError
+from nbfilter.store.database import Row
+from nbfilter.store.schema import MIGRATIONS
+
+MEMORY = ":memory:"
+_APPLICATION_ID = int.from_bytes(b"nbfi")
+
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: "another process holds it; try again when that ends",
+    sqlite3.SQLITE_FULL: "free some disk space",
+    sqlite3.SQLITE_IOERR: "check the disk and its free space",
+    sqlite3.SQLITE_READONLY: "run this as the owner of the file and its folder",
+    sqlite3.SQLITE_CANTOPEN: "run this as the owner of the file and its folder",
+}
+
+
+class SQLite:
+    def __init__(self, path: str, create: bool, wait: float) -> None:
+        self._wait = wait
+        self.location = path if path == MEMORY else os.path.abspath(path)
+        if create and path != MEMORY:
+            _create_file(Path(self.location))
+        self._identity = self._identify()
+        uri = MEMORY if path == MEMORY else Path(self.location).as_uri() + "?mode=rw"
+        with self._errors():
+            self._connection = sqlite3.connect(
+                uri, wait, isolation_level=None, uri=True, check_same_thread=False
+            )
+            # A forgotten sample must not linger in a free page.
+            self._connection.execute("PRAGMA secure_delete = ON")
+
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        if not self._connection.in_transaction:
+            self._check_same_file()
+        try:
+            return self._connection.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._errors():
+            self._connection.executemany(sql, rows)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        if self._connection.in_transaction:
+            yield
+        else:
+            yield from self._transaction("BEGIN")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        # A deferred transaction that reads and then writes fails at once beside another writer.
+        yield from self._transaction("BEGIN IMMEDIATE")
+        if self.location != MEMORY:
+            self._empty_log()
+
+    def migrate(self) -> None:
+        import sqlite_utils  # Slow to import, and only needed here.
+
+        migrations = sqlite_utils.Migrations("nbfilter")
+        for version, statements in enumerate(MIGRATIONS, 1):
+            migrations(name=f"format_{version}")(_migration(version, statements))
+        with self._errors(), self._one_migration_at_a_time():
+            self.query("PRAGMA page_size = 16384")
+            database = sqlite_utils.Database(self._connection, execute_plugins=False)
+            database.enable_wal()
+            with self.writing():
+                migrations.apply(database)
+
+    def schema_version(self) -> int:
+        with self.reading():
+            [(application, version, tables)] = self.query(
+                "SELECT *, (SELECT count(*) FROM sqlite_master)"
+                " FROM pragma_application_id, pragma_user_version"
+            )
+        if tables and application != _APPLICATION_ID:
+            raise StoreError(f"{self.location} is another program's database; pass another --db")
+        return int(version)
+
+    def size_bytes(self) -> int:
+        [(size,)] = self.query(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        )
+        return int(size)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _one_migration_at_a_time(self) -> Iterator[None]:
+        # The switch to WAL happens outside any transaction. Closing a second descriptor of the
+        # file itself would drop SQLite's own locks, so the folder is locked instead.
+        if self.location == MEMORY:
+            yield
+            return
+        folder = os.open(os.path.dirname(self.location), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
+
+    def _transaction(self, begin: str) -> Iterator[None]:
+        self.query(begin)
+        try:
+            yield
+            self.query("COMMIT")
+        finally:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+
+    def _empty_log(self) -> None:
+        """The log holds erased samples, and SQLite would replay it onto a file moved in here."""
+        with suppress(StoreError):
+            self.query("PRAGMA busy_timeout = 50")
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._connection.execute(f"PRAGMA busy_timeout = {int(self._wait * 1000)}")
+
+    def _identify(self) -> tuple[int, int]:
+        if self.location == MEMORY:
+            return 0, 0
+        try:
+            status = os.stat(self.location)
+        except FileNotFoundError:
+            raise MissingModelError.at(self.location) from None
+        except OSError as error:
+            raise _unusable(self.location, error) from None
+        if stat.S_ISDIR(status.st_mode):
+            raise MissingModelError(f"{self.location} is a folder; pass the model's file to --db")
+        return status.st_dev, status.st_ino
+
+    def _check_same_file(self) -> None:
+        if self._identify() != self._identity:
+            raise StoreError(f"the model at {self.location} was replaced; open it again")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: sqlite3.Error) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        remedy = _REMEDIES.get(code, "check the path, or use `nbfilter restore` with a backup")
+        damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        kind = DamagedModelError if damaged else StoreError
+        return kind(f"cannot use the model at {self.location}: {error}; {remedy}")
+
+
+def _migration(version: int, statements: list[str]) -> Callable[[Any], None]:
+    def apply(database: Any) -> None:
+        for statement in statements:
+            database.execute(statement.format(id="INTEGER", bytes="BLOB"))
+        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        database.execute(f"PRAGMA user_version = {version}")
+
+    return apply
+
+
+def _create_file(path: Path) -> None:
+    """Private, and the folder's owner's even when root makes it, so that the daemon can write.
+
+    SQLite gives its -wal and -shm files the owner and mode of this one.
+    """
+    try:
+        path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+        folder = path.parent.stat()
+        with suppress(FileExistsError), open(path, "xb", opener=partial(os.open, mode=0o600)):
+            # A folder that everyone may write in, such as /tmp, says nothing of who may read.
+            if not folder.st_mode & stat.S_IWOTH:
+                if os.geteuid() == 0:
+                    os.chown(path, folder.st_uid, folder.st_gid)
+                if folder.st_mode & stat.S_IWGRP and path.stat().st_gid == folder.st_gid:
+                    path.chmod(0o660)
+    except OSError as error:
+        raise _unusable(str(path), error) from None
+
+
+def _unusable(path: str, error: OSError) -> StoreError:
+    return StoreError(
+        f"cannot use the model at {path}: {error.strerror}; "
+        "run this as the owner of its folder, or pass another --db"
+    )

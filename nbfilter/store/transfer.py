@@ -1,0 +1,69 @@
+"""Copying a whole model between any two stores."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from nbfilter.errors import DamagedModelError, StoreError
+from nbfilter.store.database import Database, Row, connect
+from nbfilter.store.location import is_url
+from nbfilter.store.schema import TABLES
+
+_ROWS_AT_ONCE = 500
+
+
+def back_up(source: Database, path: str) -> None:
+    """Writes an SQLite model, which appears under its name only when it is complete."""
+    if is_url(path):
+        raise StoreError("a backup is a file; move a model with `nbfilter --db URL restore FILE`")
+    if os.path.exists(path):
+        if not is_url(source.location) and os.path.samefile(path, source.location):
+            raise StoreError(f"{path} is the model itself; name another file")
+        if os.path.getsize(path):
+            try:
+                connect(path).close()
+            except StoreError:
+                raise StoreError(f"{path} exists and is no backup; name another file") from None
+    partial = f"{path}.{os.getpid()}.partial"
+    try:
+        with closing(connect(partial, create=True)) as target:
+            _copy(source, target)
+        os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def replace(source: Database, location: str) -> None:
+    """In one transaction, so readers see the old model or the new. A damaged file is set aside."""
+    try:
+        with closing(connect(location, create=True)) as target:
+            if target.location == source.location:
+                raise StoreError(f"{target.location} is the model itself; name a backup")
+            _copy(source, target)
+    except DamagedModelError:
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                os.replace(location + suffix, f"{location}.damaged{suffix}")
+        with closing(connect(location, create=True)) as target:
+            _copy(source, target)
+
+
+def _copy(source: Database, target: Database) -> None:
+    with source.reading(), target.writing():
+        for table, key in TABLES.items():
+            target.query(f"DELETE FROM {table}")
+            for rows in _pieces(source, table, key):
+                places = ", ".join("?" * len(rows[0]))
+                target.execute_many(f"INSERT INTO {table} VALUES ({places})", rows)
+
+
+def _pieces(source: Database, table: str, key: str | None) -> Iterator[list[Row]]:
+    """The key is the table's first column."""
+    order = f"ORDER BY {key} LIMIT {_ROWS_AT_ONCE}" if key else ""
+    rows = source.query(f"SELECT * FROM {table} {order}")
+    while rows:
+        yield rows
+        if not key:
+            return
+        rows = source.query(f"SELECT * FROM {table} WHERE {key} > ? {order}", [rows[-1][0]])

@@ -1,0 +1,47 @@
+"""Generated mail that is easy to tell apart. Messages have LF line ends."""
+
+import random
+import textwrap
+
+from nbfilter.mail import sample
+
+GTUBE = sample.GTUBE
+
+_COMMON = "the and you for with this that have will from your about today please our can"
+_HAM = (
+    "meeting agenda minutes budget review draft lunch project deadline patch commit release "
+    "garden weekend dinner train ticket schedule report figures chapter library server backup "
+    "notes thanks tomorrow tuesday kitchen holiday colleague seminar proposal branch testing"
+)
+_SPAM = (
+    "winner prize casino bonus pills cheap discount million lottery urgent claim bitcoin "
+    "guaranteed loan viagra luxury replica jackpot inheritance exclusive offer click free "
+    "investment profit miracle weight singles congratulations unclaimed wire act risk cash"
+)
+
+
+def message(body="Hello.", subject="Hello", sender="alice@example.org", **headers):
+    """Further headers are given as `Message_ID="<1@example.org>"`; None leaves one out."""
+    fields = {"From": sender, "To": "bob@example.com", "Subject": subject}
+    fields |= {name.replace("_", "-"): value for name, value in headers.items()}
+    head = "".join(f"{name}: {value}\n" for name, value in fields.items() if value is not None)
+    return f"{head}\n{body}\n".encode()
+
+
+def ham(number, **headers):
+    return _generated("ham", _HAM, "example.org", number, headers)
+
+
+def spam(number, **headers):
+    return _generated("spam", _SPAM, "example.net", number, headers)
+
+
+def _generated(label, vocabulary, domain, number, headers):
+    choose = random.Random(f"{label}{number}").choices
+    words = choose(vocabulary.split() * 2 + _COMMON.split(), k=64)
+    defaults = {
+        "subject": " ".join(words[:4]),
+        "sender": f"sender{number}@{domain}",
+        "Message_ID": f"<{number}@{domain}>",
+    }
+    return message(textwrap.fill(" ".join(words[4:])), **defaults | headers)
