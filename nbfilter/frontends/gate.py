@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nbfilter.scoring.scorer import Scorer
 
 log = logging.getLogger("nbfilter")
+_LINE = "id=%s protocol=%s verdict=%s score=%.1f reason=%s disposition=%s size=%d ms=%.1f"
 
 # Closed sets, for the log and the metrics.
 Disposition = Literal["delivered", "rejected", "deferred", "refused", "answered"]
@@ -141,7 +142,7 @@ class Gate:
             "size": judgement.size,
             "ms": round(judgement.seconds * 1000, 1),
         }
-        line = " ".join([f"{key}={value}" for key, value in fields.items()])
+        line = _LINE % tuple(fields.values())
         for key, value in envelope.items():
             if value:
                 fields[key] = value = value[:1000]

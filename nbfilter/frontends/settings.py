@@ -56,7 +56,10 @@ class Listener(Section, frozen=True):
     def __post_init__(self) -> None:
         listen, next_hop = parse_address(self.listen), parse_address(self.next_hop)
         for network in self.trusted_networks:
-            ipaddress.ip_network(network)
+            try:
+                ipaddress.ip_network(network)
+            except ValueError as error:
+                raise ValueError(f"in trusted_networks, {error}") from None
         if self.socket_mode.strip("01234567") or not 0 <= int(self.socket_mode or "-1", 8) <= 0o777:
             raise ValueError('socket_mode must be octal, such as "0660"')
         if self.protocol == "lmtp" and self.position == "before-queue":

@@ -3,12 +3,9 @@
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 END = b".\r\n"
 PIECE_BYTES = 128 * 1024
 
-_LF, _CR, _DOT = b"\n\r."
 _STUFFED = re.compile(rb"\r\n\.")
 _LEADING_DOT = re.compile(rb"\n\.")
 
@@ -59,15 +56,10 @@ def encode(message: bytes, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
 def _encode_lines(lines: bytes) -> bytes:
     if not lines.endswith(b"\n"):
         lines += b"\r\n"
-    # Array comparisons are several times faster than searching for two-byte patterns.
-    codes = np.frombuffer(lines, np.uint8)
-    is_lf = codes == _LF
-    mended = lines[0] == _LF or is_lf[1:].tobytes() != (codes[:-1] == _CR).tobytes()
-    if mended:
+    if lines.replace(b"\r", b"").replace(b"\n", b"\r\n") != lines:
         lines = _mend_line_ends(lines)
-    if mended or np.count_nonzero(is_lf[:-1] & (codes[1:] == _DOT)):
-        lines = _LEADING_DOT.sub(b"\n..", lines)
-    return b"." + lines if lines[0] == _DOT else lines
+    lines = _LEADING_DOT.sub(b"\n..", lines)
+    return b"." + lines if lines.startswith(b".") else lines
 
 
 def _mend_line_ends(lines: bytes) -> bytes:

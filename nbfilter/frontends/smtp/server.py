@@ -18,11 +18,11 @@ from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp import tls
 from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
 from nbfilter.frontends.smtp.delivery import deliver
+from nbfilter.frontends.smtp.inbound import COMMAND_BYTES, Inbound
 from nbfilter.frontends.smtp.intake import Intake, too_big
 from nbfilter.frontends.smtp.next_hop import NextHop
 from nbfilter.frontends.smtp.relay import Relay
 
-COMMAND_BYTES = 4096
 GRACE_SECONDS = 1
 """At shutdown, a client between transactions has this long to begin one."""
 
@@ -61,9 +61,8 @@ class _NoHooks:
 class Proxy(SMTP):
     """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail."""
 
-    line_length_limit = command_size_limit = COMMAND_BYTES
+    command_size_limit = COMMAND_BYTES
     transport: asyncio.Transport | None
-    _reader: Any
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -83,8 +82,7 @@ class Proxy(SMTP):
         self._is_greeted = self._is_listening = False
         self._needs_tls = service.tls is not None
         self._held_replies = b""
-        self._intake: Intake | None = None
-        self._ended: asyncio.Future[None] | None = None
+        self._inbound = Inbound(self.loop)
         self._message_due = self._closing_time = math.inf
 
     def __dir__(self) -> list[str]:
@@ -95,6 +93,7 @@ class Proxy(SMTP):
 
     async def _handle_client(self) -> None:
         assert self.session
+        self._reader = cast(Any, self._inbound)
         refusal = self._gate.enter(self, self._service.listener, self.session.peer)
         if refusal == "untrusted":
             return self._hang_up(b"421 4.7.0 This client is not trusted\r\n")
@@ -109,18 +108,14 @@ class Proxy(SMTP):
             self._gate.leave(self)
             self._deadline.set(self.loop.time() + GRACE_SECONDS)  # to read our last reply
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._inbound.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
+
     def data_received(self, data: bytes) -> None:
-        """A message bypasses the stream, so that it is read in bulk and lines have no limit."""
-        if self._intake is None:
-            self._reader.feed_data(data)
-        elif (rest := self._intake.feed(data)) is None:
+        if self._inbound.in_message:
             self._listen()
-        else:
-            self._intake = None
-            self._reader.feed_data(rest)
-            self._reset_timeout()
-            if self._ended and not self._ended.done():
-                self._ended.set_result(None)
+        self._inbound.feed(data)
 
     def wind_down(self) -> None:
         self._closing_time = self.loop.time() + GRACE_SECONDS
@@ -149,8 +144,7 @@ class Proxy(SMTP):
 
     def _hang_up(self, reply: bytes) -> None:
         self._say(reply)
-        self._intake = None
-        self._take_buffered()
+        self._inbound.take_unread()
         self._writer.close()
         if self._handler_coroutine:
             self._handler_coroutine.cancel()
@@ -165,7 +159,7 @@ class Proxy(SMTP):
 
     async def _answer(self, reply: bytes, *, may_hold: bool = False) -> None:
         """Replies to pipelined envelope commands go out together, as RFC 2920 advises."""
-        if may_hold and b"\n" in self._reader._buffer and len(self._held_replies) < COMMAND_BYTES:
+        if may_hold and self._inbound.has_line and len(self._held_replies) < COMMAND_BYTES:
             self._held_replies += reply
             return
         self._say(reply)
@@ -220,7 +214,7 @@ class Proxy(SMTP):
     async def smtp_STARTTLS(self, arg: str | None) -> None:
         if not (self._needs_tls and self._service.tls and self.transport):
             return await self.push("454 4.7.0 TLS is not available")
-        self._take_buffered()  # What was sent in the clear must not pass for encrypted.
+        self._inbound.take_unread()  # What was sent in the clear must not pass for encrypted.
         self._say(b"220 2.0.0 Ready to start TLS\r\n")
         try:
             secured = await self.loop.start_tls(
@@ -235,7 +229,8 @@ class Proxy(SMTP):
                 raise
             return self._gate.fault("protocol", f"a client's TLS handshake failed: {error}")
         assert self.session
-        self.transport = self._reader._transport = cast(Any, self._writer)._transport = secured
+        self.transport = self._inbound.transport = cast(asyncio.Transport, secured)
+        cast(Any, self._writer)._transport = secured
         self.session.ssl = {}  # aiosmtpd only asks whether there is any.
         self._needs_tls = self._is_greeted = False
 
@@ -292,7 +287,9 @@ class Proxy(SMTP):
         replies = [OUR_FAULT] * len(self._relay.recipients)
         intake = Intake(self._gate)
         try:
-            await self._receive(intake)
+            self._say(b"354 End data with <CR><LF>.<CR><LF>\r\n")
+            await self._inbound.read_message(intake)
+            self._reset_timeout()
             if intake.refusal:
                 replies = [intake.refusal] * len(replies)
             else:
@@ -301,23 +298,9 @@ class Proxy(SMTP):
         except Exception as error:
             self._recover(error)
         finally:
-            self._intake = None
             intake.release()
             self._relay.reset()
         await self._answer(b"".join(replies) if self._is_lmtp else replies[0])
-
-    def _receive(self, intake: Intake) -> asyncio.Future[None]:
-        self._say(b"354 End data with <CR><LF>.<CR><LF>\r\n")
-        self._intake, self._ended = intake, self.loop.create_future()
-        if self._reader._buffer:
-            self.data_received(self._take_buffered())
-        return self._ended
-
-    def _take_buffered(self) -> bytes:
-        buffered = bytes(self._reader._buffer)
-        self._reader._buffer.clear()
-        self._reader._maybe_resume_transport()
-        return buffered
 
     async def smtp_RSET(self, arg: str | None) -> None:
         self._relay.reset()

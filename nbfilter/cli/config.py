@@ -1,0 +1,110 @@
+"""The `config` verb: the settings in force, and what to paste into a mail server's config."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import click
+import msgspec
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.sync import dovecot_command
+from nbfilter.frontends.milter import snippets as milter
+from nbfilter.frontends.settings import Listener
+from nbfilter.frontends.smtp import snippets as smtp
+from nbfilter.frontends.spamd import snippets as spamd
+from nbfilter.store.location import redact
+from nbfilter.values import printable
+
+# What the guides show, for when no such listener is configured yet.
+_EXAMPLES = {
+    "before-queue": Listener(position="before-queue"),
+    "after-queue": Listener(position="after-queue"),
+    "lmtp": Listener(protocol="lmtp"),
+    "milter": Listener(protocol="milter", listen="127.0.0.1:10030"),
+    "spamd": Listener(protocol="spamd", listen="127.0.0.1:10783"),
+}
+_POSITIONS = ("before-queue", "after-queue", "lmtp")
+
+
+@click.group("config", invoke_without_command=True)
+@click.pass_context
+def config_command(ctx: click.Context) -> None:
+    """Print the settings in force as TOML or, with a name, a mail server's config to paste."""
+    if ctx.invoked_subcommand:
+        return
+    invocation: Invocation = ctx.obj
+    config = invocation.config()
+    values = msgspec.to_builtins(config) | {"db": redact(config.db)}
+    click.echo(f"# Config file: {printable(str(invocation.config_file or 'none'))}")
+    click.echo("\n".join(_toml(values)))
+
+
+@config_command.command("postfix")
+@click.option("--position", type=click.Choice(_POSITIONS), help="Default: as configured.")
+@click.pass_obj
+def postfix_command(invocation: Invocation, position: str | None) -> None:
+    """Print Postfix's settings for the SMTP or LMTP proxy."""
+    _print(invocation, smtp.postfix, *([position] if position else _POSITIONS))
+
+
+@config_command.command("milter")
+@click.pass_obj
+def milter_command(invocation: Invocation) -> None:
+    """Print Postfix's settings for the milter."""
+    _print(invocation, milter.postfix, "milter")
+
+
+@config_command.command("exim")
+@click.pass_obj
+def exim_command(invocation: Invocation) -> None:
+    """Print Exim's settings for the spamd listener."""
+    _print(invocation, spamd.exim, "spamd")
+
+
+@config_command.command("spamc")
+@click.pass_obj
+def spamc_command(invocation: Invocation) -> None:
+    """Print spamc's settings for the spamd listener."""
+    _print(invocation, spamd.spamc, "spamd")
+
+
+config_command.add_command(dovecot_command, "dovecot")
+
+
+def _print(invocation: Invocation, snippet: Callable[[Listener], str], *kinds: str) -> None:
+    """For the first listener of one of these kinds, or else for an example of the first kind."""
+    config = invocation.config()
+    listeners = config.listener or (config.serve,)
+    listener = next((each for each in listeners if _kind(each) in kinds), None)
+    if listener is None:
+        listener = _EXAMPLES[kinds[0]]
+        settings = msgspec.to_builtins(listener)
+        usual = msgspec.to_builtins(Listener())
+        keys = [
+            f"{key} = {_value(value)}" for key, value in settings.items() if value != usual[key]
+        ]
+        click.echo(f"No such listener is configured; this is for {', '.join(keys)}.", err=True)
+    click.echo(snippet(listener), nl=False)
+
+
+def _kind(listener: Listener) -> str:
+    if listener.protocol != "smtp":
+        return listener.protocol
+    return "after-queue" if listener.after_queue else "before-queue"
+
+
+def _toml(values: Mapping[str, Any]) -> Iterator[str]:
+    """Plain keys come before tables, as they do in Config."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from ("", f"[{key}]", *_toml(value))
+        elif key == "listener":
+            for listener in value:
+                yield from ("", "[[listener]]", *_toml(listener))
+        else:
+            yield f"# {key} is not set" if value is None else f"{key} = {_value(value)}"
+
+
+def _value(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

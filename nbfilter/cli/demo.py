@@ -1,0 +1,159 @@
+"""The `demo` verb: the whole job on the bundled sample, in a temporary folder."""
+
+import os
+import re
+import shlex
+import signal
+import smtplib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple, cast
+
+import click
+
+import nbfilter
+from nbfilter.errors import NbfilterError
+from nbfilter.evaluation.measures import Confusion
+from nbfilter.frontends.smtp.mailbox import mailbox
+from nbfilter.mail.headers import first_value
+from nbfilter.model import Model
+from nbfilter.sources.files import Reader
+from nbfilter.values import LABELS, Label, Teaching, Verdict, printable
+
+_PATIENCE_SECONDS = 60
+_SHOWN_OF_EACH_LABEL = 5
+
+_CONFIG = """\
+db = "model.db"
+
+[serve]
+listen = "127.0.0.1:0"
+next_hop = "127.0.0.1:{port}"
+workers = 1
+"""
+
+
+class Arrival(NamedTuple):
+    """What the next hop reads in a message's headers."""
+
+    verdict: Verdict
+    score: float
+    reason: str
+    subject: str
+
+    @classmethod
+    def of(cls, raw: bytes) -> "Arrival":
+        ours = first_value(raw, "x-nbfilter") + " " + first_value(raw, "x-spam-status")
+        fields = dict(re.findall(r"(\w+)=([^; ]+)", ours))
+        verdict = cast(Verdict, fields["verdict"])
+        return cls(verdict, float(fields["score"]), fields["reason"], first_value(raw, "subject"))
+
+    def __str__(self) -> str:
+        return f"{self.verdict:8}{self.score:6.1f}  {printable(self.subject)[:52]}"
+
+
+@click.command("demo")
+@click.option("--keep", is_flag=True, help="Keep serving afterwards, until Ctrl-C.")
+def demo_command(keep: bool) -> None:
+    """Train on the bundled sample, relay mail through the real proxy, and mark a message.
+
+    It reads no config and leaves nothing behind.
+    """
+    # So that the daemon and the folder go when the demo is told to stop.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    arrivals: SimpleQueue[bytes] = SimpleQueue()
+    with tempfile.TemporaryDirectory(prefix="nbfilter-demo-") as name, mailbox(arrivals.put) as hop:
+        folder = Path(name)
+        nbfilter.init(str(folder / "model.db"))
+        with nbfilter.open(str(folder / "model.db")) as model:
+            _train(model)
+            with _daemon(folder, hop) as port:
+                click.echo(f"\n2. The proxy is on 127.0.0.1:{port}, its next hop on port {hop}.")
+                with smtplib.SMTP("127.0.0.1", port, "localhost", _PATIENCE_SECONDS) as client:
+                    _relay_and_mark(model, client, arrivals)
+                if keep:
+                    _keep_serving(folder, port, arrivals)
+
+
+def _sample(part: str) -> list[tuple[Label, bytes]]:
+    package = Path(nbfilter.__file__).parent
+    in_wheel = package / "corpus" / part
+    folder = in_wheel if in_wheel.is_dir() else package.parent / "corpus" / part
+    return [(label, message.raw) for label, message in Reader().labelled_folder(str(folder))]
+
+
+def _train(model: Model) -> None:
+    model.teach(Teaching(raw, label, source="train") for label, raw in _sample("train"))
+    lessons = model.status().lessons
+    click.echo(f"1. Trained on {lessons['ham']} ham and {lessons['spam']} spam messages.")
+
+
+@contextmanager
+def _daemon(folder: Path, next_hop_port: int) -> Iterator[int]:
+    """Run `nbfilter serve`, and give its port."""
+    config, log = folder / "nbfilter.toml", folder / "log"
+    config.write_text(_CONFIG.format(port=next_hop_port))
+    command = [sys.executable, "-m", "nbfilter", "--config", str(config), "serve"]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("NBFILTER_")}
+    with log.open("wb") as output, subprocess.Popen(command, stderr=output, env=environment) as run:
+        try:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while not (ready := re.search(r"(?s)on 127.0.0.1:(\d+).*ready with", log.read_text())):
+                if run.poll() is not None or time.monotonic() > deadline:
+                    raise NbfilterError(f"the daemon did not start: {log.read_text()[-500:]}")
+                time.sleep(0.05)
+            yield int(ready[1])
+        finally:
+            run.terminate()
+
+
+def _relay_and_mark(model: Model, client: smtplib.SMTP, arrivals: SimpleQueue[bytes]) -> None:
+    def relay(raw: bytes) -> Arrival:
+        client.sendmail("alice@example.org", "bob@example.com", re.sub(rb"\r?\n", b"\r\n", raw))
+        return Arrival.of(arrivals.get())
+
+    relayed = [(label, raw, relay(raw)) for label, raw in _sample("holdout")]
+    click.echo(f"\n3. Relayed {len(relayed)} messages that the model has not seen, such as:\n")
+    click.echo("   label  verdict  score  subject")
+    for label in LABELS:
+        for arrival in [each for true, _, each in relayed if true == label][:_SHOWN_OF_EACH_LABEL]:
+            click.echo(f"   {label:7}{arrival}")
+
+    counts = Confusion.of((label, arrival.verdict) for label, _, arrival in relayed)
+    precision, recall = (
+        "undefined" if rate.value is None else f"{rate.value:.1%}"
+        for rate in (counts.precision, counts.recall)
+    )
+    click.echo(
+        f"\n   Tagged {counts.tp} of {counts.tp + counts.fn} spam and {counts.fp} of "
+        f"{counts.fp + counts.tn} ham: precision {precision}, recall {recall}.\n"
+        "   The sample is small and synthetic; measure your own mail with `nbfilter evaluate`."
+    )
+
+    spam = [(raw, arrival) for label, raw, arrival in relayed if label == "spam"]
+    raw, before = min(spam, key=lambda pair: pair[1].score)
+    model.mark(raw, "spam")
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (after := relay(raw)).reason != "marked":
+        if time.monotonic() > deadline:
+            raise NbfilterError("the daemon did not follow the mark; please report this")
+        time.sleep(0.1)
+    click.echo("\n4. Marked the spam that scored lowest, and relayed it again:\n")
+    click.echo(f"   before {before}\n   after  {after}")
+
+
+def _keep_serving(folder: Path, port: int, arrivals: SimpleQueue[bytes]) -> None:
+    with suppress(KeyboardInterrupt):
+        click.echo(
+            f"\nStill serving. Send mail to 127.0.0.1:{port}, or try other verbs, such as\n"
+            f"   nbfilter --config {shlex.quote(str(folder / 'nbfilter.toml'))} status\n"
+            "Ctrl-C stops the demo and removes its folder.\n"
+        )
+        while True:
+            click.echo(f"   got    {Arrival.of(arrivals.get())}")

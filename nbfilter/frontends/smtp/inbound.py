@@ -1,0 +1,72 @@
+"""What a client sends: command lines and, after DATA, a message in bulk."""
+
+import asyncio
+
+from nbfilter.frontends.smtp.intake import Intake
+
+COMMAND_BYTES = 4096
+_READ_AHEAD_BYTES = 64 * 1024
+
+
+class Inbound:
+    """Takes the place of aiosmtpd's stream reader, which reads a message line by line."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._unread = bytearray()
+        self._intake: Intake | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._is_paused = False
+
+    @property
+    def in_message(self) -> bool:
+        return self._intake is not None
+
+    @property
+    def has_line(self) -> bool:
+        return b"\n" in self._unread
+
+    def feed(self, data: bytes) -> None:
+        if self._intake:
+            if (rest := self._intake.feed(data)) is None:
+                return
+            self._intake, data = None, rest
+        self._unread += data
+        if len(self._unread) > _READ_AHEAD_BYTES:
+            self._is_paused = True
+            self.transport.pause_reading()
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def readuntil(self) -> bytes:
+        """The next line. One that is too long is cut, but stays too long."""
+        while not (end := self._unread.find(b"\n") + 1):
+            if len(self._unread) > COMMAND_BYTES + 1:
+                self._unread[COMMAND_BYTES:] = b".."
+            await self._more()
+        line = bytes(self._unread[:end])
+        del self._unread[:end]
+        return line
+
+    async def read_message(self, intake: Intake) -> None:
+        self._intake = intake
+        try:
+            if self._unread:
+                self.feed(self.take_unread())
+            while self._intake:
+                await self._more()
+        finally:
+            self._intake = None
+
+    def take_unread(self) -> bytes:
+        unread, self._unread = bytes(self._unread), bytearray()
+        return unread
+
+    def _more(self) -> asyncio.Future[None]:
+        if self._is_paused:
+            self._is_paused = False
+            self.transport.resume_reading()
+        self._waiter = self._loop.create_future()
+        return self._waiter

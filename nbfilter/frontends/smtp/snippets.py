@@ -1,0 +1,122 @@
+"""Postfix config for an SMTP or LMTP listener."""
+
+import ipaddress
+
+from nbfilter.errors import ConfigError
+from nbfilter.frontends.settings import Listener, parse_address
+
+_BEFORE_QUEUE = """\
+# master.cf: add the options to the smtpd that takes mail from outside.
+smtp      inet  n       -       y       -       -       smtpd
+  -o smtpd_proxy_filter={filter}
+  -o smtpd_proxy_options=speed_adjust
+"""
+
+_AFTER_QUEUE = """\
+# master.cf: add the options to the smtpd that takes mail from outside.
+smtp      inet  n       -       y       -       -       smtpd
+  -o content_filter=nbfilter:{filter}
+  -o receive_override_options=no_address_mappings
+# Add the transport to the filter.
+nbfilter  unix  -       -       y       -       10      {protocol}
+  -o {protocol}_send_xforward_command=yes
+  -o {protocol}_tls_security_level={tls}
+  -o {protocol}_line_length_limit=0
+  -o {protocol}_generic_maps=
+"""
+
+_REINJECTION = """\
+# Add the smtpd that takes mail back from the filter.
+{service} n  -       y       -       -       smtpd
+  -o syslog_name=postfix/filtered
+  -o mynetworks={filter_hosts}
+  -o smtpd_authorized_xforward_hosts=$mynetworks
+  -o smtpd_tls_security_level={tls}
+  -o smtpd_client_restrictions=
+  -o smtpd_helo_restrictions=
+  -o smtpd_sender_restrictions=
+  -o smtpd_relay_restrictions=permit_mynetworks,reject
+  -o smtpd_recipient_restrictions=
+  -o smtpd_data_restrictions=
+  -o smtpd_end_of_data_restrictions=
+  -o smtpd_proxy_filter=
+  -o content_filter=
+  -o local_header_rewrite_clients=
+  -o receive_override_options=no_unknown_recipient_checks{already_done}
+"""
+
+_LMTP = """\
+# main.cf: for local users, set mailbox_transport in place of virtual_transport.
+virtual_transport = lmtp:{filter}
+lmtp_send_xforward_command = yes
+"""
+
+_QUEUE_DIRECTORY = "/var/spool/postfix/"
+
+
+def postfix(listener: Listener) -> str:
+    is_lmtp = listener.protocol == "lmtp"
+    feeds_mailboxes = (listener.next_hop_protocol or listener.protocol) == "lmtp"
+    if is_lmtp and feeds_mailboxes:
+        secure = "lmtp_tls_security_level = secure\n" if listener.tls_cert else ""
+        return _LMTP.format(filter=_endpoint(listener, "inet:")) + secure
+    if feeds_mailboxes:
+        raise ConfigError('Postfix speaks LMTP itself: give the listener protocol = "lmtp"')
+    if not listener.after_queue:
+        if listener.tls_cert:
+            raise ConfigError(
+                "Postfix cannot use STARTTLS to a filter before the queue: "
+                'remove tls_cert, or set position = "after-queue"'
+            )
+        return _BEFORE_QUEUE.format(filter=_endpoint(listener)) + _reinjection(listener, "")
+    if not is_lmtp and listener.listen.startswith("unix:"):
+        raise ConfigError(
+            "after the queue, Postfix reaches a Unix socket only by LMTP: "
+            'set protocol = "lmtp" and next_hop_protocol = "smtp"'
+        )
+    transport = _AFTER_QUEUE.format(
+        filter=_endpoint(listener, "inet:" if is_lmtp else "", bracketed=True),
+        protocol=listener.protocol,
+        tls="secure" if listener.tls_cert else "none",
+    )
+    return transport + _reinjection(listener, ",no_header_body_checks,no_milters")
+
+
+def _endpoint(listener: Listener, scheme: str = "", *, bracketed: bool = False) -> str:
+    address = parse_address(listener.listen)
+    if isinstance(address, str):
+        # Postfix may be confined to its queue directory; a relative path works either way.
+        return f"unix:{address.removeprefix(_QUEUE_DIRECTORY)}"
+    host, port = address
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{scheme}[{host}]:{port}" if bracketed or ":" in host else f"{scheme}{host}:{port}"
+
+
+def _reinjection(listener: Listener, already_done: str) -> str:
+    address = parse_address(listener.next_hop)
+    if isinstance(address, tuple):
+        service = f"{listener.next_hop} inet"
+    elif address.startswith(public := f"{_QUEUE_DIRECTORY}public/"):
+        service = f"{address.removeprefix(public)} unix"
+    else:
+        raise ConfigError(f"Postfix cannot listen on {address}: put next_hop in {public}")
+    return _REINJECTION.format(
+        service=service,
+        filter_hosts=_filter_hosts(listener),
+        tls="encrypt" if listener.next_hop_tls else "none",
+        already_done=already_done,
+    )
+
+
+def _filter_hosts(listener: Listener) -> str:
+    """Where mail comes back from. Whoever connects from there may relay."""
+    address = parse_address(listener.listen)
+    host = "localhost" if isinstance(address, str) else address[0]
+    try:
+        ip = ipaddress.ip_address(host)
+        is_local = ip.is_loopback or ip.is_unspecified
+    except ValueError:
+        is_local = host == "localhost"
+    if is_local:
+        return "127.0.0.0/8,[::1]"
+    return f"[{host}]" if ":" in host else host
