@@ -1,0 +1,1 @@
+"""Errors of nbfilter and its peers on the same splits of the same mail."""

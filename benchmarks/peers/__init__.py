@@ -1,0 +1,1 @@
+"""Other filters, as private instances with their default settings."""

@@ -1,0 +1,59 @@
+"""nbfilter's daemon with all four protocols, and the next hops that it relays to."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from benchmarks.peers.processes import HOST, PATIENCE, free_port, program, server
+from benchmarks.speed.bench import Site
+
+LISTENER = """
+[[listener]]
+protocol = "{protocol}"
+listen = "{host}:{port}"
+next_hop = "{host}:{next_hop}"
+"""
+
+
+class Daemon(NamedTuple):
+    pid: int
+    ports: dict[str, int]
+    """By protocol."""
+    next_hop: int
+
+
+@contextmanager
+def running(site: Site) -> Iterator[Daemon]:
+    with _sink(site.folder) as smtp_sink, _sink(site.folder, "-L") as lmtp_sink:
+        ports = {protocol: free_port() for protocol in ("smtp", "lmtp", "milter", "spamd")}
+        with site.config.open("w") as config:
+            for protocol, port in ports.items():
+                hop = lmtp_sink if protocol == "lmtp" else smtp_sink
+                config.write(LISTENER.format(protocol=protocol, host=HOST, port=port, next_hop=hop))
+        log = site.folder / "log"
+        with server(site.command("serve"), ports["smtp"], log) as pid:
+            _wait_until_ready(log)
+            yield Daemon(pid, ports, smtp_sink)
+        site.config.write_text("")
+    if b"verdict=unscored" in log.read_bytes():
+        raise click.ClickException("nbfilter passed mail unscored, so its figures are void")
+
+
+@contextmanager
+def _sink(folder: Path, *options: str) -> Iterator[int]:
+    port = free_port()
+    command = [program("smtp-sink"), "-u", "nobody", *options, f"{HOST}:{port}", "128"]
+    with server(command, port, folder / f"sink-{port}.log"):
+        yield port
+
+
+def _wait_until_ready(log: Path) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while b"ready with" not in log.read_bytes():
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"nbfilter did not get ready:\n{log.read_text()}")
+        time.sleep(0.05)

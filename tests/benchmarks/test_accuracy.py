@@ -1,0 +1,60 @@
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import pytest
+from click.testing import CliRunner
+
+from benchmarks.accuracy.__main__ import main
+from benchmarks.accuracy.filters import Filter, Judgement
+from benchmarks.accuracy.regimes import REGIMES
+from benchmarks.mail import Mail
+from tests.support.mail import ham, spam
+
+MAILS = [Mail("ham" if n % 3 else "spam", b"%d" % n, Path(str(n))) for n in range(3000)]
+
+
+def lessons_of(regime):
+    """What a filter that calls everything ham is taught. It must judge no mail that it knows."""
+    taught = {}
+
+    def judge(mails):
+        assert not any(mail.raw in taught for mail in mails)
+        return [Judgement("ham", 0)] * len(mails)
+
+    filter = Filter(lambda mails: taught.update((m.raw, m.label) for m in mails), judge)
+    judged = [mail for mail, _ in REGIMES[regime](filter, MAILS, Random(0))]
+    assert judged == (MAILS if "replay" in regime else MAILS[2100:])
+    return taught
+
+
+@pytest.mark.parametrize(
+    ("regime", "hams", "spams"),
+    [
+        ("held-out", 1400, 700),
+        ("replay", 2000, 1000),
+        ("replay-errors", 0, 1000),
+        ("from-25", 25, 25),
+        ("mostly-ham", 1400, 70),
+        ("mostly-spam", 35, 700),
+    ],
+)
+def test_a_regime_teaches_what_its_name_says(regime, hams, spams):
+    assert Counter(lessons_of(regime).values()) == Counter(ham=hams, spam=spams)
+
+
+def test_the_same_three_percent_of_labels_are_wrong_for_every_filter():
+    taught = lessons_of("replay-noisy")
+    assert sum(taught[mail.raw] != mail.label for mail in MAILS) == 90
+    assert taught == lessons_of("replay-noisy")
+
+
+@pytest.mark.parametrize(("options", "held_out"), [([], 30), (["--training-only"], 21)])
+def test_the_command_prints_a_row(tmp_path, options, held_out):
+    with (tmp_path / "index").open("w") as index:
+        for n in range(100):
+            for label, raw in (("ham", ham(n)), ("spam", spam(n))):
+                (tmp_path / f"{label}{n}").write_bytes(raw)
+                print(label, f"{label}{n}", file=index)
+    result = CliRunner().invoke(main, [index.name, "-f", "nbfilter", "-r", "held-out", *options])
+    assert f"| held-out | nbfilter | 0.00 | 0 of {held_out} |" in result.output
