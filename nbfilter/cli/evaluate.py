@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note, note_unread
 from nbfilter.config import Config
 from nbfilter.evaluation import history
 from nbfilter.evaluation.evaluation import Evaluation
@@ -18,7 +19,6 @@ from nbfilter.evaluation.trial import Replay, Trial
 from nbfilter.evaluation.wording import percent, target
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader
-from nbfilter.values import printable
 
 UNDER_MINIMUM = 3
 """The exit code. 1 is a failure and 2 a mistake in the command line."""
@@ -55,6 +55,7 @@ def evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.pass_obj
 def evaluate_command(
     invocation: Invocation,
+    /,
     folder: str | None,
     index: str | None,
     as_json: bool,
@@ -111,10 +112,7 @@ def labelled_mail(folder: str | None, index: str | None) -> Labelled:
 
 def _then_say_what_was_skipped(mail: Labelled, reader: Reader) -> Labelled:
     yield from mail
-    for path in reader.left_out:
-        click.echo(f"Left out {printable(path)}: its name contradicts its label.", err=True)
-    if reader.skipped:
-        click.echo(f"Skipped as not mail: {reader.skipped:,}.", err=True)
+    note_unread(reader)
 
 
 def show(evaluation: Evaluation, as_json: bool, **more: Any) -> None:
@@ -124,6 +122,6 @@ def show(evaluation: Evaluation, as_json: bool, **more: Any) -> None:
 def enforce_minimums(evaluation: Evaluation) -> None:
     for name, value, least in evaluation.shortfalls:
         found = "could not be measured" if value is None else f"is {percent(value)}"
-        click.echo(f"{name.capitalize()} {found}; the minimum is {target(least)}.", err=True)
+        note(f"{name.capitalize()} {found}; the minimum is {target(least)}.")
     if evaluation.shortfalls:
         raise click.exceptions.Exit(UNDER_MINIMUM)

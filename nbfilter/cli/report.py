@@ -14,6 +14,7 @@ from nbfilter.cli.evaluate import (
     show,
 )
 from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError
 from nbfilter.evaluation import history, mailing, page
@@ -35,6 +36,7 @@ from nbfilter.model import Model
 @click.pass_obj
 def report_command(
     invocation: Invocation,
+    /,
     folder: str | None,
     index: str | None,
     as_json: bool,
@@ -60,13 +62,13 @@ def report_command(
     live, previous = evaluation.live._asdict(), msgspec.to_builtins(evaluation.previous)
     show(evaluation, as_json, live=live, previous=previous)
     rendered = page.render(evaluation, past)
-    click.echo(f"Wrote {_write(rendered, html, config)}", err=True)
+    note(f"Wrote {_write(rendered, html, config)}")
     if route:
         sender, to = settings.mail_from or settings.mail_to[0], settings.mail_to
         subject = f"nbfilter report: {finding(evaluation).headline}"
         message = mailing.compose(sender, to, subject, summary(evaluation), rendered)
         mailing.send(message, sender, to, route)
-        click.echo(f"Mailed it to {', '.join(to)}", err=True)
+        note(f"Mailed it to {', '.join(to)}")
     enforce_minimums(evaluation)
 
 

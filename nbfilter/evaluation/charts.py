@@ -9,7 +9,7 @@ import numpy as np
 from nbfilter.evaluation.evaluation import Evaluation, rates
 from nbfilter.evaluation.history import Run
 from nbfilter.evaluation.measures import Rate, sweep
-from nbfilter.evaluation.plot import Axis, Floats, Plot, error_axis, odds_axis, round_step, steps
+from nbfilter.evaluation.plot import Axis, Plot, error_axis, odds_axis, round_step, steps
 from nbfilter.evaluation.wording import day, percent, share
 from nbfilter.values import LABELS
 
@@ -27,11 +27,13 @@ def distribution(evaluation: Evaluation) -> Plot:
     edges = width * np.arange(floor(low / width), ceil(high / width) + 2)
     low, high = edges[0], edges[-1]
     counts = [np.histogram(np.clip(points[label], low, high), edges)[0] for label in LABELS]
-    peak = max(10, 1.2 * float(np.max(counts)))
+    peak = max(10, round_step(float(np.max(counts))))
     decades = [10**n for n in range(floor(log10(peak)) + 1)]
     plot = Plot(
         Axis("Score, in points", low, high, {x: f"{x:g}" for x in steps(low, high, 9)}),
-        Axis("Messages", -peak, peak, {s * n: f"{n:,}" for n in decades for s in (1, -1)}, _mirror),
+        Axis(
+            "Messages", -peak, peak, {s * n: f"{n:,}" for n in decades for s in (1, -1)}, np.arcsinh
+        ),
         legend={"ham": "Good mail", "spam": "Spam"},
     )
     for label, heights, side in zip(LABELS, counts, (1, -1), strict=True):
@@ -40,10 +42,6 @@ def distribution(evaluation: Evaluation) -> Plot:
     for name, score in rules.items():
         plot.rule(score, name)
     return plot
-
-
-def _mirror(counts: Floats) -> Floats:
-    return np.sign(counts) * np.log1p(2 * np.abs(counts))
 
 
 def curves(evaluation: Evaluation) -> tuple[Plot, Plot]:

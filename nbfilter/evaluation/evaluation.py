@@ -30,6 +30,11 @@ class Evaluation:
         self.previous: Run | None = None
 
     @property
+    def measured(self) -> bool:
+        """Whether there was mail, and a model that could score it."""
+        return bool(self.confusion.ham + self.confusion.spam) and not self.trial.lacking
+
+    @property
     def too_small(self) -> bool:
         return min(self.confusion.ham, self.confusion.spam) < ENOUGH
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from nbfilter.evaluation.advice import Advice, just_above
+from nbfilter.evaluation.advice import Advice, Cut, cut, just_above
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
 from nbfilter.evaluation.wording import changes, count, day, percent, share, target
 
@@ -33,9 +33,11 @@ def finding(evaluation: Evaluation) -> Finding:
         *_gaps(evaluation),
         *_warnings(evaluation),
     ]
-    points = points or [Point("good", "The filter is working", _when_all_is_well(evaluation))]
-    actions = [point.action for point in points]
-    return Finding(points[0].state, points[0].headline, _evidence(evaluation), actions)
+    first, *others = points or [
+        Point("good", "The filter is working", _when_all_is_well(evaluation))
+    ]
+    actions = [first.action, *(f"{point.headline}. {point.action}" for point in others)]
+    return Finding(first.state, first.headline, _evidence(evaluation), actions)
 
 
 def _evidence(evaluation: Evaluation) -> str:
@@ -43,7 +45,7 @@ def _evidence(evaluation: Evaluation) -> str:
     parts = [f"{share(confusion.recall)} spam"] if confusion.spam else []
     parts += [f"{share(confusion.false_positive_rate)} good messages"] if confusion.ham else []
     text = f"It tagged {' and '.join(parts)}." if parts else "No message was measured."
-    if confusion.ham >= ENOUGH:
+    if confusion.ham >= ENOUGH and evaluation.measured:
         most = percent(confusion.false_positive_rate.interval[1])
         text += f" On mail like this, expect it to tag at most {most} of good mail."
     return text
@@ -53,8 +55,8 @@ def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
     """What makes every figure meaningless."""
     trial = evaluation.trial
     if trial.lacking:
-        yield Point("unknown", "Too little training to measure", f"Train it: {trial.lacking}")
-    if not evaluation.confusion.ham + evaluation.confusion.spam:
+        yield Point("unknown", "Too little training to measure", f"So far {trial.lacking}.")
+    elif not evaluation.measured:
         cause = "The model has learned all of this mail. " if trial.overlap else ""
         remedy = "Evaluate on mail that it has not learned, or add `--replay all` to `evaluate`."
         yield Point("unknown", "There is nothing to measure", cause + remedy)
@@ -72,19 +74,22 @@ def _faults(evaluation: Evaluation) -> Iterator[Point]:
             yield Point(
                 "bad",
                 f"{name.capitalize()} is under your minimum",
-                f"Correct the worst mistakes with `nbfilter mark`: {name} is {percent(value)}, "
+                f"Train on more mail like the worst mistakes: {name} is {percent(value)}, "
                 f"and the minimum {target(least)}.",
             )
 
 
 def _raise(advice: Advice, evaluation: Evaluation) -> str:
     highest = max(evaluation.trial.scores.points["ham"])
-    threshold = advice.advised.threshold if advice.advised else just_above(highest)
+    safe = advice.advised or _cut_at(just_above(highest), evaluation)
+    past_reject = advice.name == "tag" and safe.threshold > evaluation.thresholds.reject
+    keys = "`tag` and `reject`" if past_reject else f"`{advice.name}`"
     return (
         f"Check the worst mistakes: {share(advice.current.false_positive_rate)} good messages "
         f"reached the {advice.name} threshold, and the target is {target(advice.target)}. If they "
-        f"are really good, teach them with `nbfilter mark ham`, or raise `{advice.name}` in "
-        f"`[thresholds]` to {threshold:.1f}."
+        f"are really good, train on more mail like them, or raise {keys} in `[thresholds]` to "
+        f"{safe.threshold:.1f}, which would {advice.name} "
+        f"{advice.current.recall.hits - safe.recall.hits:,} fewer spam."
     )
 
 
@@ -97,7 +102,7 @@ def _gaps(evaluation: Evaluation) -> Iterator[Point]:
         if number < ENOUGH:
             yield Point(
                 "unknown",
-                "The sample is too small to tell" if number else f"The sample holds no {name}",
+                f"The sample holds too little {name}" if number else f"The sample holds no {name}",
                 f"Add {name} that the model has not learned: with {number or 'none'} in the "
                 f"sample, it cannot tell {unknown}. It takes {ENOUGH} at least; hundreds are best.",
             )
@@ -124,7 +129,7 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             "warning",
             "The filter misses much spam",
             "Teach it more recent spam with `nbfilter train --spam`, or from users' Junk folders "
-            f"with `nbfilter sync`.{_room_to_lower(evaluation.tag)}",
+            f"with `nbfilter sync`.{_room_to_lower(evaluation)}",
         )
     if evaluation.trial.stale_since:
         yield Point(
@@ -137,7 +142,7 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
 
 
 def _when_all_is_well(evaluation: Evaluation) -> str:
-    text = "Nothing needs to change." + _room_to_lower(evaluation.tag)
+    text = "Nothing needs to change." + _room_to_lower(evaluation)
     if not evaluation.tag.advised:
         text += (
             f" To check the target of {target(evaluation.tag.target)} of good mail tagged, "
@@ -146,14 +151,21 @@ def _when_all_is_well(evaluation: Evaluation) -> str:
     return text
 
 
-def _room_to_lower(tag: Advice) -> str:
+def _room_to_lower(evaluation: Evaluation) -> str:
     """A lower threshold is proposed only on evidence that good mail stays safe."""
+    tag = evaluation.tag
     if not (tag.advised and tag.confirmed):
         return ""
-    gain = tag.advised.recall.hits - tag.current.recall.hits
-    if gain <= WORTHWHILE_GAIN * tag.current.recall.trials:
+    lower = _cut_at(max(tag.advised.threshold, evaluation.thresholds.unsure), evaluation)
+    gain = lower.recall.hits - tag.current.recall.hits
+    if gain <= WORTHWHILE_GAIN * lower.recall.trials:
         return ""
     return (
-        f" Lowering `tag` in `[thresholds]` to {tag.advised.threshold:.1f} would catch "
-        f"{gain:,} more spam and stay within the target for good mail."
+        f" Lowering `tag` in `[thresholds]` to {lower.threshold:.1f} would catch {gain:,} more "
+        "spam and stay within the target for good mail."
     )
+
+
+def _cut_at(threshold: float, evaluation: Evaluation) -> Cut:
+    points = evaluation.trial.scores.points
+    return cut(threshold, points["ham"], points["spam"])

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nbfilter.bayes.ranking import one_minus_roca_percent as one_minus_roca_percent
 from nbfilter.values import Label, Verdict
 
 Z_95 = 1.959963984540054
@@ -94,15 +95,6 @@ class Confusion(NamedTuple):
     def _of_both_classes(self, hits: int, trials: int) -> Rate:
         # On spam alone any filter has a precision of 100%, and on ham alone one of 0.
         return Rate(hits, trials) if self.ham and self.spam else Rate(0, 0)
-
-
-def one_minus_roca_percent(ham_scores: ArrayLike, spam_scores: ArrayLike) -> float | None:
-    """The percentage of ham/spam pairs that are ranked in the wrong order; a tie counts half."""
-    ham, spam = np.asarray(ham_scores), np.sort(spam_scores)
-    if not (ham.size and spam.size):
-        return None
-    twice_wrong = spam.searchsorted(ham, "left").sum() + spam.searchsorted(ham, "right").sum()
-    return float(50 * twice_wrong / (ham.size * spam.size))
 
 
 class Sweep(NamedTuple):

@@ -21,7 +21,8 @@ class Axis(NamedTuple):
     def place(self, values: ArrayLike) -> Floats:
         """From 0 to 100. A value that is off the scale sits at its end."""
         start, end = self.warp(np.array([self.start, self.end], float))
-        clipped = np.clip(np.asarray(values, float), *sorted([self.start, self.end]))
+        low, high = sorted([self.start, self.end])
+        clipped = np.clip(np.asarray(values, float), low, high)
         places: Floats = 100 * (self.warp(clipped) - start) / (end - start)
         return places
 

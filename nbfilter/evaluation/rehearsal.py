@@ -11,6 +11,8 @@ from nbfilter.values import Teaching
 FRACTION = 0.2
 STALE_SECONDS = 60 * 86_400
 
+_TOO_FEW = "the ledger holds too little to spare a sample; run `nbfilter train` or `nbfilter sync`"
+
 
 def rehearse(model: Model) -> Trial:
     """Train a scratch model on the older lessons, and let it score the newest."""
@@ -24,6 +26,9 @@ def rehearse(model: Model) -> Trial:
         Model.scratch(model.settings, model.thresholds) as scratch,
     ):
         scratch.teach(Teaching(s.raw, label, s.kind, s.user) for label, s in split.older())
+        if scratch.scorer().lacking:
+            trial.lacking = model.scorer().lacking or _TOO_FEW
+            return trial
         trial.hold_out(scratch, split.newest())
         if split.last_date and split.last_date < time.time() - STALE_SECONDS:
             trial.stale_since = split.last_date

@@ -19,7 +19,7 @@ def _sections(evaluation: Evaluation) -> Iterator[list[str]]:
     found = finding(evaluation)
     yield [_wrap(f"{found.headline}. {found.evidence}"), *map(_item, found.actions)]
     yield [_wrap(wording.sample(evaluation))]
-    if evaluation.confusion.ham + evaluation.confusion.spam:
+    if evaluation.measured:
         yield from _measures(evaluation)
     if compared := wording.comparison(evaluation):
         yield ["Since the last report:", *map(_item, compared)]

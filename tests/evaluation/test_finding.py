@@ -27,8 +27,8 @@ def evaluation(ham, spam, **settings):
     ("ham", "spam", "state", "words"),
     [
         ({-9: 2000, 6: 2}, {20: 190, 2: 10}, "good", "Nothing needs to change."),
-        ({-9: 5000}, {20: 180, 2: 20}, "good", "to -8.9 would catch 20 more spam"),
-        ({-9: 2000, 7: 20}, {20: 200}, "bad", "raise `tag` in `[thresholds]` to 7.1"),
+        ({-9: 5000}, {20: 180, 2: 20}, "good", "to 0.0 would catch 20 more spam"),
+        ({-9: 2000, 7: 20}, {20: 200}, "bad", "raise `tag` in `[thresholds]` to 7.1, which"),
         ({-9: 500, 17: 1}, {20: 200}, "bad", "raise `reject` in `[thresholds]` to 17.1"),
         ({-9: 2000}, {20: 100, -3: 100}, "warning", "Teach it more recent spam"),
         ({-9: 5}, {20: 200}, "unknown", "with 5 in the sample"),

@@ -1,0 +1,150 @@
+import email
+import email.policy
+import json
+import re
+import shutil
+import ssl
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import trustme
+
+import nbfilter
+from nbfilter.evaluation.history import latest_figures
+from nbfilter.values import Teaching
+from tests.support.cli import run
+from tests.support.mail import ham, spam
+from tests.support.samples import HAM, SPAM, dated
+from tests.support.sink import Sink
+
+ROOT = Path(__file__).parents[2]
+DOCUMENTED = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/evaluation.md").read_text(), re.S)[0]
+
+
+@pytest.fixture
+def report(model_path, tmp_path):
+    def run_report(*args, config=""):
+        (tmp_path / "nbfilter.toml").write_text(config)
+        return run("--config", tmp_path / "nbfilter.toml", "--db", model_path, "report", *args)
+
+    return run_report
+
+
+def test_a_run_is_stored_and_the_next_is_compared_with_it(report, model, folder, tmp_path):
+    assert latest_figures(model) == {}
+    assert json.loads(report(folder(HAM, SPAM), "--json").stdout)["previous"] is None
+    worse = folder(HAM, [*SPAM, *map(ham, range(3000, 3040))], "worse")
+    text = " ".join(report(config=f'[report]\nfolder = "{worse}"').stdout.split())
+    assert re.search(r"Recall: 95.0% on .*, now 47.5% \(worse\)", text)
+    assert latest_figures(model)["recall"] == 0.475
+    assert 'id="trend-recall"' in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "report.html").stat().st_mode & 0o007 == 0
+
+
+def test_an_undefined_figure_is_no_metric(report, model, folder):
+    report(folder(HAM, []))
+    assert {"recall", "precision"}.isdisjoint(latest_figures(model))
+    assert latest_figures(model)["false_positive_rate"] == 1 / 60
+
+
+def test_live_figures_cover_the_period(report, model):
+    model.records.add_traffic({"ham": 70, "spam": 30}, time.time() - 7200)
+    model.records.add_traffic({"ham": 5}, time.time() - 9 * 86_400)
+    for user in ("ann@example.com", "bob@example.com"):
+        model.mark(ham(5000), "spam", user)
+    model.mark(spam(5000), "ham")
+    assert json.loads(report("--json").stdout)["live"] == {
+        "days": 7,
+        "traffic": {"ham": 70, "unsure": 0, "spam": 30, "unscored": 0},
+        "corrections": {"ham": 1, "spam": 1},
+    }
+    text = " ".join(report("--days", 10).stdout.split())
+    assert "75 ham" in text
+    assert "lower bound on errors" in text
+
+
+def test_without_a_folder_the_newest_lessons_are_the_sample(report, model):
+    model.mark(ham(5000), "spam")
+    before = model.version()
+    figures = json.loads(report("--json").stdout)
+    assert (figures["tp"], figures["tn"], figures["fn"], figures["overlap"]) == (40, 40, 0, 0)
+    assert model.version() == before
+    # Once ordinary mail has followed it, the mark is a fair part of the sample.
+    model.teach([Teaching(ham(5001), "ham", "observed", "ann@example.com", "sync")])
+    assert json.loads(report("--json").stdout)["fn"] == 1
+
+
+@pytest.mark.parametrize(("days", "warned"), [(20, False), (200, True)])
+def test_an_old_ledger_is_pointed_out(report, model, days, warned):
+    model.teach(Teaching(raw, "ham") for raw in dated(ham, [7000], time.time() - days * 86_400))
+    assert ("The sample is getting old" in report().stdout) == warned
+
+
+def test_a_ledger_too_small_to_split_gives_no_figures(empty_model_path):
+    with nbfilter.open(empty_model_path) as model:
+        model.teach(Teaching(make(n), make.__name__) for make in (ham, spam) for n in range(26))
+        assert "too little to spare a sample" in run("--db", empty_model_path, "report").stdout
+        assert "recall" not in latest_figures(model)
+
+
+def test_the_documented_config_mails_summary_and_page(report, folder, tmp_path):
+    with Sink() as sink:
+        config = f'{DOCUMENTED}[serve]\nnext_hop = "{sink.address}"'
+        result = report(folder(HAM, SPAM), config=config)
+        [delivery] = sink.wait(1)
+    assert result.exit_code == 3
+    assert delivery.recipients == [b"<postmaster@example.org>"]
+    mail = email.message_from_bytes(delivery.data, policy=email.policy.default)
+    summary, page = (part.get_content() for part in mail.iter_parts())
+    assert summary.splitlines() == result.stdout.splitlines()
+    assert page.strip() == (tmp_path / "report.html").read_text().strip()
+
+
+def test_an_lmtp_next_hop_on_a_socket_gets_it_for_all_but_the_refused(
+    report, model, tmp_path_factory
+):
+    with Sink(lmtp=True, path=tmp_path_factory.mktemp("s") / "lmtp") as sink:
+        sink.answers[b"RCPT TO:<gone@"] = b"550 5.1.1 No such user"
+        config = f'[[listener]]\nprotocol = "lmtp"\nnext_hop = "{sink.address}"'
+        result = report("--mail-to", "gone@example.org", "--mail-to", "a@x.org", config=config)
+        assert [delivery.recipients for delivery in sink.wait(1)] == [[b"<a@x.org>"]]
+    assert result.exit_code == 1
+    assert "gone@example.org: 550 5.1.1 No such user" in result.stderr
+    assert latest_figures(model)
+
+
+@pytest.mark.parametrize(("name", "delivered"), [("127.0.0.1", 1), ("other.example", 0)])
+def test_the_next_hops_certificate_is_checked(report, tmp_path, name, delivered):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with Sink(tls=context) as sink:
+        tls = f'next_hop_tls = true\nnext_hop_ca = "{tmp_path}/ca.pem"'
+        result = report("--mail-to", "root", config=f'[serve]\nnext_hop = "{sink.address}"\n{tls}')
+        assert (result.exit_code, len(sink.messages)) == (1 - delivered, delivered)
+
+
+def test_a_milter_site_names_its_own_server(report):
+    config = '[serve]\nprotocol = "milter"'
+    assert "set next_hop in [report]" in report("--mail-to", "root", config=config).stderr
+    with Sink() as sink:
+        report("--mail-to", "root", "--next-hop", sink.address, config=config)
+        assert len(sink.messages) == 1
+
+
+def test_a_recipient_cannot_add_headers(report):
+    result = report("--mail-to", "a@example.org\nBcc: b@example.org")
+    assert (result.exit_code, "is not a plain address" in result.stderr) == (1, True)
+
+
+def test_systemd_accepts_the_units(tmp_path):
+    program = shutil.which("systemd-analyze") or pytest.skip("systemd is not installed")
+    units = [tmp_path / f"nbfilter-report.{kind}" for kind in ("service", "timer")]
+    for unit in units:
+        text = (ROOT / "systemd" / unit.name).read_text()
+        unit.write_text(text.replace("/opt/nbfilter/bin/nbfilter", sys.executable))
+    checked = subprocess.run([program, "verify", *units], capture_output=True, text=True)
+    assert (checked.returncode, "nbfilter-report" in checked.stderr) == (0, False), checked.stderr
