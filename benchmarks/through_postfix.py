@@ -1,0 +1,173 @@
+"""Real mail through the real Postfix, the proxy and a sink: does it arrive once, and unchanged?
+
+    python -m benchmarks.through_postfix INDEX [FOLDER]...
+
+Postfix changes mail too, so the proxy stands between two taps, and what passed them is compared:
+
+    client -> Postfix -> tap -> nbfilter -> tap -> Postfix -> sink
+
+It needs root, to start a private Postfix.
+"""
+
+import json
+import re
+import smtplib
+import socket
+import socketserver
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+import nbfilter
+from benchmarks import mail
+from benchmarks.markdown import print_head, print_row
+from nbfilter.frontends.settings import Listener, Position
+from nbfilter.frontends.smtp import snippets
+from nbfilter.sources.files import Reader
+from nbfilter.values import Teaching
+from tests.support.daemon import Daemon
+from tests.support.postfix import Postfix
+from tests.support.servers import free_port
+from tests.support.sink import Sink
+
+POSITIONS: tuple[Position, ...] = ("before-queue", "after-queue")
+
+# Written apart from the proxy's own code, so that they can disagree with it.
+_TRANSACTION = re.compile(rb"(?is)RCPT TO:<m(\d+)@.*?\r\nDATA(\r\n.*?\r\n)\.\r\n")
+_OUR_FIELD = re.compile(
+    rb"(?im)^X-(?:Spam-(?:Flag|Status|Level)|Nbfilter)[ \t]*:.*\n(?:[ \t].*\n)*"
+)
+_VERDICT = re.compile(rb"X-Nbfilter: verdict=(\w+)")
+
+
+@contextmanager
+def tap(to_port: int) -> Iterator[tuple[int, list[bytearray]]]:
+    """Passes bytes on. Gives its port, and what the client of each connection sent."""
+    streams: list[bytearray] = []
+
+    def copy(source: socket.socket, target: socket.socket, kept: bytearray) -> None:
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError):
+            while chunk := source.recv(65536):
+                kept += chunk
+                target.sendall(chunk)
+            target.shutdown(socket.SHUT_WR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            streams.append(stream := bytearray())
+            with socket.create_connection(("127.0.0.1", to_port)) as server:
+                back = threading.Thread(target=copy, args=(server, self.request, bytearray()))
+                back.start()
+                copy(self.request, server, stream)
+                back.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        yield listener.server_address[1], streams
+        listener.shutdown()
+
+
+def messages_in(streams: Iterable[bytearray]) -> dict[int, bytes]:
+    return {
+        int(found[1]): found[2].replace(b"\r\n.", b"\r\n")[2:]
+        for stream in streams
+        for found in _TRANSACTION.finditer(bytes(stream))
+    }
+
+
+def without_verdict(raw: bytes) -> bytes:
+    header, blank, body = (b"\r\n" + raw).partition(b"\r\n\r\n")
+    return _OUR_FIELD.sub(b"", header + blank[:2]) + blank[2:] + body
+
+
+def as_sent(raw: bytes) -> bytes:
+    """No mbox separator, and CRLF."""
+    return re.sub(rb"\r?\n", b"\r\n", re.sub(rb"\AFrom [^:\n].*\n", b"", raw))
+
+
+def classify(daemon: Daemon, raws: Sequence[bytes]) -> list[str]:
+    """What the `classify` verb says of each."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [
+            str(each.path) for each in mail.save((("ham", r) for r in raws), Path(folder, "m"))
+        ]
+        lines = daemon.run("classify", "--json", *paths).stdout.splitlines()
+    verdicts = {entry["source"]: entry["verdict"] for entry in map(json.loads, lines)}
+    return [verdicts.get(path, "skipped") for path in paths]
+
+
+def run(position: Position, db: Path, raws: Sequence[bytes]) -> dict[str, int]:
+    reinjection = free_port()
+    with (
+        Sink() as sink,
+        tap(reinjection) as (out_port, left),
+        Daemon(db, next_hop=f"127.0.0.1:{out_port}", position=position) as daemon,
+        tap(daemon.port) as (in_port, entered),
+    ):
+        seen_by_postfix = Listener(
+            listen=f"127.0.0.1:{in_port}", next_hop=f"127.0.0.1:{reinjection}", position=position
+        )
+        # Old mail has passed many hops, and must not be taken for a loop.
+        config = "hopcount_limit = 1000\n" + snippets.postfix(seen_by_postfix)
+        with Postfix(config, relay=sink.port) as postfix, postfix.connect() as client:
+            refused = 0
+            for number, raw in enumerate(raws):
+                try:
+                    client.sendmail("sender@example.org", f"m{number}@example.test", as_sent(raw))
+                except smtplib.SMTPResponseException as error:
+                    click.echo(f"message {number}: {error}", err=True)
+                    refused += 1
+            sink.wait(len(raws) - refused, lambda: postfix.log()[-2000:])
+            # Twice each: into the filter's queue and out of it, or only the latter.
+            postfix.wait_for_log(
+                ": removed", (len(raws) - refused) * (1 + POSITIONS.index(position))
+            )
+        before, after = messages_in(entered), messages_in(left)
+        as_received = dict(zip(before, classify(daemon, list(before.values())), strict=True))
+        as_filed = classify(daemon, raws)
+    arrivals = Counter(each.recipients[0].partition(b"@")[0] for each in sink.messages)
+    verdicts = {n: found[1].decode() for n, raw in after.items() if (found := _VERDICT.search(raw))}
+    return {
+        "Sent": len(raws),
+        "Arrived once": sum(count == 1 for count in arrivals.values()),
+        "Unchanged by the proxy": sum(
+            without_verdict(raw) == without_verdict(after.get(n, b"")) for n, raw in before.items()
+        ),
+        "Verdict as `classify` on the proxy's input": sum(
+            verdict == as_received.get(n) for n, verdict in verdicts.items()
+        ),
+        "Verdict as `classify` on the file": sum(
+            verdict == as_filed[n] for n, verdict in verdicts.items()
+        ),
+    }
+
+
+@click.command(help=__doc__)
+@click.argument("index", type=mail.INDEX)
+@click.argument("folders", nargs=-1, type=click.Path(exists=True))
+def main(index: Path, folders: tuple[str, ...]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        training, held_out = mail.split(mail.load(index, Path(name, "mail")))
+        db = Path(name, "model.db")
+        nbfilter.init(str(db))
+        with nbfilter.open(str(db)) as model:
+            model.teach(Teaching(each.raw, each.label) for each in training)
+        raws = [each.raw for each in held_out]
+        raws += [found.raw for folder in folders for found in Reader().messages(folder)]
+        results = [run(position, db, raws) for position in POSITIONS]
+    print_head("Through Postfix", "Messages", *POSITIONS)
+    for check in results[0]:
+        print_row(check, *(f"{result[check]:,}" for result in results))
+    if any(count != len(raws) for result in results for count in result.values()):
+        raise click.ClickException("some messages did not pass every check")
+
+
+if __name__ == "__main__":
+    main()
