@@ -67,7 +67,7 @@ def sync_command(
         sync.finish()
         if sync.accounts:
             mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
-            click.echo(f"Read {mailboxes} for {model.location}")
+            click.echo(f"Read {mailboxes} for {printable(model.location)}")
             for kind in ("training", "mark", "observed"):
                 if any(counts := [sync.lessons[label, kind] for label in LABELS]):
                     click.echo(f"{kind}: {counts[0]} ham, {counts[1]} spam")
@@ -76,7 +76,7 @@ def sync_command(
             if sync.unreadable:
                 click.echo(f"Skipped {sync.unreadable} not mail; sync encrypted mail over IMAP.")
             if lacking := model.status().lacking:
-                click.echo(lacking)
+                click.echo(f"Note: {lacking}.", err=True)
     if failed:
         raise SystemExit(1)
 

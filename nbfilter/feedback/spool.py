@@ -11,8 +11,9 @@ import stat
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
 from nbfilter.sources.files import open_plain
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("nbfilter")
 
 BATCH_MARKS = 250
-BATCH_BYTES = 16 << 20
 _LONGEST_MESSAGE = 128 << 20
 _LEFTOVER_SECONDS = 86_400
 _FIRST_LINE = re.compile(r"(ham|spam|forget) (training|mark|observed) ([a-z]+) (.*)\n")
@@ -48,7 +48,7 @@ class Spool:
         try:
             with open(unfinished, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
                 file.write(f"{line}{printable(teaching.user)}\n".encode())
-                file.write(teaching.raw)
+                file.write(cast(bytes, teaching.raw))
                 file.flush()
                 os.fsync(file.fileno())
             unfinished.rename(f"{unfinished}.mark")
@@ -70,18 +70,8 @@ class Spool:
         """Learn the oldest marks and say how many left the spool. After an error they stay."""
         if not self._queue:
             self._queue.extend(self._oldest_first())
-        taken: list[str] = []
-        teachings: list[Teaching] = []
-        size = 0
-        for path in self._queue:
-            if len(taken) == BATCH_MARKS or size > BATCH_BYTES:
-                break
-            taken.append(path)
-            if teaching := _read(path):
-                teachings.append(teaching)
-                size += len(teaching.raw)
-        if teachings:
-            outcomes = model.teach(teachings)
+        taken = list(islice(self._queue, BATCH_MARKS))
+        if taken and (outcomes := model.teach(filter(None, map(_read, taken)))):
             log.info("marks: %s", " ".join(f"{name}={n}" for name, n in sorted(outcomes.items())))
         for path in taken:
             Path(path).unlink(missing_ok=True)

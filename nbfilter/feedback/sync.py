@@ -18,8 +18,6 @@ from nbfilter.sources.accounts import Account, Item
 from nbfilter.sources.folders import Role
 from nbfilter.values import Kind, Label, Teaching
 
-BATCH_MESSAGES = 2000
-BATCH_BYTES = 32 << 20
 _STARTED = "sync:started"
 _SILENT: tuple[Role | None, ...] = ("trash", "drafts", "sent")
 # So that mail which returns from Trash, or from a disk that was away, is not taken for new.
@@ -60,21 +58,19 @@ class Sync:
         training = self._first and stored is None if self._forced is None else self._forced
         copies = self._survey(account, memory)
         changes = dict(_changes(copies, memory))
-        # In the order of their hashes, ham and spam are well mixed.
-        items = sorted(changes, key=lambda item: changes[item][0])
-        for start in range(0, len(items), BATCH_MESSAGES):
-            batch: list[tuple[int, Teaching]] = []
-            size = 0
-            for item, raw in account.fetch(items[start : start + BATCH_MESSAGES]):
-                fingerprint, filing, view = changes[item]
-                trace = memory.traces[fingerprint]
+        lessons: Counter[tuple[Label, Kind]] = Counter()
+
+        def teachings() -> Iterator[Teaching]:
+            for item, raw in account.fetch(list(changes)):
+                trace, filing, view = changes[item]
                 trace.filing, trace.taught = filing, view
                 kind = _kind(view, trace.tagged, training)
-                batch.append((fingerprint, Teaching(raw, view.label, kind, user, "sync")))
-                if (size := size + len(raw)) > BATCH_BYTES:
-                    self._teach(batch)
-                    batch, size = [], 0
-            self._teach(batch)
+                lessons[view.label, kind] += 1
+                yield Teaching(raw, view.label, kind, user, "sync")
+
+        if changes:
+            self._model.teach(teachings())
+            self.lessons += lessons
         if (encoded := msgspec.msgpack.encode(memory)) != stored:
             self._model.records.set_note(name, encoded)
         self.accounts += 1
@@ -112,16 +108,10 @@ class Sync:
                 del memory.traces[fingerprint]
         return copies
 
-    def _teach(self, batch: list[tuple[int, Teaching]]) -> None:
-        """The mail is in memory by now, so a slow server cannot hold up other writers."""
-        if batch:
-            self._model.teach(teaching for _, teaching in sorted(batch))
-            self.lessons.update((t.label, t.kind) for _, t in batch if t.label)
-
 
 def _changes(
     copies: dict[int, list[Item]], memory: Memory
-) -> Iterator[tuple[Item, tuple[int, Filing, Opinion]]]:
+) -> Iterator[tuple[Item, tuple[Trace, Filing, Opinion]]]:
     """The messages that have something new to teach. The traces of the rest are updated."""
     for fingerprint, items in copies.items():
         trace, filing = memory.traces[fingerprint], Filing.of(items)
@@ -129,7 +119,7 @@ def _changes(
             continue
         view = opinion(filing, trace.filing, trace.taught, trace.tagged, memory.files_spam)
         if view:
-            yield items[0], (fingerprint, filing, view)
+            yield items[0], (trace, filing, view)
         else:
             trace.filing = filing
 

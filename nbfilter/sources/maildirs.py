@@ -17,6 +17,7 @@ from nbfilter.sources.folders import Role, role_of
 _OWN_FOLDERS = ("cur", "new", "tmp")
 _CONTAINERS = ("maildir", ".maildir", "mail")
 _FLAGS = {"S": "\\seen", "R": "\\answered", "T": "\\deleted"}
+_NOT_INBOX = ("junk", "trash")
 _DEEPEST = 64
 _DOMAIN = re.compile(r"([\w-]+\.)+[^\W\d_][\w-]+")
 
@@ -70,28 +71,39 @@ class Maildir:
 
 def find_maildirs(root: str) -> list[Maildir | SourceError]:
     """The Maildirs at or below `root`, and an error for each part that cannot be searched."""
-    found = list(_search(Path(os.path.abspath(root)), top=True))
-    if not found:
+    top = Path(os.path.abspath(root))
+    if not os.path.isdir(top):
+        raise SourceError(f"{root} is not a folder: name a tree of Maildirs or an IMAP URL")
+    # Junk by itself would be taken for an inbox.
+    if is_maildir(str(top.parent)) or (is_maildir(root) and role_of(top.name) in _NOT_INBOX):
+        raise SourceError(
+            f"{root} is one folder of a mailbox: name the whole Maildir, or use train"
+        )
+    if not (found := list(_search(top, top=True))):
         raise SourceError(f"{root} holds no Maildir; for other kinds of mailbox, sync over IMAP")
     return found
 
 
 def _search(folder: Path, top: bool = False) -> Iterator[Maildir | SourceError]:
-    if top and not folder.is_dir():
-        raise SourceError(f"{folder} is not a folder: name a tree of Maildirs or an IMAP URL")
     try:
         children = _subfolders(folder)
+        own = [child for child in children if child.name.lower() in _CONTAINERS]
+        maildir = next(filter(_is_mailbox, [*own, folder]), None)
     except OSError as error:
         yield unreadable(str(folder), error)
         return
-    if is_maildir(str(folder)):
-        yield Maildir(folder)
-    elif own := [c for c in children if c.name.lower() in _CONTAINERS and is_maildir(str(c))]:
-        yield Maildir(own[0])
+    if maildir:
+        yield Maildir(folder if is_maildir(str(folder)) else maildir)
     # Folders that a user makes at home must not pass for other users.
     elif top or not _is_home(folder):
         for child in children:
             yield from _search(child)
+
+
+def _is_mailbox(folder: Path) -> bool:
+    """A copy of one with an empty inbox may have nothing but its subfolders."""
+    dotted = (child for child in _subfolders(folder) if child.name[0] == ".")
+    return any(is_maildir(str(each)) for each in (folder, *dotted))
 
 
 def _is_home(folder: Path) -> bool:

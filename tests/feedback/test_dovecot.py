@@ -1,0 +1,164 @@
+"""Marks made in an IMAP client, through the real Dovecot and the real daemon."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import nbfilter
+from nbfilter.feedback import dovecot
+from nbfilter.feedback.spool import spool_path
+from tests.support.cli import run
+from tests.support.mail import ham, spam
+from tests.support.mail_server import mail_server, move_all
+from tests.support.servers import wait_for
+
+BOB, ANN = "bob@example.test", "ann@example.test"
+DOCS = (Path(__file__).parents[2] / "docs/feedback.md").read_text()
+TRASH_BY_ATTRIBUTE = """
+namespace inbox {
+  mailbox Rubbish {
+    auto = create
+    special_use = \\Trash
+  }
+}
+"""
+
+
+@pytest.fixture
+def server(model_path):
+    config = '[feedback]\ndomain = "example.test"'
+    with mail_server(model_path, [BOB, ANN, "eve"], config=config, extra=TRASH_BY_ATTRIBUTE) as s:
+        yield s
+
+
+def spool_of(server):
+    return spool_path(server.daemon.db.parent)
+
+
+def spooled(server):
+    """Take what the hook left while the daemon was down."""
+    lines = []
+    for path in spool_of(server).iterdir():
+        lines.append(path.read_bytes().partition(b"\n")[0].decode())
+        path.unlink()
+    return lines
+
+
+def delivered_to(server, raw, user):
+    """The folder in which one more copy arrives."""
+    before = len(server.dovecot.messages(user, "Junk"))
+    server.daemon.send(raw, user)
+    return "Junk" if len(server.dovecot.messages(user, "Junk")) > before else "INBOX"
+
+
+def test_a_move_decides_where_the_next_copy_goes_for_that_user_alone(server):
+    raw = ham(1000)
+    assert delivered_to(server, raw, BOB) == "INBOX"
+    with server.dovecot.imap(BOB) as imap:
+        move_all(imap, "INBOX", "Junk")
+        wait_for(lambda: delivered_to(server, raw, BOB) == "Junk", server.dovecot.log)
+        assert delivered_to(server, raw, ANN) == "INBOX"
+
+        move_all(imap, "Junk", "INBOX")
+        wait_for(lambda: delivered_to(server, raw, BOB) == "INBOX", server.dovecot.log)
+    assert [mark.label for mark in server.marks(BOB)] == ["ham"]
+    assert "Error" not in server.dovecot.log()
+
+
+def test_emptying_junk_changes_nothing(server):
+    assert delivered_to(server, spam(1000), BOB) == "Junk"
+    with nbfilter.open(server.daemon.db) as model, server.dovecot.imap(BOB) as imap:
+        before = model.classify(spam(1000), BOB)
+        move_all(imap, "Junk", "Trash")
+        # Marks are learned in order, so any from the move would come before this one.
+        with server.dovecot.imap(ANN) as other:
+            other.append("INBOX", None, None, ham(1000))
+            move_all(other, "INBOX", "Junk")
+        wait_for(lambda: server.marks(ANN), server.daemon.log)
+        model.forget(ham(1000), ANN)
+        assert (server.marks(BOB), model.classify(spam(1000), BOB)) == ([], before)
+
+
+def test_which_moves_and_uploads_are_marks(server):
+    server.daemon.stop()
+    spam_mark, ham_mark = [f"spam mark imapsieve {BOB}"], [f"ham mark imapsieve {BOB}"]
+    targets = dict.fromkeys(["INBOX", "Archive", "Cabin"], ham_mark)
+    cyrillic_trash = "&BBoEPgRABDcEOAQ9BDA-"
+    silent = ["Trash", "Rubbish", '"Deleted Items"', "Papierkorb.Alt", cyrillic_trash, "Junk.Old"]
+    with server.dovecot.imap(BOB) as imap:
+        imap.append("Junk", None, None, spam(1000))
+        assert spooled(server) == [], "a migration's upload"
+        for target, expected in (targets | {name: [] for name in silent}).items():
+            imap.create(target)
+            move_all(imap, "Junk", target)
+            assert spooled(server) == expected, target
+            move_all(imap, target, "Junk")
+            assert spooled(server) == spam_mark, target
+
+        for folder, verdict, expected in [
+            ("Junk", b"ham", spam_mark),
+            ("Junk", b"spam", []),
+            ("INBOX", b"ham", []),
+            ("INBOX", b"spam", ham_mark),
+            ("Trash", b"spam", []),
+        ]:
+            imap.append(folder, None, None, b"X-Nbfilter: verdict=%s\n%s" % (verdict, ham(1000)))
+            assert spooled(server) == expected, (folder, verdict)
+
+    with server.dovecot.imap("eve") as imap:
+        imap.append("INBOX", None, None, ham(1000))
+        move_all(imap, "INBOX", "Junk")
+    assert spooled(server) == ["spam mark imapsieve eve@example.test"]
+
+
+def test_many_marks_outlast_a_crash_and_count_once_while_mail_flows(server):
+    with server.dovecot.imap(BOB) as imap:
+        for n in range(260):
+            imap.append("INBOX", None, None, spam(1000 + n))
+        server.daemon.kill()
+        move_all(imap, "INBOX", "Junk")
+    server.daemon.start()
+    server.daemon.kill()
+    server.daemon.start()
+    assert delivered_to(server, ham(1000), ANN) == "INBOX"
+    wait_for(lambda: not any(spool_of(server).iterdir()), server.daemon.log)
+    marks = server.marks(BOB)
+    assert len(marks) == len({mark.key for mark in marks}) == 260
+
+
+def test_only_the_mail_user_adds_marks_and_only_the_daemon_lists_them(server):
+    def allowed(user, group, *command):
+        done = subprocess.run(command, user=user, group=group, extra_groups=[], capture_output=True)
+        return done.returncode == 0
+
+    spool = spool_of(server)
+    assert allowed("nobody", "nogroup", "touch", spool / "a")
+    assert not allowed("nobody", "nogroup", "ls", spool)
+    assert not allowed("nobody", "nogroup", "cat", server.daemon.db)
+    for command in (["touch", spool / "b"], ["cat", spool / "a"], ["ls", spool]):
+        assert not allowed("daemon", "daemon", *command)
+
+
+def test_a_move_succeeds_even_if_the_spool_fails(server):
+    spool_of(server).chmod(0o700)
+    with server.dovecot.imap(BOB) as imap:
+        imap.append("INBOX", None, None, ham(1000))
+        move_all(imap, "INBOX", "Junk")
+        imap.select("Junk")
+        assert imap.search(None, "UNDELETED") == ("OK", [b"1"])
+    wait_for(lambda: "Permission denied" in server.dovecot.log(), server.dovecot.log)
+
+
+def test_the_docs_show_the_commands_that_the_snippet_names():
+    printed = run("config", "dovecot").stdout
+    assert "imapsieve_mailbox1_name" in printed and "imapsieve_from" in printed
+    for line in dovecot.snippet("2.3").splitlines()[1:3]:
+        assert line.lstrip("# ") in DOCS
+
+
+def test_installing_for_an_unknown_group_says_what_to_do(model_path, tmp_path):
+    options = ["--version", "2.4", "--install", "--group", "absent", "--dir", str(tmp_path / "s")]
+    result = run("--db", str(model_path), "config", "dovecot", *options)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "no group absent" in result.stderr

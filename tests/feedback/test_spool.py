@@ -1,0 +1,111 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from nbfilter.errors import ConfigError, StoreError
+from nbfilter.feedback.spool import BATCH_MARKS, Spool
+from nbfilter.values import Selection, Teaching
+from tests.support.mail import ham, spam
+
+BOB = "bob@example.test"
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return Spool(tmp_path / "spool")
+
+
+def mark(raw, label):
+    return Teaching(raw, label, "mark", BOB, "spamd")
+
+
+def labels(model):
+    return [entry.label for entry in model.history(Selection(user=BOB))]
+
+
+def test_a_missing_spool_is_empty(spool, model):
+    assert (spool.waiting(), spool.learn_batch(model)) == (0, 0)
+
+
+def test_a_mark_is_private_and_learned_once(spool, model):
+    spool.drop(mark(ham(1000), "spam"))
+    assert {path.stat().st_mode & 0o077 for path in [spool.path, *spool.path.iterdir()]} == {0}
+    assert [spool.waiting(), spool.learn_batch(model), spool.learn_batch(model)] == [1, 1, 0]
+    [entry] = model.history(Selection(user=BOB))
+    assert (entry.label, entry.kind, entry.source) == ("spam", "mark", "spamd")
+
+
+@pytest.mark.parametrize("last", ["ham", "spam", None])
+def test_the_latest_mark_wins(spool, model, last):
+    for label in ("spam", "ham", "spam", "ham", last):
+        spool.drop(mark(ham(1000), label))
+    spool.learn_batch(model)
+    assert labels(model) == ([last] if last else [])
+
+
+def test_marks_outlast_a_store_fault(spool, model, monkeypatch):
+    def fail(*_):
+        raise StoreError("the disk is full")
+
+    spool.drop(mark(spam(1000), "spam"))
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(type(model), "teach", fail)
+        spool.learn_batch(model)
+    assert (spool.learn_batch(model), labels(model)) == (1, ["spam"])
+
+
+@pytest.mark.parametrize("deleted", range(3))
+def test_a_crash_after_learning_counts_nothing_twice(spool, model, monkeypatch, deleted):
+    for teaching in (mark(ham(1000), "spam"), mark(ham(1001), "ham"), mark(ham(1000), "ham")):
+        spool.drop(teaching)
+    lives = iter(range(deleted))
+
+    def unlink_or_crash(path, missing_ok):
+        next(lives)
+        os.unlink(path)
+
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Path, "unlink", unlink_or_crash)
+        spool.learn_batch(model)
+    lessons = model.status().lessons
+    assert Spool(spool.path).learn_batch(model) == 3 - deleted
+    assert (labels(model), model.status().lessons) == (["ham", "ham"], lessons)
+
+
+def test_a_flood_is_learned_in_batches(spool, model, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    for n in range(2000):
+        spool.drop(mark(spam(1000 + n), "spam"))
+    batches = list(iter(lambda: spool.learn_batch(model), 0))
+    assert (max(batches), sum(batches), len(labels(model))) == (BATCH_MARKS, 2000, 2000)
+
+
+def test_odd_files_teach_nothing_and_block_nothing(spool, model, tmp_path):
+    spool.drop(mark(ham(1000), "ham"))
+    whole = f"spam mark imapsieve {BOB}\n".encode() + ham(1001)
+    for name, content in {"a.mark": b"", "b.mark": ham(1002), "new": whole, "old": whole}.items():
+        (spool.path / name).write_bytes(content)
+    os.utime(spool.path / "old", (0, 0))
+    (spool.path / "link.mark").symlink_to("new")
+    spool.learn_batch(model)
+    assert labels(model) == ["ham"]
+    assert sorted(os.listdir(spool.path)) == ["link.mark", "new"]
+
+
+@pytest.mark.parametrize("line", ["spam mark imapsieve ", f"spam training imapsieve {BOB}"])
+def test_the_mail_user_cannot_speak_for_the_administrator(spool, model, line):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    spool.path.mkdir(mode=0o700)
+    (spool.path / "a.mark").write_bytes(f"{line}\n".encode() + ham(1000))
+    os.chown(spool.path / "a.mark", 65534, 65534)
+    assert spool.learn_batch(model) == 1
+    assert not list(model.history(Selection(source="imapsieve")))
+
+
+def test_a_spool_that_everyone_can_write_is_refused(spool, model):
+    spool.drop(mark(ham(1000), "spam"))
+    spool.path.chmod(0o777)
+    with pytest.raises(ConfigError, match="any local user"):
+        spool.learn_batch(model)

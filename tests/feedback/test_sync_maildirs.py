@@ -1,0 +1,217 @@
+import itertools
+import os
+import pwd
+
+import pytest
+
+import nbfilter
+from nbfilter.values import Selection
+from tests.support.cli import run
+from tests.support.mail import ham, spam
+
+BOB = "bob@example.test"
+TAG = b"X-Spam-Flag: YES\nX-Nbfilter: verdict=spam; id=1\n"
+_names = itertools.count()
+
+
+class Site:
+    def __init__(self, root, db):
+        self.root, self.db = root, db
+        self.home = root / "example.test/bob/Maildir"
+        (self.home / "cur").mkdir(parents=True)
+
+    def put(self, raw, folder="", flags="", maildir=None):
+        path = (maildir or self.home) / folder / f"cur/{next(_names)}.host:2,{flags}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (path.parent.parent / "dovecot-keywords").write_text("0 $Junk\n1 $NotJunk\n")
+        path.write_bytes(raw)
+        return path
+
+    def move(self, path, folder="", flags=""):
+        moved = self.put(path.read_bytes(), folder, flags)
+        path.unlink()
+        return moved
+
+    def sync(self, *options):
+        result = run("--db", str(self.db), "sync", *options, str(self.root))
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    def lessons(self, user=BOB):
+        with nbfilter.open(self.db) as model:
+            return sorted((e.label, e.kind) for e in model.history(Selection(user=user)))
+
+    def undo(self):
+        with nbfilter.open(self.db) as model:
+            return model.undo(Selection(user=BOB))
+
+
+@pytest.fixture
+def new_site(tmp_path, empty_model_path):
+    return Site(tmp_path / "vmail", empty_model_path)
+
+
+@pytest.fixture
+def site(new_site):
+    new_site.sync()
+    return new_site
+
+
+def test_one_command_starts_a_site_from_its_mailboxes(new_site):
+    for n in range(60):
+        new_site.put(ham(n), flags="S")
+        new_site.put(spam(n), ".Junk")
+    (new_site.home / "dovecot.index.log").write_bytes(b"\x01\x03")
+    before = sorted(new_site.root.rglob("*"))
+    assert "training: 60 ham, 60 spam" in new_site.sync()
+    assert sorted(new_site.root.rglob("*")) == before
+    with nbfilter.open(new_site.db) as model:
+        assert [model.classify(m).verdict for m in (ham(1000), spam(1000))] == ["ham", "spam"]
+    assert "Nothing new" in new_site.sync()
+    assert new_site.undo() == 120
+
+
+def test_a_small_site_is_told_what_it_lacks(new_site):
+    new_site.put(ham(1), flags="S")
+    output = new_site.sync()
+    with nbfilter.open(new_site.db) as model:
+        assert model.status().lacking in output
+
+
+@pytest.mark.parametrize(
+    ("tag", "folder", "flags", "lesson"),
+    [
+        (b"", "", "", None),
+        (b"", "", "S", ("ham", "observed")),
+        (b"", "", "R", ("ham", "observed")),
+        (b"", "", "ST", None),
+        (b"", "", "Sa", ("spam", "mark")),
+        (b"", ".Lists", "", None),
+        (b"", ".Archive.2026", "", ("ham", "observed")),
+        (b"", ".Junk", "", ("spam", "mark")),
+        (b"", "Spam", "S", ("spam", "mark")),
+        (b"", ".Trash", "Sa", None),
+        (b"", ".Deleted Items.Junk", "S", None),
+        (b"", ".Sent", "S", None),
+        (b"", ".Drafts", "S", None),
+        (TAG, ".Junk", "", None),
+        (TAG, ".Junk", "S", ("spam", "observed")),
+        (TAG, ".Junk", "b", ("ham", "mark")),
+        (TAG, "", "S", None),
+        (TAG, "", "RS", ("ham", "mark")),
+        (TAG, ".Archive", "", ("ham", "mark")),
+    ],
+)
+def test_what_a_message_teaches(site, tag, folder, flags, lesson):
+    site.put(tag + ham(1), folder, flags)
+    site.sync()
+    assert site.lessons() == ([lesson] if lesson else [])
+
+
+def test_the_filters_own_verdicts_are_never_training(new_site):
+    new_site.put(TAG + spam(1), ".Junk")
+    new_site.put(TAG + spam(2), ".Junk", "S")
+    new_site.sync()
+    assert new_site.lessons() == [("spam", "observed")]
+
+
+def test_tagged_mail_read_outside_junk_was_rescued_if_spam_gets_filed(site):
+    site.put(TAG + spam(1), ".Junk")
+    site.put(TAG + ham(1), flags="S")
+    site.sync()
+    assert site.lessons() == [("ham", "mark")]
+
+
+def test_moves_are_marks_and_emptying_junk_is_not(site):
+    path = site.put(ham(1), flags="S")
+    for folder, label in [(".Junk", "spam"), ("", "ham"), (".Junk", "spam"), (".Trash", "spam")]:
+        site.sync()
+        path = site.move(path, folder)
+        site.sync()
+        assert site.lessons() == [(label, "mark")]
+
+
+def test_a_move_outranks_a_keyword_that_was_left_behind(site):
+    path = site.put(ham(1), flags="Sb")
+    site.sync()
+    site.move(path, ".Junk", "Sb")
+    site.sync()
+    assert site.lessons() == [("spam", "mark")]
+
+
+def test_the_same_spam_delivered_again_is_no_move_out_of_junk(site):
+    first = site.put(b"Received: by mx id 1\n" + spam(1), ".Junk")
+    site.sync()
+    first.unlink()
+    site.put(b"Received: by mx id 2\n" + spam(1), flags="S")
+    site.sync()
+    assert site.lessons() == [("spam", "mark")]
+
+
+def test_what_undo_took_back_stays_away_until_the_user_acts_again(site):
+    good, junked = site.put(ham(1), flags="S"), site.put(ham(2), ".Junk")
+    site.sync()
+    assert site.undo() == 2
+    site.sync()
+    site.move(good, ".Archive", "RS")
+    junked = site.move(junked, ".Trash")
+    site.sync()
+    junked = site.move(junked, ".Junk", "S")
+    site.sync("--training")
+    assert site.lessons() == []
+    site.move(junked)
+    site.sync()
+    assert site.lessons() == [("ham", "mark")]
+
+
+def test_a_later_run_reads_only_new_files(site, monkeypatch):
+    site.put(ham(1), flags="S")
+    site.put(ham(2))
+    site.sync()
+    monkeypatch.setattr("nbfilter.sources.maildirs.read_message", pytest.fail)
+    assert "Nothing new" in site.sync()
+
+
+def test_a_user_who_joins_later_has_only_a_users_sway(site):
+    site.put(ham(1), ".Junk", maildir=site.root / "example.test/eve")
+    site.sync()
+    assert site.lessons("eve@example.test") == [("spam", "mark")]
+
+
+@pytest.mark.parametrize(
+    ("path", "user"),
+    [
+        ("Ann@Example.org/Maildir", "ann@example.org"),
+        ("example.org/ann.lee", "ann.lee@example.org"),
+        ("ann/.maildir", "ann@example.net"),
+    ],
+)
+def test_a_path_names_its_user(site, monkeypatch, path, user):
+    monkeypatch.setenv("NBFILTER_FEEDBACK_DOMAIN", "example.net")
+    site.put(ham(1), flags="S", maildir=site.root / path)
+    site.sync()
+    assert site.lessons(user) == [("ham", "observed")]
+
+
+def test_links_and_folders_in_a_home_speak_for_nobody_else(site, tmp_path, monkeypatch):
+    other = site.put(ham(1), flags="S", maildir=tmp_path / "elsewhere")
+    (site.home / "cur/1:2,S").symlink_to(other)
+    (site.home / ".Linked").symlink_to(other.parent.parent)
+    site.put(ham(2), ".Junk", maildir=site.root / "eve/example.test/bob")
+    eve = pwd.struct_passwd(("eve", "", 1, 1, "", str(site.root / "eve"), ""))
+    monkeypatch.setattr(pwd, "getpwnam", {"eve": eve}.__getitem__)
+    site.sync()
+    assert site.lessons() == []
+
+
+def test_one_bad_source_does_not_stop_the_rest(site, tmp_path):
+    site.put(ham(1), flags="S")
+    junk = site.put(spam(1), ".Junk", "ST").parent.parent
+    os.mkdir(tmp_path / "empty")
+    sources = [str(path) for path in (tmp_path / "absent", tmp_path / "empty", junk, site.root)]
+    result = run("--db", str(site.db), "sync", *sources)
+    assert result.exit_code == 1
+    assert "absent is not a folder" in result.stderr
+    assert "Junk is one folder of a mailbox" in result.stderr
+    assert "empty holds no Maildir" in result.stderr
+    assert site.lessons() == [("ham", "observed")]

@@ -1,0 +1,47 @@
+"""nbfilter's LMTP proxy before the real Dovecot, set up as docs/feedback.md says."""
+
+import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import nbfilter
+from nbfilter.values import Selection
+from tests.support.cli import run
+from tests.support.daemon import Daemon
+from tests.support.dovecot import Dovecot
+from tests.support.servers import program_for_root, public_folder
+
+
+class MailServer(NamedTuple):
+    daemon: Daemon
+    dovecot: Dovecot
+
+    def marks(self, user):
+        with nbfilter.open(self.daemon.db) as model:
+            return list(model.history(Selection(user=user, source="imapsieve")))
+
+
+@contextmanager
+def mail_server(model_path, users, *, config="", extra=""):
+    sievec = program_for_root("sievec")
+    with ExitStack() as stack:
+        folder = public_folder()
+        stack.callback(shutil.rmtree, folder)
+        state, scripts = folder / "state", folder / "scripts"
+        state.mkdir(mode=0o750)
+        shutil.copy(model_path, state / "model.db")
+        daemon = Daemon(state / "model.db", config=config, protocol="lmtp")
+        options = ["--version", "2.3", "--install", "--group", "nogroup", "--dir", str(scripts)]
+        installed = run("--config", str(daemon.config_file), "config", "dovecot", *options)
+        assert installed.exit_code == 0, installed.output
+        dovecot = stack.enter_context(Dovecot(users, extra=installed.stdout + extra))
+        subprocess.run([sievec, "-c", dovecot.config, scripts], check=True)
+        daemon.configure(config, next_hop=f"127.0.0.1:{dovecot.lmtp_port}")
+        yield MailServer(stack.enter_context(daemon), dovecot)
+
+
+def move_all(imap, source, target):
+    imap.select(source)
+    status, _ = imap.uid("MOVE", "1:*", target)
+    assert status == "OK"
