@@ -1,0 +1,95 @@
+"""The real Exim, run from unpacked packages because it cannot be installed beside Postfix.
+
+apt-get download exim4-daemon-heavy libidn12 libmariadb3 libspf2-2 libnss-wrapper
+for package in *.deb; do dpkg -x "$package" FOLDER; done
+export NBFILTER_TEST_EXIM=FOLDER
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import PATIENCE, public_folder
+
+NOBODY = 65534
+
+CONFIG = """\
+primary_hostname = mx.example.test
+spool_directory = {folder}
+log_file_path = {folder}/%slog
+keep_environment =
+queue_only
+acl_smtp_rcpt = accept
+acl_smtp_data = data
+{main}
+begin acl
+data:
+{acl}
+  accept
+begin authenticators
+plain:
+  driver = plaintext
+  public_name = PLAIN
+  server_condition = yes
+"""
+
+
+class Exim:
+    """`with Exim(config) as exim`. As in the docs, an empty line parts main section and ACL."""
+
+    def __init__(self, config):
+        if not os.environ.get("NBFILTER_TEST_EXIM"):
+            pytest.skip("NBFILTER_TEST_EXIM is not set: see tests/support/exim.py")
+        if os.geteuid() != 0:
+            pytest.skip("only root can start a private Exim")
+        root = Path(os.environ["NBFILTER_TEST_EXIM"]).absolute()
+        self.folder = public_folder()
+        os.chown(self.folder, NOBODY, NOBODY)
+        main, _, acl = config.partition("\n\n")
+        files = {
+            "config": CONFIG.format(folder=self.folder, main=main, acl=acl),
+            # Exim insists on its own user, which only installing the package would create.
+            "passwd": f"root:x:0:0::/:/bin/sh\nDebian-exim:x:{NOBODY}:{NOBODY}::/:/bin/false\n",
+            "group": f"root:x:0:\nDebian-exim:x:{NOBODY}:\n",
+        }
+        for name, text in files.items():
+            (self.folder / name).write_text(text)
+            (self.folder / name).chmod(0o644)
+        self._command = [root / "usr/sbin/exim4", "-C", self.folder / "config"]
+        self._environment = {
+            "LD_LIBRARY_PATH": ":".join({str(p.parent) for p in root.glob("**/lib*.so*")}),
+            "LD_PRELOAD": "libnss_wrapper.so",
+            "NSS_WRAPPER_PASSWD": str(self.folder / "passwd"),
+            "NSS_WRAPPER_GROUP": str(self.folder / "group"),
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        shutil.rmtree(self.folder)
+
+    def _run(self, *args, input=b""):
+        done = subprocess.run(
+            [*self._command, *args],
+            input=input,
+            env=self._environment,
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def send(self, raw, logged_in=False):
+        """The SMTP reply to the message, and the message as it was queued, if it was."""
+        data = re.sub(rb"(?m)^\.", b"..", raw).replace(b"\n", b"\r\n")
+        session = b"EHLO a.test\r\n" + b"AUTH PLAIN AGJvYgB4\r\n" * logged_in
+        session += b"MAIL FROM:<a@a.test>\r\nRCPT TO:<b@b.test>\r\nDATA\r\n"
+        replies = self._run("-bs", input=session + data + b".\r\nQUIT\r\n")
+        reply = replies.decode().splitlines()[-2]
+        queued = reply.partition("250 OK id=")[2]
+        return reply, self._run("-Mvc", queued) if queued else None
