@@ -18,7 +18,7 @@ from benchmarks.markdown import figure, print_head, print_row
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.model import Model
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.values import ADMINISTRATOR, Selection, Teaching
+from nbfilter.values import ADMINISTRATOR, LABELS, Selection, Teaching
 from tests.support.mail_server import mail_server, move_all
 from tests.support.servers import wait_for
 
@@ -26,6 +26,7 @@ PARTS = ("moves", "sway", "replay")
 MOVED = 1000
 WRONG_MARKS = 200
 USERS = 20
+FEW_LESSONS = 100
 BOB, ANN = "bob@example.test", "ann@example.test"
 
 
@@ -92,7 +93,7 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
         print_row(
             "Added to the command", f"{figure(1000 * (seconds - plain) / len(moved))} ms each"
         )
-        print_row("Last mark learned", f"{figure(lag)} s after the command")
+        print_row("Last mark learned", f"{lag:.1f} s after the command")
         print_row("Lessons", f"{len(keys):,} for {len(distinct):,} distinct messages")
         print_row(
             "Learner's peak memory", f"{memory} MB before, {_peak_megabytes(keeper)} MB after"
@@ -149,10 +150,17 @@ def replay(mails: Sequence[Mail]) -> None:
         "Shared model",
         "As users saw it",
     )
-    for share in (0.1, 0.7):
-        cut = int(len(mails) * share)
+    few = {m for label in LABELS for m in [m for m in mails if m.label == label][:FEW_LESSONS]}
+    starts = {
+        f"{FEW_LESSONS} of each": (
+            [m for m in mails if m in few],
+            [m for m in mails if m not in few],
+        ),
+        "70%": split(mails),
+    }
+    for start, (older, newer) in starts.items():
         for corrector in ("Nobody", "Each user, their own", "The administrator, all"):
-            print_row(f"{share:.0%}", corrector, *_replayed(mails[:cut], mails[cut:], corrector))
+            print_row(start, corrector, *_replayed(older, newer, corrector))
 
 
 def _replayed(older: Sequence[Mail], newer: Sequence[Mail], corrector: str) -> list[str]:
