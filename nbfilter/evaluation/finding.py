@@ -45,6 +45,8 @@ def _evidence(evaluation: Evaluation) -> str:
     parts = [f"{share(confusion.recall)} spam"] if confusion.spam else []
     parts += [f"{share(confusion.false_positive_rate)} good messages"] if confusion.ham else []
     text = f"It tagged {' and '.join(parts)}." if parts else "No message was measured."
+    if unscored := confusion.unscored_ham + confusion.unscored_spam:
+        text += f" It passed {count(unscored, 'message')} unscored, for lack of training."
     if confusion.ham >= ENOUGH and evaluation.measured:
         most = percent(confusion.false_positive_rate.interval[1])
         text += f" On mail like this, expect it to tag at most {most} of good mail."
@@ -124,7 +126,8 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             f"Run `nbfilter doctor` and read the log: {count(unscored, 'message')} passed unscored "
             f"in the last {count(live.days, 'day')}.",
         )
-    if confusion.spam >= ENOUGH and confusion.tp < LOW_RECALL * confusion.spam:
+    scored_spam = confusion.spam - confusion.unscored_spam
+    if scored_spam >= ENOUGH and confusion.tp < LOW_RECALL * scored_spam:
         yield Point(
             "warning",
             "The filter misses much spam",

@@ -22,7 +22,7 @@ def matrix(figures):
 
 def test_the_figures_are_sklearns_on_the_scores_of_classify(model_path, folder):
     # The same text under another Message-ID ties with a message of the other class.
-    held_out = folder([*HAM, spam(1001, Date="")], SPAM)
+    held_out = folder([*HAM, spam(1001, Message_ID="<1001@EXAMPLE.NET>")], SPAM)
     lines = run("--db", model_path, "classify", "--json", held_out).stdout.splitlines()
     scored = [json.loads(line) for line in lines]
     truth = [line["source"].startswith(str(held_out / "spam")) for line in scored]

@@ -107,7 +107,7 @@ def test_an_lmtp_next_hop_on_a_socket_gets_it_for_all_but_the_refused(
     report, model, tmp_path_factory
 ):
     with Sink(lmtp=True, path=tmp_path_factory.mktemp("s") / "lmtp") as sink:
-        sink.answers[b"RCPT TO:<gone@"] = b"550 5.1.1 No such user"
+        sink.answers[b"rcpt"] = iter([b"550 5.1.1 No such user", None]).__next__
         config = f'[[listener]]\nprotocol = "lmtp"\nnext_hop = "{sink.address}"'
         result = report("--mail-to", "gone@example.org", "--mail-to", "a@x.org", config=config)
         assert [delivery.recipients for delivery in sink.wait(1)] == [[b"<a@x.org>"]]
