@@ -32,8 +32,9 @@ class Advice(NamedTuple):
 
     @property
     def exceeded(self) -> bool:
-        """Whether the whole 95% interval at the current threshold is past the target."""
-        return self.current.false_positive_rate.interval[0] > self.target
+        """Whether the current threshold misses the target beyond chance, as one error may be."""
+        rate = self.current.false_positive_rate
+        return rate.hits > 1 and rate.interval[0] > self.target
 
     @property
     def ham_to_estimate(self) -> int:

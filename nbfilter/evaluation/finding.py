@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from nbfilter.evaluation.advice import Advice, Cut, cut, just_above
+from nbfilter.evaluation.advice import Advice, cut
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
 from nbfilter.evaluation.wording import changes, count, day, percent, share, target
 
@@ -67,10 +67,10 @@ def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
 def _faults(evaluation: Evaluation) -> Iterator[Point]:
     if evaluation.reject.exceeded:
         yield Point(
-            "bad", "The filter could reject good mail", _raise(evaluation.reject, evaluation)
+            "bad", "The filter could reject good mail", _check(evaluation.reject, evaluation)
         )
     if evaluation.tag.exceeded:
-        yield Point("bad", "The filter tags too much good mail", _raise(evaluation.tag, evaluation))
+        yield Point("bad", "The filter tags too much good mail", _check(evaluation.tag, evaluation))
     for name, value, least in evaluation.shortfalls:
         if value is not None:
             yield Point(
@@ -81,17 +81,20 @@ def _faults(evaluation: Evaluation) -> Iterator[Point]:
             )
 
 
-def _raise(advice: Advice, evaluation: Evaluation) -> str:
-    highest = max(evaluation.trial.scores.points["ham"])
-    safe = advice.advised or _cut_at(just_above(highest), evaluation)
-    past_reject = advice.name == "tag" and safe.threshold > evaluation.thresholds.reject
-    keys = "`tag` and `reject`" if past_reject else f"`{advice.name}`"
-    return (
+def _check(advice: Advice, evaluation: Evaluation) -> str:
+    text = (
         f"Check the worst mistakes: {share(advice.current.false_positive_rate)} good messages "
-        f"reached the {advice.name} threshold, and the target is {target(advice.target)}. If they "
-        f"are really good, train on more mail like them, or raise {keys} in `[thresholds]` to "
-        f"{safe.threshold:.1f}, which would {advice.name} "
-        f"{advice.current.recall.hits - safe.recall.hits:,} fewer spam."
+        f"reached the {advice.name} threshold, and the target is {target(advice.target)}. If the "
+        "label is right, train on more mail of that kind"
+    )
+    if not (advice.exceeded and advice.advised):
+        return f"{text}."
+    higher = advice.advised.threshold
+    past_reject = advice.name == "tag" and higher > evaluation.thresholds.reject
+    return (
+        f"{text}, or raise `{advice.name}` in `[thresholds]` to {higher:.1f}"
+        f"{' (with `reject` no lower)' if past_reject else ''}, at a cost of "
+        f"{advice.current.recall.hits - advice.advised.recall.hits:,} spam in this sample."
     )
 
 
@@ -112,6 +115,9 @@ def _gaps(evaluation: Evaluation) -> Iterator[Point]:
 
 def _warnings(evaluation: Evaluation) -> Iterator[Point]:
     confusion, live, previous = evaluation.confusion, evaluation.live, evaluation.previous
+    reject = evaluation.reject
+    if (reject.current.false_positive_rate.value or 0) > reject.target and not reject.exceeded:
+        yield Point("warning", "Good mail reached the reject threshold", _check(reject, evaluation))
     if previous and -1 in changes(evaluation.as_run(), previous).values():
         yield Point(
             "warning",
@@ -145,10 +151,13 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
 
 
 def _when_all_is_well(evaluation: Evaluation) -> str:
-    text = "Nothing needs to change." + _room_to_lower(evaluation)
+    if (evaluation.confusion.false_positive_rate.value or 0) > evaluation.tag.target:
+        text = f"{_check(evaluation.tag, evaluation)} So few errors may be chance."
+    else:
+        text = f"Nothing needs to change.{_room_to_lower(evaluation)}"
     if not evaluation.tag.advised:
         text += (
-            f" To check the target of {target(evaluation.tag.target)} of good mail tagged, "
+            f" To confirm that it tags at most {target(evaluation.tag.target)} of good mail, "
             f"evaluate on {evaluation.tag.ham_to_confirm:,} good messages or more."
         )
     return text
@@ -159,7 +168,8 @@ def _room_to_lower(evaluation: Evaluation) -> str:
     tag = evaluation.tag
     if not (tag.advised and tag.confirmed):
         return ""
-    lower = _cut_at(max(tag.advised.threshold, evaluation.thresholds.unsure), evaluation)
+    threshold = max(tag.advised.threshold, evaluation.thresholds.unsure)
+    lower = cut(threshold, *evaluation.trial.scores.points.values())
     gain = lower.recall.hits - tag.current.recall.hits
     if gain <= WORTHWHILE_GAIN * lower.recall.trials:
         return ""
@@ -167,8 +177,3 @@ def _room_to_lower(evaluation: Evaluation) -> str:
         f" Lowering `tag` in `[thresholds]` to {lower.threshold:.1f} would catch {gain:,} more "
         "spam and stay within the target for good mail."
     )
-
-
-def _cut_at(threshold: float, evaluation: Evaluation) -> Cut:
-    points = evaluation.trial.scores.points
-    return cut(threshold, points["ham"], points["spam"])

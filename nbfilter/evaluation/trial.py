@@ -6,8 +6,9 @@ from collections import Counter
 from itertools import tee
 from typing import Literal, NamedTuple
 
+from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.holdout import Labelled
-from nbfilter.evaluation.measures import Confusion, one_minus_roca_percent
+from nbfilter.evaluation.measures import Confusion
 from nbfilter.mail.sample import read_sample
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Assessment, Clue, Label, Result, Sample, Verdict

@@ -57,7 +57,10 @@ def figure(rate: Rate, small: bool = False) -> Figure:
         return Figure(NOT_MEASURED)
     if rate.value in (0, 1) and (small or rate.trials < ENOUGH):
         return Figure(TOO_FEW, share(rate))
-    return Figure(percent(rate.value), share(rate), " to ".join(map(percent, rate.interval)))
+    # Fewer than a hundred messages cannot bear out "0%" or "100%".
+    words: dict[float, str] = {0: "none", 1: "all"} if rate.trials < 100 else {}
+    value = words.get(rate.value) or percent(rate.value)
+    return Figure(value, share(rate), " to ".join(map(percent, rate.interval)))
 
 
 def rows(evaluation: Evaluation) -> dict[str, Row]:
@@ -77,10 +80,12 @@ def rows(evaluation: Evaluation) -> dict[str, Row]:
 
 
 def _figures(scores: Scores, beta: float, small: bool) -> dict[str, Figure]:
-    def number(value: float | None, best: float) -> Figure:
+    def number(value: float | None, most: float) -> Figure:
         if value is None:
             return Figure(NOT_MEASURED)
-        return Figure(TOO_FEW if small and value in (0, best) else f"{value:.4f}")
+        if small and value in (0, most):
+            return Figure(TOO_FEW)
+        return Figure(f"{value:.{4 if value <= 1 else 2}f}")
 
     confusion = scores.confusion()
     of_both_classes = ("precision", "accuracy")

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from nbfilter.evaluation.measures import Confusion, Rate, one_minus_roca_percent, sweep
+from nbfilter.bayes.ranking import one_minus_roca_percent
+from nbfilter.evaluation.measures import Confusion, Rate, sweep
 
 # Few distinct values, so that most samples hold ties within and across the classes.
 scores = st.lists(st.integers(-4, 8).map(float) | st.floats(-50, 50), min_size=1, max_size=40)

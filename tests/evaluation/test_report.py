@@ -17,6 +17,8 @@ from nbfilter.evaluation.history import latest_figures
 from nbfilter.values import Teaching
 from tests.support.cli import run
 from tests.support.mail import ham, spam
+from tests.support.postfix import Postfix
+from tests.support.postgres import Postgres
 from tests.support.samples import HAM, SPAM, dated
 from tests.support.sink import Sink
 
@@ -90,13 +92,24 @@ def test_a_ledger_too_small_to_split_gives_no_figures(empty_model_path):
         assert "recall" not in latest_figures(model)
 
 
+def test_a_model_in_postgresql_gives_the_same_report(report, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("NBFILTER_STATE_DIR", str(tmp_path / "state"))
+    with Postgres() as server:
+        nbfilter.init(url := server.new_database())
+        with nbfilter.open(url) as shared:
+            shared.teach(model.lessons())
+            assert run("--db", url, "report", "--json").stdout == report("--json").stdout
+            assert latest_figures(shared)["recall"] == 1
+    assert (tmp_path / "state/report.html").exists()
+
+
 def test_the_documented_config_mails_summary_and_page(report, folder, tmp_path):
-    with Sink() as sink:
-        config = f'{DOCUMENTED}[serve]\nnext_hop = "{sink.address}"'
+    with Sink() as sink, Postfix(relay=sink.port) as postfix:
+        config = f'{DOCUMENTED}[serve]\nnext_hop = "127.0.0.1:{postfix.port}"'
         result = report(folder(HAM, SPAM), config=config)
         [delivery] = sink.wait(1)
     assert result.exit_code == 3
-    assert delivery.recipients == [b"<postmaster@example.org>"]
+    assert delivery.recipients[0].startswith(b"<postmaster@example.org>")
     mail = email.message_from_bytes(delivery.data, policy=email.policy.default)
     summary, page = (part.get_content() for part in mail.iter_parts())
     assert summary.splitlines() == result.stdout.splitlines()
