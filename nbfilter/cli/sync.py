@@ -4,18 +4,21 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
 from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note
 from nbfilter.errors import SourceError
 from nbfilter.feedback import dovecot
 from nbfilter.feedback.settings import SyncSettings
 from nbfilter.feedback.spool import spool_path
-from nbfilter.values import LABELS, printable, user_id
+from nbfilter.values import LABELS, Kind, printable, user_id
 
 if TYPE_CHECKING:
+    from nbfilter.feedback.sync import Sync
+    from nbfilter.model import Model
     from nbfilter.sources.accounts import Account
 
 PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
@@ -31,6 +34,7 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
     default=None,
     help="Count these lessons in full, as `train` does. Default: only on the site's first run.",
 )
+@click.option("--erase", metavar="ADDR", help="Only forget what was seen of this user's mailbox.")
 @click.pass_obj
 def sync_command(
     invocation: Invocation,
@@ -39,14 +43,19 @@ def sync_command(
     password_file: str | None,
     ca_file: str | None,
     training: bool | None,
+    erase: str | None,
 ) -> None:
     """Learn from a tree of Maildirs, or from imaps://LOGIN@HOST[:PORT]. No mailbox is changed.
 
     Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing.
     """
-    from nbfilter.feedback.sync import Sync
+    from nbfilter.feedback import sync as syncing
 
     config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
+    if erase is not None:
+        with invocation.model() as model:
+            syncing.erase(model, config.feedback.user(erase))
+        return
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name a tree of Maildirs or an IMAP URL, or set sources in [sync].")
     accounts = [account for source in sources for account in _accounts(source, config.sync)]
@@ -54,7 +63,7 @@ def sync_command(
         raise click.UsageError("--user takes an address, and fits a single mailbox only.")
     failed = False
     with invocation.model() as model:
-        sync = Sync(model, training)
+        sync = syncing.Sync(model, training)
         for opening in accounts:
             try:
                 if isinstance(opening, SourceError):
@@ -66,19 +75,24 @@ def sync_command(
                 click.echo(f"Error: {printable(str(error))}", err=True)
         sync.finish()
         if sync.accounts:
-            mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
-            click.echo(f"Read {mailboxes} for {printable(model.location)}")
-            for kind in ("training", "mark", "observed"):
-                if any(counts := [sync.lessons[label, kind] for label in LABELS]):
-                    click.echo(f"{kind}: {counts[0]} ham, {counts[1]} spam")
-            if not sync.lessons:
-                click.echo("Nothing new.")
-            if sync.unreadable:
-                click.echo(f"Skipped {sync.unreadable} not mail; sync encrypted mail over IMAP.")
-            if lacking := model.status().lacking:
-                click.echo(f"Note: {lacking}.", err=True)
+            _summarise(sync, model)
     if failed:
         raise SystemExit(1)
+
+
+def _summarise(sync: "Sync", model: "Model") -> None:
+    mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
+    click.echo(f"Read {mailboxes} for {printable(model.location)}.")
+    for kind in get_args(Kind):
+        ham, spam = (sync.lessons[label, kind] for label in LABELS)
+        if ham or spam:
+            click.echo(f"{kind}: {ham} ham, {spam} spam")
+    if not sync.lessons:
+        click.echo("Nothing new.")
+    if sync.unreadable:
+        note(f"Files skipped as not mail: {sync.unreadable}. If they are encrypted, use IMAP.")
+    if lacking := model.status().lacking:
+        note(f"Note: {lacking}.")
 
 
 def _accounts(

@@ -1,9 +1,20 @@
 """What the way in which a user keeps a message says about it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from nbfilter.mail.headers import first_value
 from nbfilter.sources.accounts import Item
 from nbfilter.values import Label
+
+Tagger = Literal["nbfilter", "other"] | None
+"""The filter that delivered a message as spam, if any did."""
+
+
+def tagger_of(raw: bytes) -> Tagger:
+    if ours := first_value(raw, "x-nbfilter"):
+        return "nbfilter" if "verdict=spam" in ours else None
+    values = (first_value(raw, name) for name in ("x-spam-flag", "x-spam-status", "x-spam"))
+    return "other" if any(value.lower().startswith("yes") for value in values) else None
 
 
 class Filing(NamedTuple):
@@ -34,28 +45,27 @@ class Opinion(NamedTuple):
 
 
 def opinion(
-    now: Filing, before: Filing | None, taught: Opinion | None, tagged: bool, files_spam: bool
+    now: Filing, before: Filing | None, taught: Opinion | None, tagger: Tagger, files_spam: bool
 ) -> Opinion | None:
     """What the change from `before` teaches beyond what was `taught` then.
 
-    `tagged` says that the message was delivered as spam, and `files_spam` that this mailbox is
-    known to put such mail in Junk.
+    `files_spam` says that this mailbox is known to put tagged mail in Junk.
     """
     if now.keyword and now.keyword != (before and before.keyword):
         act = Opinion(now.keyword, True)
     elif before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)
     else:
-        return None if taught else _at_rest(now, tagged, files_spam)
+        return None if taught else _at_rest(now, tagger, files_spam)
     return None if act == taught else act
 
 
-def _at_rest(filing: Filing, tagged: bool, files_spam: bool) -> Opinion | None:
+def _at_rest(filing: Filing, tagger: Tagger, files_spam: bool) -> Opinion | None:
     if filing.in_junk:
-        if not tagged:
+        if not tagger:
             return Opinion("spam", True)
-        return Opinion("spam", False) if filing.read else None
-    if tagged:
+        return Opinion("spam", False) if filing.read or tagger == "other" else None
+    if tagger:
         # Where nothing files spam, users open it in their inbox without meaning anything.
         return Opinion("ham", True) if filing.kept or (filing.read and files_spam) else None
     return Opinion("ham", False) if filing.read or filing.kept else None

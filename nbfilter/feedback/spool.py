@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
-from nbfilter.sources.files import open_plain
+from nbfilter.sources.files import MAX_MESSAGE_BYTES, open_plain
 from nbfilter.values import Teaching, printable, user_id
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("nbfilter")
 
 BATCH_MARKS = 250
-_LONGEST_MESSAGE = 128 << 20
 _LEFTOVER_SECONDS = 86_400
 _FIRST_LINE = re.compile(r"(ham|spam|forget) (training|mark|observed) ([a-z]+) (.*)\n")
 
@@ -104,8 +103,12 @@ def _read(path: str) -> Teaching | None:
         with open_plain(path) as file:
             status = os.fstat(file.fileno())
             line = _FIRST_LINE.fullmatch(file.readline(2048).decode(errors="replace"))
-            raw = file.read(min(status.st_size, _LONGEST_MESSAGE))
+            raw = file.read(min(status.st_size, MAX_MESSAGE_BYTES))
     except FileNotFoundError:
+        return None
+    except PermissionError:
+        log.warning("spool: set aside %s, which the daemon may not read", printable(path))
+        os.rename(path, f"{path}.unread")
         return None
     if line and raw:
         fields: Any = line.groups()

@@ -11,8 +11,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from nbfilter.feedback.filing import Filing, Opinion, opinion
-from nbfilter.mail.headers import first_value
+from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item
 from nbfilter.sources.folders import Role
@@ -27,7 +26,7 @@ _REMEMBER_DAYS = 30
 class Trace(msgspec.Struct, array_like=True, gc=False):
     """What is remembered of one delivered message."""
 
-    tagged: bool
+    tagger: Tagger
     filing: Filing | None = None
     taught: Opinion | None = None
     gone_since: int | None = None
@@ -52,7 +51,7 @@ class Sync:
         self.accounts = 0
 
     def learn(self, account: Account, user: str) -> None:
-        name = f"sync:{_hash(user.encode(errors='replace')):016x}"
+        name = _note_of(user)
         stored = self._model.records.note(name)
         memory = msgspec.msgpack.decode(stored, type=Memory) if stored else Memory()
         training = self._first and stored is None if self._forced is None else self._forced
@@ -64,7 +63,7 @@ class Sync:
             for item, raw in account.fetch(list(changes)):
                 trace, filing, view = changes[item]
                 trace.filing, trace.taught = filing, view
-                kind = _kind(view, trace.tagged, training)
+                kind = _kind(view, trace.tagger, training)
                 lessons[view.label, kind] += 1
                 yield Teaching(raw, view.label, kind, user, "sync")
 
@@ -99,14 +98,19 @@ class Sync:
             fingerprint = memory.fingerprints[_place(item)] = _hash(content)
             copies[fingerprint].append(item)
             if fingerprint not in memory.traces:
-                memory.traces[fingerprint] = Trace(_is_tagged(content))
-                memory.files_spam |= memory.traces[fingerprint].tagged and item.role == "junk"
+                memory.traces[fingerprint] = Trace(tagger := tagger_of(content))
+                memory.files_spam |= bool(tagger) and item.role == "junk"
         today = int(time.time() // 86_400)
         for fingerprint, trace in list(memory.traces.items()):
             trace.gone_since = None if fingerprint in copies else trace.gone_since or today
             if trace.gone_since and today - trace.gone_since > _REMEMBER_DAYS:
                 del memory.traces[fingerprint]
         return copies
+
+
+def erase(model: Model, user: str) -> None:
+    """Forget what was seen of this user's mailbox."""
+    model.records.set_note(_note_of(user), None)
 
 
 def _changes(
@@ -117,24 +121,22 @@ def _changes(
         trace, filing = memory.traces[fingerprint], Filing.of(items)
         if filing == trace.filing:
             continue
-        view = opinion(filing, trace.filing, trace.taught, trace.tagged, memory.files_spam)
+        view = opinion(filing, trace.filing, trace.taught, trace.tagger, memory.files_spam)
         if view:
             yield items[0], (trace, filing, view)
         else:
             trace.filing = filing
 
 
-def _kind(view: Opinion, tagged: bool, training: bool) -> Kind:
-    # A filter's own verdict, which a user merely looked at, is never vouched for.
-    if training and (view.deliberate or not tagged):
+def _kind(view: Opinion, tagger: Tagger, training: bool) -> Kind:
+    # Our own verdict, which a user merely looked at, is never vouched for.
+    if training and (view.deliberate or tagger != "nbfilter"):
         return "training"
     return "mark" if view.deliberate else "observed"
 
 
-def _is_tagged(raw: bytes) -> bool:
-    """By nbfilter or by the filter before it."""
-    flagged = first_value(raw, "x-spam-flag").upper() == "YES"
-    return flagged or "verdict=spam" in first_value(raw, "x-nbfilter")
+def _note_of(user: str) -> str:
+    return f"sync:{_hash(user.encode(errors='replace')):016x}"
 
 
 def _place(item: Item) -> int:

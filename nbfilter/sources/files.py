@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
 from nbfilter.errors import SourceError
@@ -20,6 +20,8 @@ from nbfilter.sources.folders import role_of
 from nbfilter.values import LABELS, Label
 
 READ_ERRORS = (OSError, EOFError, zlib.error)
+# Of a message file. Scoring reads far less, and a small gzip file can hold gigabytes.
+MAX_MESSAGE_BYTES = 128 << 20
 
 _CHUNK = 1 << 16
 # One familiar field in the header tells mail from a note that begins "Warning: ...".
@@ -171,7 +173,7 @@ def _contents(stream: IO[bytes], single: bool) -> Iterator[bytes | None]:
         return iter([])
     if envelope and not single:
         return mbox.split(chain([head], chunks))
-    raw = b"".join([head[start:], *chunks])
+    raw = b"".join([head[start:], *islice(chunks, MAX_MESSAGE_BYTES // _CHUNK)])
     return iter([raw[: int(apple[1])] if apple else raw])
 
 

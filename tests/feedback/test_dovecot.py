@@ -1,5 +1,8 @@
 """Marks made in an IMAP client, through the real Dovecot and the real daemon."""
 
+import pwd
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from nbfilter.feedback.spool import spool_path
 from tests.support.cli import run
 from tests.support.mail import ham, spam
 from tests.support.mail_server import mail_server, move_all
-from tests.support.servers import wait_for
+from tests.support.servers import program_for_root, public_folder, wait_for
 
 BOB, ANN = "bob@example.test", "ann@example.test"
 DOCS = (Path(__file__).parents[2] / "docs/feedback.md").read_text()
@@ -58,11 +61,19 @@ def test_a_move_decides_where_the_next_copy_goes_for_that_user_alone(server):
     with server.dovecot.imap(BOB) as imap:
         move_all(imap, "INBOX", "Junk")
         wait_for(lambda: delivered_to(server, raw, BOB) == "Junk", server.dovecot.log)
-        assert delivered_to(server, raw, ANN) == "INBOX"
+        copy = re.sub(rb"(?m)^(From|Message-ID): .*", rb"\1: <other@example.net>", raw)
+        assert copy != raw
+        junked = len(server.dovecot.messages(BOB, "Junk"))
+        with server.daemon.connect() as client:
+            recipients = [ANN, "Bob+lists@Example.test"]
+            client.sendmail("other@example.net", recipients, copy.replace(b"\n", b"\r\n"))
+            client.getreply()  # smtplib reads only the first recipient's.
+        server.dovecot.wait(junked + 1, BOB, "Junk")
+        assert [len(server.dovecot.messages(ANN, box)) for box in ("INBOX", "Junk")] == [1, 0]
 
         move_all(imap, "Junk", "INBOX")
         wait_for(lambda: delivered_to(server, raw, BOB) == "INBOX", server.dovecot.log)
-    assert [mark.label for mark in server.marks(BOB)] == ["ham"]
+    wait_for(lambda: [mark.label for mark in server.marks(BOB)] == ["ham", "ham"])
     assert "Error" not in server.dovecot.log()
 
 
@@ -127,17 +138,25 @@ def test_many_marks_outlast_a_crash_and_count_once_while_mail_flows(server):
     assert len(marks) == len({mark.key for mark in marks}) == 260
 
 
-def test_only_the_mail_user_adds_marks_and_only_the_daemon_lists_them(server):
-    def allowed(user, group, *command):
-        done = subprocess.run(command, user=user, group=group, extra_groups=[], capture_output=True)
-        return done.returncode == 0
+def test_only_the_mail_user_adds_marks_and_only_the_daemon_lists_them(request):
+    program_for_root("sh")
+    folder = public_folder()
+    request.addfinalizer(lambda: shutil.rmtree(folder))
+    spool, hook = spool_path(folder / "the state"), folder / "bin/nbfilter-mark"
+    spool.parent.mkdir(mode=0o750)
+    shutil.chown(spool.parent, "daemon", "daemon")
+    dovecot.share_spool(spool, "nogroup")
+    dovecot.install_scripts(folder, spool, "Junk", "")
 
-    spool = spool_of(server)
-    assert allowed("nobody", "nogroup", "touch", spool / "a")
-    assert not allowed("nobody", "nogroup", "ls", spool)
-    assert not allowed("nobody", "nogroup", "cat", server.daemon.db)
-    for command in (["touch", spool / "b"], ["cat", spool / "a"], ["ls", spool]):
-        assert not allowed("daemon", "daemon", *command)
+    def may(user, *command):
+        ids = {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []}
+        return not subprocess.run(command, input=ham(1), capture_output=True, **ids).returncode
+
+    assert may("nobody", hook, "spam", BOB)
+    [mark] = spool.iterdir()
+    assert not may("nobody", "ls", spool)
+    assert not any(may("bin", *c) for c in [(hook, "spam", BOB), ("cat", mark), ("ls", spool)])
+    assert all(may("daemon", *c) for c in [("ls", spool), ("cat", mark), ("rm", mark)])
 
 
 def test_a_move_succeeds_even_if_the_spool_fails(server):

@@ -6,7 +6,8 @@ import pytest
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import BATCH_MARKS, Spool
 from nbfilter.values import Selection, Teaching
-from tests.support.mail import ham, spam
+from tests.support.cli import run
+from tests.support.mail import ham, message, spam
 
 BOB = "bob@example.test"
 
@@ -42,6 +43,32 @@ def test_the_latest_mark_wins(spool, model, last):
         spool.drop(mark(ham(1000), label))
     spool.learn_batch(model)
     assert labels(model) == ([last] if last else [])
+
+
+def test_spam_spam_ham_forget_leaves_every_score_as_it_was(spool, model):
+    def results():
+        return list(model.classify_many([ham(1000), ham(1001), spam(1000)], BOB))
+
+    before = results()
+    for label in ("spam", "spam", "ham", None):
+        spool.drop(mark(ham(1000), label))
+        spool.learn_batch(model)
+        assert label != "spam" or results() != before
+    assert results() == before
+
+
+@pytest.mark.parametrize("option", ["--user", "--sender", "--source", "--since"])
+def test_undo_restores_the_verdict(spool, model, model_path, option):
+    raw = message(body=ham(1000).decode().partition("\n\n")[2], sender="carol@example.net")
+    before, training = model.classify(raw, BOB), model.status().lessons
+    spool.drop(mark(raw, "spam"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("time.time", lambda: 4e9)
+        spool.learn_batch(model)
+    assert model.classify(raw, BOB).verdict == "spam" != before.verdict
+    value = {"--user": BOB, "--sender": "carol@example.net", "--source": "spamd"}
+    run("--db", str(model_path), "undo", option, value.get(option, "2090-01-01"))
+    assert (model.classify(raw, BOB), model.status().lessons) == (before, training)
 
 
 def test_marks_outlast_a_store_fault(spool, model, monkeypatch):

@@ -59,7 +59,7 @@ def test_an_account_over_verified_tls(dovecot, sync, empty_model_path):
         imap.append("Archive", None, None, ham(3))
         imap.append("Rubbish", "\\Seen", None, spam(1))
         imap.append("Junk", None, None, spam(2))
-        imap.append("Junk", None, None, b"X-Spam-Flag: YES\n" + spam(3))
+        imap.append("Junk", None, None, b"X-Nbfilter: verdict=spam\n" + spam(3))
         files = sorted(dovecot.maildir(BOB).glob("**/*.M*"))
         assert "training: 2 ham, 1 spam" in sync("--ca-file", dovecot.ca, dovecot.url).output
         assert sorted(dovecot.maildir(BOB).glob("**/*.M*")) == files

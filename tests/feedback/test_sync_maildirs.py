@@ -115,6 +115,13 @@ def test_the_filters_own_verdicts_are_never_training(new_site):
     assert new_site.lessons() == [("spam", "observed")]
 
 
+def test_what_the_previous_filter_filed_starts_a_site_but_is_no_users_mark(new_site):
+    for n, header in enumerate([b"X-Spam-Flag: YES\n", b"X-Spam: Yes\n"]):
+        new_site.put(header + spam(n), ".Junk")
+        new_site.sync()
+    assert new_site.lessons() == [("spam", "observed"), ("spam", "training")]
+
+
 def test_tagged_mail_read_outside_junk_was_rescued_if_spam_gets_filed(site):
     site.put(TAG + spam(1), ".Junk")
     site.put(TAG + ham(1), flags="S")
@@ -162,6 +169,14 @@ def test_what_undo_took_back_stays_away_until_the_user_acts_again(site):
     site.move(junked)
     site.sync()
     assert site.lessons() == [("ham", "mark")]
+
+
+def test_erasing_a_user_makes_the_mailbox_new_again(site):
+    site.put(ham(1), flags="S")
+    site.sync()
+    site.undo()
+    site.sync("--erase", BOB.upper())
+    assert "observed: 1 ham" in site.sync()
 
 
 def test_a_later_run_reads_only_new_files(site, monkeypatch):
