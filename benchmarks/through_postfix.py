@@ -18,7 +18,9 @@ import tempfile
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -35,6 +37,7 @@ from tests.support.postfix import Postfix
 from tests.support.servers import free_port
 from tests.support.sink import Sink
 
+CLIENTS = 8
 POSITIONS: tuple[Position, ...] = ("before-queue", "after-queue")
 
 # Written apart from the proxy's own code, so that they can disagree with it.
@@ -88,8 +91,8 @@ def without_verdict(raw: bytes) -> bytes:
 
 
 def as_sent(raw: bytes) -> bytes:
-    """No mbox separator, and CRLF."""
-    return re.sub(rb"\r?\n", b"\r\n", re.sub(rb"\AFrom [^:\n].*\n", b"", raw))
+    """Without an mbox separator."""
+    return re.sub(rb"\AFrom [^:\n].*\n", b"", raw)
 
 
 def classify(daemon: Daemon, raws: Sequence[bytes]) -> list[str]:
@@ -103,7 +106,17 @@ def classify(daemon: Daemon, raws: Sequence[bytes]) -> list[str]:
     return [verdicts.get(path, "skipped") for path in paths]
 
 
-def run(position: Position, db: Path, raws: Sequence[bytes]) -> dict[str, int]:
+def send(postfix: Postfix, number: int, raw: bytes) -> bool:
+    try:
+        postfix.send(as_sent(raw), [f"m{number}@example.test"])
+    except smtplib.SMTPResponseException as error:
+        click.echo(f"message {number}: {error}", err=True)
+        return False
+    return True
+
+
+def run(position: Position, db: Path, raws: Sequence[bytes]) -> dict[str, set[int]]:
+    """For each check, the messages that pass it."""
     reinjection = free_port()
     with (
         Sink() as sink,
@@ -116,36 +129,28 @@ def run(position: Position, db: Path, raws: Sequence[bytes]) -> dict[str, int]:
         )
         # Old mail has passed many hops, and must not be taken for a loop.
         config = "hopcount_limit = 1000\n" + snippets.postfix(seen_by_postfix)
-        with Postfix(config, relay=sink.port) as postfix, postfix.connect() as client:
-            refused = 0
-            for number, raw in enumerate(raws):
-                try:
-                    client.sendmail("sender@example.org", f"m{number}@example.test", as_sent(raw))
-                except smtplib.SMTPResponseException as error:
-                    click.echo(f"message {number}: {error}", err=True)
-                    refused += 1
-            sink.wait(len(raws) - refused, lambda: postfix.log()[-2000:])
-            # Twice each: into the filter's queue and out of it, or only the latter.
-            postfix.wait_for_log(
-                ": removed", (len(raws) - refused) * (1 + POSITIONS.index(position))
-            )
+        with Postfix(config, relay=sink.port) as postfix, ThreadPoolExecutor(CLIENTS) as clients:
+            sent = sum(clients.map(partial(send, postfix), range(len(raws)), raws))
+            queued = sent * (2 if position == "after-queue" else 1)
+            while len(removed := postfix.wait_for_log(": removed", 0)) < queued:
+                postfix.wait_for_log(": removed", min(len(removed) + 200, queued))
         before, after = messages_in(entered), messages_in(left)
         as_received = dict(zip(before, classify(daemon, list(before.values())), strict=True))
         as_filed = classify(daemon, raws)
-    arrivals = Counter(each.recipients[0].partition(b"@")[0] for each in sink.messages)
+    arrivals = Counter(int(each.recipients[0].partition(b"@")[0][2:]) for each in sink.messages)
     verdicts = {n: found[1].decode() for n, raw in after.items() if (found := _VERDICT.search(raw))}
     return {
-        "Sent": len(raws),
-        "Arrived once": sum(count == 1 for count in arrivals.values()),
-        "Unchanged by the proxy": sum(
-            without_verdict(raw) == without_verdict(after.get(n, b"")) for n, raw in before.items()
-        ),
-        "Verdict as `classify` on the proxy's input": sum(
-            verdict == as_received.get(n) for n, verdict in verdicts.items()
-        ),
-        "Verdict as `classify` on the file": sum(
-            verdict == as_filed[n] for n, verdict in verdicts.items()
-        ),
+        "Sent": set(range(len(raws))),
+        "Arrived once": {n for n, count in arrivals.items() if count == 1},
+        "Unchanged by the proxy": {
+            n for n, raw in after.items() if without_verdict(raw) == without_verdict(before[n])
+        },
+        "Verdict as `classify` on the proxy's input": {
+            n for n, verdict in verdicts.items() if verdict == as_received[n]
+        },
+        "Verdict as `classify` on the file": {
+            n for n, verdict in verdicts.items() if verdict == as_filed[n]
+        },
     }
 
 
@@ -164,9 +169,10 @@ def main(index: Path, folders: tuple[str, ...]) -> None:
         results = [run(position, db, raws) for position in POSITIONS]
     print_head("Through Postfix", "Messages", *POSITIONS)
     for check in results[0]:
-        print_row(check, *(f"{result[check]:,}" for result in results))
-    if any(count != len(raws) for result in results for count in result.values()):
-        raise click.ClickException("some messages did not pass every check")
+        print_row(check, *(f"{len(result[check]):,}" for result in results))
+    passed = set.intersection(*(numbers for result in results for numbers in result.values()))
+    if failed := [f"{n}: {raw[:80]!r}" for n, raw in enumerate(raws) if n not in passed]:
+        raise click.ClickException("\n".join(["these messages failed a check:", *failed]))
 
 
 if __name__ == "__main__":

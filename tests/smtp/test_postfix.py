@@ -151,7 +151,7 @@ def test_postfix_to_dovecot(model_path):
         with daemon.connect() as client:
             client.ehlo()
             for _ in range(2):
-                client.mail("a@example.org", ["SIZE=10", "RET=FULL", "SMTPUTF8"])
+                client.docmd("MAIL FROM:<a@example.org> SIZE=10 RET=FULL SMTPUTF8")
                 everyone = [CAROL, "unknown@example.test", FULL, CAROL]
                 codes = [client.rcpt(to, ["NOTIFY=NEVER"])[0] for to in everyone]
                 assert codes == [250, 550, 250, 250]
