@@ -59,9 +59,13 @@ def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
     if trial.lacking:
         yield Point("unknown", "Too little training to measure", f"So far {trial.lacking}.")
     elif not evaluation.measured:
-        cause = "The model has learned all of this mail. " if trial.overlap else ""
-        remedy = "Evaluate on mail that it has not learned, or add `--replay all` to `evaluate`."
-        yield Point("unknown", "There is nothing to measure", cause + remedy)
+        yield Point(
+            "unknown",
+            "There is nothing to measure",
+            "The model has learned all of this mail. Use other mail, or `evaluate --replay all`."
+            if trial.overlap
+            else "The sample holds no mail: check its path.",
+        )
 
 
 def _faults(evaluation: Evaluation) -> Iterator[Point]:
@@ -144,7 +148,7 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
         yield Point(
             "warning",
             "The sample is getting old",
-            f"The newest mail measured is of {day(evaluation.trial.stale_since)}. To measure "
+            f"The newest good mail in it is of {day(evaluation.trial.stale_since)}. To measure "
             "today's mail, let `nbfilter sync` learn from users' folders, train on newer mail, or "
             "set `folder` in `[report]`.",
         )

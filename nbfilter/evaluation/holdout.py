@@ -54,7 +54,9 @@ class Holdout:
 
     @property
     def last_date(self) -> float | None:
-        return (self._newest[-1].date or None) if self._newest else None
+        """Of the ham, as spam often lies about its date."""
+        dates = (entry.date for entry in self._newest if entry.label == "ham")
+        return max(dates, default=0) or None
 
     def older(self) -> Iterator[tuple[Label, Specimen]]:
         """What is left to train on, in the order given."""

@@ -37,7 +37,7 @@ def evaluation(ham, spam, **settings):
         ({-9: 5}, {20: 200}, "unknown", "with 5 in the sample"),
         ({-9: 200}, {}, "unknown", "cannot tell how much spam is caught"),
         ({}, {20: 200}, "unknown", "cannot tell how often good mail is tagged"),
-        ({}, {}, "unknown", "Evaluate on mail that it has not learned"),
+        ({}, {}, "unknown", "holds no mail"),
     ],
 )
 def test_the_answer_fits_the_figures(ham, spam, state, words):
