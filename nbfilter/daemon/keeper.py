@@ -196,12 +196,15 @@ class Keeper:
         failure, recovery = _JOBS[job]
         try:
             yield
-        except (NbfilterError, OSError) as error:
+        except Exception as error:  # Damage can surface as any error, and other jobs must go on.
             self._row["failing", job] = 1
             self._row.add(("failures", job))
             if self._errors.get(job) != str(error):
                 self._errors[job] = str(error)
-                log.error("%s: %s", failure, error)
+                if isinstance(error, NbfilterError | OSError):
+                    log.error("%s: %s", failure, error)
+                else:
+                    log.exception(failure)
         else:
             if self._row["failing", job]:
                 self._row["failing", job] = 0

@@ -14,6 +14,8 @@ from nbfilter.frontends.settings import Address, Listener, parse_address
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that uses it, or choose another address",
     errno.EACCES: "choose an address that this user may bind, or use socket activation",
+    errno.EPERM: "make the daemon's user a member of socket_group",
+    errno.ENOENT: "make the socket's folder first",
 }
 
 
@@ -42,8 +44,9 @@ class Sockets:
                     _permit(listener)
         except (OSError, LookupError) as error:
             self._close(set(self._open) - before)
-            cause = getattr(error, "strerror", None) or error
-            remedy = _REMEDIES.get(getattr(error, "errno", 0), "mend the listener's settings")
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else error
+            remedy = _REMEDIES.get(number, "mend the listener's settings")
             raise ConfigError(f"cannot listen on {listen}: {cause}; {remedy}") from None
         self._close(before - set(wanted))
 

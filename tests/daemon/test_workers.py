@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 import nbfilter
 from nbfilter.daemon import children
-from tests.support.daemon import Daemon, is_alive, verdict
+from tests.support.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
+from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, is_listening, wait_for
 
 
@@ -48,6 +48,10 @@ def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, 
         assert len(set.union(*map(mapped_models, workers))) == 1
         assert {verdict(daemon, sink, ham(1000)) for _ in range(12)} == {"spam"}
         assert daemon.metric("messages_total", verdict="spam") == 12
+
+
+def test_a_mark_is_followed_within_a_second(daemon, sink):
+    assert usual_delay_of_a_mark(daemon, sink) < 1
 
 
 @pytest.mark.parametrize("role", ["worker", "keeper", "monitor"])
