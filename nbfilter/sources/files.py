@@ -54,7 +54,9 @@ class Reader:
 
     def messages(self, src: str, label: Label | None = None) -> Iterator[Message]:
         """All mail in `src`. Give the label that it is to get: ham then leaves out Junk."""
-        if os.path.isdir(src) and src != "-":
+        if src != "-" and os.path.isfile(src) and (raw := _plain_message(src)):
+            return iter([Message(src, raw)])
+        if src != "-" and os.path.isdir(src):
             return self._folder(src, label, set())
         return self._file(src, named=True)
 
@@ -107,7 +109,11 @@ class Reader:
                 or (label == "ham" and "T" in name.partition(":2,")[2])
             ):
                 self.skipped += 1
-            elif not (label and _FOLDER_FILE.fullmatch(name) and self._leaves_out(entry, label)):
+            elif label and _FOLDER_FILE.fullmatch(name) and self._leaves_out(entry, label):
+                continue
+            elif raw := _plain_message(entry.path):
+                yield Message(entry.path, raw)
+            else:
                 yield from self._file(entry.path, single=in_maildir)
 
     def _leaves_out(self, entry: os.DirEntry[str], label: Label | None) -> bool:
@@ -159,12 +165,25 @@ def unreadable(path: str, error: Exception) -> SourceError:
     return SourceError(f"cannot read {path}: {cause}; check the path and its permissions")
 
 
+def _plain_message(path: str) -> bytes | None:
+    """The usual file, one small message, at half the cost of the general way."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            raw = os.read(descriptor, _CHUNK)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    if len(raw) == _CHUNK or b"\n" not in raw:
+        return None
+    raw = raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw
+    return raw if _MAIL.match(raw) else None
+
+
 def _contents(stream: IO[bytes], single: bool) -> Iterator[bytes | None]:
     """Nothing if the file is not mail; only its first chunk is read then."""
-    head = stream.read(_CHUNK)
-    if len(head) < _CHUNK and b"\r" not in head and _MAIL.match(head):
-        return iter([head])
-    chunks = _text(head, stream)
+    chunks = _text(stream)
     head = next(chunks, b"").lstrip()
     envelope = _ENVELOPE.match(head)
     apple = _APPLE_LENGTH.match(head)
@@ -177,8 +196,9 @@ def _contents(stream: IO[bytes], single: bool) -> Iterator[bytes | None]:
     return iter([raw[: int(apple[1])] if apple else raw])
 
 
-def _text(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+def _text(stream: IO[bytes]) -> Iterator[bytes]:
     """The file in chunks, without compression, byte order mark and foreign line ends."""
+    head = stream.read(_CHUNK)
     chunks = chain([head], iter(partial(stream.read, _CHUNK), b""))
     if head.startswith(b"\x1f\x8b"):
         inflated = _inflate(chunks)
@@ -210,7 +230,7 @@ def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _open(path: str) -> AbstractContextManager[IO[bytes]]:
-    return nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb", buffering=4096)
+    return nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
@@ -225,7 +245,7 @@ def _entries(path: str) -> list[os.DirEntry[str]]:
 def _lines(path: str) -> list[str]:
     try:
         with _open(path) as stream:
-            return os.fsdecode(b"".join(_text(stream.read(_CHUNK), stream))).split("\n")
+            return os.fsdecode(b"".join(_text(stream))).split("\n")
     except READ_ERRORS as error:
         raise unreadable(path, error) from None
 
