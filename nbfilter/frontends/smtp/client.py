@@ -2,11 +2,11 @@
 
 import asyncio
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from nbfilter.frontends.deadline import Deadline
-from nbfilter.frontends.smtp import data
+from nbfilter.frontends.smtp.data import END
 from nbfilter.frontends.smtp.replies import MalformedReply, ReplyParser, summary
 
 
@@ -54,18 +54,18 @@ class Client(asyncio.Protocol):
             return await self.ask(b"".join(commands), len(commands))
         return [(await self.ask(command))[0] for command in commands]
 
-    async def send_message(self, message: bytes, count: int) -> list[bytes]:
+    async def send_message(self, pieces: Iterable[bytes], count: int) -> list[bytes]:
         """After 354. The final dot goes last, so an abort at any point delivers nothing."""
         self.replies, self._expected = [], 0
         held = b""
-        for piece in data.encode(message):
+        for piece in pieces:
             if held:
                 self._write(held)
                 await asyncio.sleep(0)  # Let other clients be served.
                 while self._is_full:
                     await self._change()
             held = piece
-        return await self.ask(held + data.END, count)
+        return await self.ask(held + END, count)
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
         if self.failure or self._parser.is_midway:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 END = b".\r\n"
 PIECE_BYTES = 128 * 1024
 
+# Patterns find these faster than `in` does.
 _STUFFED = re.compile(rb"\r\n\.")
 _LEADING_DOT = re.compile(rb"\n\.")
+_LINE_END = re.compile(rb"\r\n|\r(?=\.[\r\n])")
 
 
 class DataDecoder:
@@ -33,7 +35,7 @@ class DataDecoder:
             self._held = wire[stop:]
         text = wire[:stop]
         if dot and dot.end() <= stop:
-            text = _STUFFED.sub(b"\r\n", text)
+            text = text.replace(b"\r\n.", b"\r\n")
         if text and self._skip:
             text, self._skip = text[self._skip :], 0
         return text
@@ -44,26 +46,31 @@ def _undecided(wire: bytes) -> int:
     return next((size for size in (4, 3, 2, 1) if wire.endswith(b"\r\n.\r"[:size])), 0)
 
 
-def encode(message: bytes, piece_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
-    """The wire form without the final dot, in pieces of whole lines."""
-    start = 0
+def encode(message: bytes, piece_bytes: int = PIECE_BYTES, start: int = 0) -> Iterator[bytes]:
+    """The wire form from the line at `start` on, in pieces, without the final dot."""
+    if message and not message.endswith(b"\n"):
+        message += b"\r\n"
+    starts_line = True
     while start < len(message):
-        stop = message.find(b"\n", start + piece_bytes) + 1 or len(message)
-        yield _encode_lines(message[start:stop])
-        start = stop
-
-
-def _encode_lines(lines: bytes) -> bytes:
-    if not lines.endswith(b"\n"):
-        lines += b"\r\n"
-    if lines.replace(b"\r", b"").replace(b"\n", b"\r\n") != lines:
-        lines = _mend_line_ends(lines)
-    lines = _LEADING_DOT.sub(b"\n..", lines)
-    return b"." + lines if lines.startswith(b".") else lines
+        stop = start + piece_bytes
+        # A line end must not straddle two pieces.
+        if line_end := _LINE_END.search(message, max(start, stop - 2), stop + 2):
+            stop = line_end.end()
+        piece = message[start:stop]
+        if line_end and piece.endswith(b"\r"):
+            piece += b"\n"
+        piece = _mend_line_ends(piece)
+        if _LEADING_DOT.search(piece):
+            piece = piece.replace(b"\n.", b"\n..")
+        yield b"." + piece if starts_line and piece.startswith(b".") else piece
+        start, starts_line = stop, piece.endswith(b"\n")
 
 
 def _mend_line_ends(lines: bytes) -> bytes:
     """A bare LF becomes CRLF. So does a bare CR, but only where CR.CR could end the message."""
+    without_bare = lines.replace(b"\r", b"").replace(b"\n", b"\r\n")
+    if without_bare == lines or b"\r" not in lines:
+        return without_bare
     lines = lines.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
     # Twice, because matches overlap in CR.CR.CR.
     return lines.replace(b"\r.\r", b"\r\n.\r").replace(b"\r.\r", b"\r\n.\r")

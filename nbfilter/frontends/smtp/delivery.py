@@ -1,8 +1,12 @@
 """What happens to a message after its final dot: a verdict, and a copy for each verdict."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from nbfilter.frontends.gate import Disposition, Gate, Judgement
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp.commands import known
+from nbfilter.frontends.smtp.data import PIECE_BYTES, encode
 from nbfilter.frontends.smtp.relay import Relay
 from nbfilter.frontends.smtp.replies import summary
 
@@ -26,7 +30,7 @@ async def deliver(
                 outcomes = [_REJECTED.format(judgement.id).encode()] * len(places)
             else:
                 recipients = [relay.recipients[place] for place in places]
-                outcomes = await relay.deliver(judgement.stamp(raw), recipients)
+                outcomes = await relay.deliver(_wire(raw, judgement), recipients)
             for place, outcome in zip(places, outcomes, strict=True):
                 replies[place] = outcome
         finally:
@@ -41,6 +45,14 @@ async def deliver(
                 recipients=",".join([addresses[place] for place in places]),
                 reply=summary(best) if outcomes else "none: the transaction was interrupted",
             )
+
+
+def _wire(raw: bytes, judgement: Judgement) -> Iterator[bytes]:
+    """The stamped message. Only the start of a big one is copied; the rest is sent as it lies."""
+    if len(raw) <= PIECE_BYTES or (blank_line := raw.find(b"\r\n\r\n")) < 0:
+        return encode(judgement.stamp(raw))
+    body = blank_line + 4
+    return chain(encode(judgement.stamp(raw[:body])), encode(raw, start=body))
 
 
 def _copies(

@@ -31,12 +31,15 @@ class Inbound:
     def feed(self, data: bytes) -> None:
         if self._intake:
             if (rest := self._intake.feed(data)) is None:
+                if len(data) > _READ_AHEAD_BYTES:
+                    # The loop would go on reading megabytes before it served another client.
+                    self._pause()
+                    self._loop.call_soon(self._resume)
                 return
             self._intake, data = None, rest
         self._unread += data
         if len(self._unread) > _READ_AHEAD_BYTES:
-            self._is_paused = True
-            self.transport.pause_reading()
+            self._pause()
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
@@ -64,9 +67,16 @@ class Inbound:
         unread, self._unread = bytes(self._unread), bytearray()
         return unread
 
-    def _more(self) -> asyncio.Future[None]:
-        if self._is_paused:
+    def _pause(self) -> None:
+        self._is_paused = True
+        self.transport.pause_reading()
+
+    def _resume(self) -> None:
+        if self._is_paused and not self.transport.is_closing():
             self._is_paused = False
             self.transport.resume_reading()
+
+    def _more(self) -> asyncio.Future[None]:
+        self._resume()
         self._waiter = self._loop.create_future()
         return self._waiter

@@ -1,5 +1,7 @@
 """A message as it arrives, held in memory within the limits."""
 
+from io import BytesIO
+
 from nbfilter.frontends.gate import Gate
 from nbfilter.frontends.smtp.data import DataDecoder
 
@@ -13,7 +15,7 @@ class Intake:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._decoder = DataDecoder()
-        self._pieces: list[bytes] = []
+        self._message = BytesIO()  # It grows in place and is handed out without a copy.
         self._size = self._reserved = 0
         self.refusal = b""
 
@@ -26,18 +28,18 @@ class Intake:
         elif not self.refusal:
             if self._gate.reserve(len(piece)):
                 self._reserved += len(piece)
-                self._pieces.append(piece)
+                self._message.write(piece)
             else:
                 self._refuse(NO_ROOM)
         return self._decoder.rest
 
-    def take(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+    def message(self) -> bytes:
+        return self._message.getvalue()
 
     def release(self) -> None:
         self._gate.release(self._reserved)
-        self._pieces, self._reserved = [], 0
+        self._reserved = 0
+        self._message.close()
 
     def _refuse(self, refusal: bytes) -> None:
         self.refusal = refusal

@@ -4,7 +4,7 @@ Each method answers with the next hop's own reply, or with 451 where there is no
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nbfilter.frontends.gate import Gate
 from nbfilter.frontends.smtp.client import Client, NextHopError
@@ -69,7 +69,7 @@ class Relay:
             self.recipients.append(recipient)
         return reply
 
-    async def deliver(self, message: bytes, recipients: Sequence[Party]) -> list[bytes]:
+    async def deliver(self, wire: Iterable[bytes], recipients: Sequence[Party]) -> list[bytes]:
         """One reply for each of `recipients`, who are all or some of those accepted."""
         assert self.sender
         deadline = self._start_waiting()
@@ -85,7 +85,7 @@ class Relay:
                     raise client.fail(f"it took a sender once, and then said {summary(began)}")
                 replies = [UNAVAILABLE if is_success(answer) else answer for answer in answers]
             if accepted:
-                outcomes = await self._transfer(client, message, len(accepted))
+                outcomes = await self._transfer(client, wire, len(accepted))
                 for place, outcome in zip(accepted, outcomes, strict=False):
                     replies[place] = outcome
         except NextHopError as error:
@@ -93,7 +93,7 @@ class Relay:
         self._stop_waiting()
         return replies
 
-    async def _transfer(self, client: Client, message: bytes, count: int) -> list[bytes]:
+    async def _transfer(self, client: Client, wire: Iterable[bytes], count: int) -> list[bytes]:
         """The replies for `count` recipients, or for the first few if the next hop then failed."""
         (reply,) = await client.ask(b"DATA\r\n")
         if reply >= b"4":
@@ -101,7 +101,7 @@ class Relay:
         if not reply.startswith(b"354"):
             raise client.fail(f"it answered DATA with {summary(reply)}")
         try:
-            await client.send_message(message, count if self._next_hop.is_lmtp else 1)
+            await client.send_message(wire, count if self._next_hop.is_lmtp else 1)
             client.in_transaction = False
         except NextHopError as error:
             self._report(error)

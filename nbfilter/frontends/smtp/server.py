@@ -294,7 +294,7 @@ class Proxy(SMTP):
                 replies = [intake.refusal] * len(replies)
             else:
                 listener = self._service.listener
-                await deliver(intake.take(), self._relay, listener, self._gate, replies)
+                await deliver(intake.message(), self._relay, listener, self._gate, replies)
         except Exception as error:
             self._recover(error)
         finally:
