@@ -12,7 +12,8 @@ from benchmarks.accuracy.filters import FILTERS
 from benchmarks.accuracy.regimes import REGIMES, Judged
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.peers.processes import leave_the_network
-from nbfilter.evaluation.measures import Confusion, one_minus_roca_percent
+from nbfilter.bayes.ranking import one_minus_roca_percent
+from nbfilter.evaluation.measures import Confusion
 from nbfilter.values import LABELS
 
 COLUMNS = ("(1-ROCA)%", "Ham tagged", "Spam not tagged", "Ham at reject", "Unscored")

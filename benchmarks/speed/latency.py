@@ -17,6 +17,8 @@ LESSONS = 10_000
 SETTLING_SECONDS = 2
 """For the daemon to take up what was trained."""
 GOOD_ENOUGH = 0.020
+TOO_BUSY = 0.100
+"""A baseline as slow as this would make any ratio look good."""
 
 
 def measure(bench: Bench) -> Iterator[Target]:
@@ -45,6 +47,9 @@ def measure(bench: Bench) -> Iterator[Target]:
 
         client.send_all([mail.raw for mail in bench.older[:RATE]])
         alone = worst_during("Alone", partial(time.sleep, SECONDS))
+        if alone > TOO_BUSY:
+            print("\nThe machine is too busy to measure latency.")
+            return
         for name, work in (("While training", train), ("While 10 MB mail passes", pass_large_mail)):
             worst = worst_during(name, work)
             ratio = f"{name}: 99th percentile / that alone (or under {GOOD_ENOUGH * 1000:.0f} ms)"
