@@ -1,5 +1,6 @@
 """Whatever fails, nothing is acknowledged that did not arrive, and no reply is a 5xx of ours."""
 
+import socket
 import threading
 
 import pytest
@@ -177,3 +178,15 @@ def test_stopping_finishes_the_transaction_under_way_and_sends_the_idle_away():
         assert busy.codes(2) == [250, 421]
         drained.result(PATIENCE)
     assert (len(proxy.sink.messages), proxy.faults) == (1, [])
+
+
+def test_clients_that_leave_before_the_greeting_are_closed():
+    with Proxy() as proxy:
+        clients = []
+        for _ in range(50):
+            clients.append(proxy.connect())
+            clients[-1].sock.shutdown(socket.SHUT_WR)
+        for client in clients:
+            while client.reply():
+                pass
+    assert proxy.faults == []

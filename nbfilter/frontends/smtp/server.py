@@ -1,7 +1,6 @@
 """The SMTP and LMTP server: aiosmtpd's command loop, with commands that are fit to relay."""
 
 import asyncio
-import logging
 import math
 import socket
 import ssl
@@ -10,7 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from aiosmtpd.smtp import SMTP
+import aiosmtpd.smtp
 
 from nbfilter.frontends.deadline import Deadline
 from nbfilter.frontends.gate import Gate
@@ -34,8 +33,9 @@ BAD_SEQUENCE = b"503 5.5.1 Bad sequence of commands\r\n"
 _COMMANDS = "DATA EHLO HELO LHLO MAIL NOOP QUIT RCPT RSET STARTTLS VRFY XFORWARD"
 _METHODS = [f"smtp_{command}" for command in _COMMANDS.split()]
 
-# aiosmtpd logs every command, and at DEBUG what users sent.
-logging.getLogger("mail.log").disabled = True
+# aiosmtpd logs what clients send, and prepares each command for that even when nobody listens.
+aiosmtpd.smtp.log.disabled = True
+aiosmtpd.smtp.sanitized_log = lambda *_, **__: None
 
 
 class Service(NamedTuple):
@@ -58,7 +58,7 @@ class _NoHooks:
         return []
 
 
-class Proxy(SMTP):
+class Proxy(aiosmtpd.smtp.SMTP):
     """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail."""
 
     command_size_limit = COMMAND_BYTES
@@ -117,6 +117,17 @@ class Proxy(SMTP):
             self._listen()
         self._inbound.feed(data)
 
+    def eof_received(self) -> bool:
+        """Left half open, a connection whose task had not yet begun would never be closed."""
+        super().eof_received()
+        return False
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        # These refer back to the session, which would leave it all to the cycle collector.
+        self._smtp_methods = {}
+        self._client_connected_cb = cast(Any, self._writer)._protocol = None
+
     def wind_down(self) -> None:
         self._closing_time = self.loop.time() + GRACE_SECONDS
         if self._is_listening:
@@ -163,7 +174,7 @@ class Proxy(SMTP):
             self._held_replies += reply
             return
         self._say(reply)
-        if self._paused:  # type: ignore[attr-defined]
+        if self._paused and self.transport:  # type: ignore[attr-defined]
             await self._writer.drain()
 
     async def push(self, status: str | bytes) -> None:
@@ -228,10 +239,8 @@ class Proxy(SMTP):
             if not isinstance(error, OSError):
                 raise
             return self._gate.fault("protocol", f"a client's TLS handshake failed: {error}")
-        assert self.session
         self.transport = self._inbound.transport = cast(asyncio.Transport, secured)
         cast(Any, self._writer)._transport = secured
-        self.session.ssl = {}  # aiosmtpd only asks whether there is any.
         self._needs_tls = self._is_greeted = False
 
     async def smtp_XFORWARD(self, arg: str | None) -> None:
