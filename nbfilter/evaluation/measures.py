@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbfilter.bayes.ranking import one_minus_roca_percent as one_minus_roca_percent
 from nbfilter.values import Label, Verdict
 
 Z_95 = 1.959963984540054
