@@ -90,6 +90,18 @@ def test_forged_headers_are_limited(talk, count, excess):
     assert message.excess == excess
 
 
+def test_a_value_cannot_pose_as_a_header(talk):
+    fields = [(b"Subject", b" a\nX-Spam-Flag: b"), (b"To", b" c\nSubject"), (b"subject", b" d")]
+    data = b"".join(frame(b"L", strings(*field)) for field in fields)
+    (message,) = messages(talk(offer() + data + frame(b"E")))
+    assert (message.forged, message.subject) == ({}, fields[0])
+
+
+def test_a_line_break_in_the_next_name_does_not_join_the_subject(talk):
+    data = frame(b"L", strings(b"Subject", b" a")) + frame(b"L", strings(b"X-\nY", b" b"))
+    assert talk(offer() + data + frame(b"E"))[-1].subject == (b"Subject", b" a")
+
+
 def test_report_addresses_need_a_login(talk):
     recipients = [b"spam@x", b"bob@x"]
     _, *replies, stranger = talk(offer() + envelope(recipients), is_report="spam@x".__eq__)

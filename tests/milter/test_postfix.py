@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 from nbfilter.frontends.milter import snippets
 from nbfilter.frontends.settings import Listener
 from tests.support.daemon import Daemon
+from tests.support.mail import ham, spam
 from tests.support.postfix import Postfix
 from tests.support.servers import free_port
 from tests.support.sink import Sink
@@ -63,6 +63,7 @@ def test_only_our_headers_change(start):
     assert re.split(rb"\r\n(?!\t)", rest, maxsplit=1)[1] == crlf(original)
     (queue_id,) = postfix.wait_for_log(r"(\w+): client=")
     daemon.wait_for_log(f"queue_id={queue_id} sender=alice@example.org")
+    assert f"milter on {daemon.address} answers" in daemon.run("doctor").stdout.decode()
 
 
 def test_spam_is_tagged(start):

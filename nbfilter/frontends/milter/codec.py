@@ -1,5 +1,6 @@
 """The filter's side of a milter connection, without a socket: bytes in, events out."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -15,9 +16,8 @@ MAX_FORGED = 1000
 MAX_RECIPIENTS_KEPT = 1000
 MAX_TEXT_KEPT = 1000
 
-_FORGEABLE = frozenset(name.encode() for name in OUR_HEADERS)
-_WATCHED = _FORGEABLE | {b"subject"}
-_STEPS_WITH_OUR_MACROS = (b"M", b"T", b"E")
+_WATCHED = re.compile(rb"\n(%b|subject)\0" % "|".join(OUR_HEADERS).encode(), re.I)
+_NO_HEADER_REPLY = wire.NO_REPLY[HEADER]
 
 Excess = Literal["size", "buffer"]
 
@@ -84,6 +84,8 @@ class Conversation:
 
     def feed(self, data: bytes) -> Iterator[Event]:
         """Exhaust one call's events before the next call. Raises ProtocolError."""
+        if self.ended:
+            return
         if self._partial:
             self._partial += data
             if len(self._partial) < self._needed:
@@ -92,7 +94,10 @@ class Conversation:
             self._partial.clear()
         read_length, start, size = wire.NUMBER.unpack_from, 0, len(data)
         self._needed = 0
-        while size - start >= 4 and not self.ended:
+        # Most frames are headers, and the macros that Postfix repeats before each. So a run of
+        # headers is taken at once, and those macros are passed over.
+        headers: list[bytes] = []
+        while size - start >= 4:
             (length,) = read_length(data, start)
             if not 0 < length <= MAX_FRAME:
                 raise ProtocolError(f"a frame of {length} bytes; is the client a milter client?")
@@ -100,15 +105,21 @@ class Conversation:
             if end > size:
                 self._needed = end - start
                 break
-            command, payload, start = data[start + 4], data[start + 5 : end], end
-            if command == MACROS:
-                # Postfix repeats its macros before every header.
-                if payload[:1] in _STEPS_WITH_OUR_MACROS:
-                    self._read_macros(payload)
-            elif event := self._step(command, payload):
-                yield event
-        if not self.ended:
-            self._partial += data[start:]
+            command = data[start + 4]
+            if command == HEADER and self._options & _NO_HEADER_REPLY:
+                headers.append(_field(data[start + 5 : end]))
+            elif command != MACROS or length == 1 or data[start + 5] != HEADER:
+                if headers:
+                    self._add_headers(headers)
+                    headers = []
+                if event := self._step(command, data[start + 5 : end]):
+                    yield event
+                if self.ended:
+                    return
+            start = end
+        if headers:
+            self._add_headers(headers)
+        self._partial += data[start:]
 
     def edits(
         self, message: Message, headers: Sequence[tuple[str, str]], subject_tag: str
@@ -125,10 +136,13 @@ class Conversation:
         return frames + wire.prepend_headers(headers, "" if self._dropped_space else " ")
 
     def _step(self, command: int, payload: bytes) -> Event | None:
+        if command == MACROS:
+            self._read_macros(payload)
+            return None
         if not self.negotiated and command != wire.NEGOTIATE:
             raise ProtocolError("a command before negotiation")
         if command == HEADER:
-            self._add_header(payload)
+            self._add_headers([_field(payload)])
         elif command == BODY:
             self._keep(self._body, payload)
         elif command == wire.MAIL:
@@ -173,7 +187,7 @@ class Conversation:
         return wire.negotiation(min(version, wire.VERSION), needed, self._options)
 
     def _read_macros(self, payload: bytes) -> None:
-        if payload[0] == wire.MAIL:
+        if payload[:1] == b"M":
             self._envelope = Envelope()
         strings = payload[1:].split(b"\0")
         for name, value in zip(strings[::2], strings[1::2], strict=False):
@@ -192,21 +206,24 @@ class Conversation:
             kept.append(address)
         return self._reply(wire.RCPT, wire.CONTINUE)
 
-    def _add_header(self, payload: bytes) -> None:
-        try:
-            name, value, _ = payload.split(b"\0", 2)
-        except ValueError:
-            raise ProtocolError("a header frame without a name and a value") from None
-        if (lower := name.lower()) in _WATCHED:
-            if lower in _FORGEABLE:
-                self._forged[lower] = self._forged.get(lower, 0) + 1
-                if sum(self._forged.values()) > MAX_FORGED:
-                    self.discard("size")
+    def _add_headers(self, fields: list[bytes]) -> None:
+        if self._excess:
+            return
+        block = b"\n%b\n" % b"\n".join(fields)
+        for match in _WATCHED.finditer(block):
+            name = match[1].lower()
+            if name != b"subject":
+                self._forged[name] = self._forged.get(name, 0) + 1
             elif self._subject is None:
-                self._subject: tuple[bytes, bytes] | None = name, value
+                value = fields[block.count(0, 0, match.start())].partition(b"\0")[2]
+                self._subject: tuple[bytes, bytes] | None = match[1], value
+        if sum(self._forged.values()) > MAX_FORGED:
+            self.discard("size")
         # Postfix folds a header with bare LFs, whereas the body has CRLF.
-        value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
-        self._keep(self._head, b"%b:%b%b\r\n" % (name, self._dropped_space, value))
+        lines = block[1:].replace(b"\0", b":" + self._dropped_space)
+        if b"\r" in lines:
+            lines = lines.replace(b"\r\n", b"\n")
+        self._keep(self._head, lines.replace(b"\n", b"\r\n"))
 
     def _keep(self, part: bytearray, content: bytes) -> None:
         self.in_message = True
@@ -227,6 +244,13 @@ class Conversation:
         self._forged: dict[bytes, int] = {}
         self._subject = None
         self._excess = None
+
+
+def _field(payload: bytes) -> bytes:
+    """A header's name and value with NUL between them, which no text of a sender's can pose as."""
+    if payload.count(0) != 2 or payload[-1]:
+        raise ProtocolError("a header frame without a name and a value")
+    return payload[:-1]
 
 
 def _text(value: bytes) -> str:
