@@ -1,33 +1,48 @@
-"""From margins to points and probabilities, by the margins of mail that was not yet learned."""
+"""From margins to points and probabilities, by the margins of mail that was not yet learned.
+
+Where the classes meet depends on the site and on the balance of its training. How far ham strays
+beyond that point hardly does. docs/model.md says how the constants were chosen.
+"""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 BINS = 400
 _BINS_PER_MARGIN = 50
+_BIN_EDGES = (np.arange(BINS + 1) - BINS // 2) / _BINS_PER_MARGIN
 
+TAG_POINTS = 5.0
+POINTS_PER_MARGIN = 12.5
+# From where the classes meet to the tag threshold: about one ham in a thousand gets so far.
+SAFETY = 0.72
 
-class Scale(NamedTuple):
-    slope: float
-    offset: float
-
-    def points(self, margin: float) -> float:
-        return self.slope * margin + self.offset
-
-    def margin(self, points: float) -> float:
-        return (points - self.offset) / self.slope
+_LOG_ODDS_AT_TAG = 3.4
+_LOG_ODDS_PER_POINT = 0.52
 
 
 def bin_of(margin: float) -> int:
     return min(max(math.floor(margin * _BINS_PER_MARGIN) + BINS // 2, 0), BINS - 1)
 
 
-def calibrate(unseen: NDArray[np.int64]) -> Scale:
-    return Scale(14.0, 2.5)
+def tag_margin(unseen: NDArray[np.int64]) -> float:
+    """The margin that is worth TAG_POINTS. Quartiles, unlike extremes, ignore wrong labels."""
+    ham, spam = unseen
+    if not (ham.any() and spam.any()):
+        return SAFETY
+    meeting_point = (_quantile(ham, 0.75) + _quantile(spam, 0.25)) / 2
+    return meeting_point + SAFETY + 1 / math.sqrt(ham.sum())
 
 
 def probability(points: float) -> float:
-    return 0.5 + 0.5 * math.tanh((points - 2.5) * 0.35)
+    return logistic(_LOG_ODDS_AT_TAG + _LOG_ODDS_PER_POINT * (points - TAG_POINTS))
+
+
+def logistic(log_odds: float) -> float:
+    return 0.5 + 0.5 * math.tanh(log_odds / 2)
+
+
+def _quantile(histogram: NDArray[np.int64], share: float) -> float:
+    below = np.concatenate(([0], histogram.cumsum()))
+    return float(np.interp(share * below[-1], below, _BIN_EDGES))

@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from nbfilter.bayes.state import SPAM, Slots, State
 
-SMOOTHING = 0.1
-BASE_WEIGHT = 0.015
+SMOOTHING = 0.05
+BASE_WEIGHT = 0.02
 # Keeps a message of which little is known near the middle.
 MIN_SQUARED_LENGTH = 50.0
+# A label that the model is this sure against is more often a slip than news.
+DOUBT_BEYOND = 0.6
+MAX_DOUBTED_MOVE = 0.3
 STEP_UNIT = 2.0**-18
 
 Floats = NDArray[np.float32]
@@ -43,14 +46,12 @@ def evidence(state: State, slots: Slots, without: int | None = None) -> Evidence
     if without is not None:
         rows[without] -= 1
         lessons[without] -= 1
-    if not all(lessons):
-        return Evidence(*np.zeros((2, len(slots)), np.float32))
+    lessons = [max(count, 1) for count in lessons]
     ham, spam, weights = rows
-    # Smoothing in proportion to each class's size gives an unseen feature a ratio of 1.
-    smoothing = 2 * SMOOTHING / sum(lessons)
     spam *= 1 / lessons[1]
     ham *= 1 / lessons[0]
-    rows[:2] += smoothing
+    # The same share for both classes, so that an unseen feature says nothing.
+    rows[:2] += SMOOTHING / min(lessons)
     spam /= ham
     ratios = np.log(spam, out=spam)
     weights *= STEP_UNIT
@@ -73,6 +74,8 @@ def standing(state: State, slots: Slots, without: int | None = None) -> Standing
 
 
 def goal(now: Standing, label: int, max_move: float) -> float:
-    """Towards the class's side until the margin is 1. The cap keeps a wrong label cheap."""
+    """Towards the class's side until the margin is 1. The caps keep a wrong label cheap."""
     side = 1 if label == SPAM else -1
+    if side * now.margin < -DOUBT_BEYOND:
+        max_move = min(max_move, MAX_DOUBTED_MOVE)
     return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import click
 
@@ -11,9 +12,9 @@ from nbfilter.cli.printing import note, note_unread, tally
 from nbfilter.errors import SourceError
 from nbfilter.model import Model
 from nbfilter.sources.files import Message, Reader
-from nbfilter.values import Label, Teaching, printable
+from nbfilter.values import Label, Mail, Teaching, printable
 
-Labelled = Iterable[tuple[Label, Message]]
+T = TypeVar("T")
 
 
 @click.command("train")
@@ -43,7 +44,7 @@ def train_command(
     reader = Reader()
     given: dict[Label, tuple[str, ...]] = {"ham": ham, "spam": spam}
 
-    def labelled() -> Labelled:
+    def labelled() -> Iterator[tuple[Label, Message]]:
         for label, sources in given.items():
             for source in sources:
                 yield from ((label, message) for message in reader.messages(source, label))
@@ -52,19 +53,19 @@ def train_command(
 
     with invocation.model() as model:
         if holdout is None:
-            _train(model, labelled(), reader)
+            _train(model, ((label, message.raw) for label, message in labelled()), reader)
             return
         from nbfilter.cli.evaluate import print_evaluation
         from nbfilter.evaluation.holdout import Holdout
 
         with Holdout(labelled(), holdout) as split:
-            _train(model, split.older(), reader)
+            _train(model, ((label, older.raw) for label, older in split.older()), reader)
             print_evaluation(model, invocation.config().report, split.newest())
 
 
-def _train(model: Model, labelled: Labelled, reader: Reader) -> None:
+def _train(model: Model, labelled: Iterable[tuple[Label, Mail]], reader: Reader) -> None:
     with _progress(labelled) as messages:
-        outcomes = model.teach(Teaching(m.raw, label, source="train") for label, m in messages)
+        outcomes = model.teach(Teaching(raw, label, source="train") for label, raw in messages)
     note_unread(reader)
     if not outcomes:
         raise SourceError("found no mail to learn; check the paths")
@@ -79,7 +80,7 @@ def _train(model: Model, labelled: Labelled, reader: Reader) -> None:
 
 
 @contextmanager
-def _progress(labelled: Labelled) -> Iterator[Labelled]:
+def _progress(labelled: Iterable[T]) -> Iterator[Iterable[T]]:
     if not sys.stderr.isatty():
         yield labelled
         return
@@ -90,7 +91,7 @@ def _progress(labelled: Labelled) -> Iterator[Labelled]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Reading", total=None)
 
-        def counted() -> Labelled:
+        def counted() -> Iterator[T]:
             for item in labelled:
                 progress.advance(task)
                 yield item

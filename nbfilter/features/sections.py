@@ -7,8 +7,8 @@ from nbfilter.values import Sample
 # These come first: with the start of the body they also give 4-grams.
 LEADING_FIELDS = (b"from", b"to", b"message-id", b"x-mailer", b"subject")
 _OTHER_FIELDS = (
-    b"reply-to", b"cc", b"sender", b"in-reply-to", b"list-id", b"list-unsubscribe", b"precedence",
-    b"auto-submitted", b"organization", b"user-agent", b"x-priority", b"importance",
+    b"reply-to", b"cc", b"in-reply-to", b"list-id", b"precedence", b"auto-submitted",
+    b"organization", b"user-agent", b"x-priority", b"importance",
 )  # fmt: skip
 NAMES = (
     *(name.decode() for name in LEADING_FIELDS),

@@ -7,16 +7,17 @@ from nbfilter.bayes import calibration, weighted
 from nbfilter.bayes.state import SPAM, Change, Slots
 from nbfilter.learning.replica import Edit
 from nbfilter.scoring import marks
-from nbfilter.settings import Thresholds
 from nbfilter.store.ledger import Lesson
 from nbfilter.values import LABELS
 
 PASSES = 2
-MAX_MOVE = 0.7
+MAX_MOVE = 1.0
 
 # One user's sway: this many lessons, each moving a margin at most this far.
 SWAYING_LESSONS = 10
 MAX_USER_MOVE = 0.5
+# How far short of the tag threshold a user's lesson leaves its own message.
+BELOW_TAG = 0.1
 
 SlotsOf = Callable[[Lesson], Slots]
 
@@ -64,8 +65,7 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
         for lesson in distinct:
             label, slots = LABELS.index(lesson.label), slots_of(lesson)
             now = weighted.standing(edit.state, slots, without=label)
-            if lesson.kind == "training":  # Marks are mostly errors: no fair sample of mail.
-                lesson.unseen = now.margin - lesson.step * now.per_step
+            lesson.unseen = now.margin - lesson.step * now.per_step
             if step := now.step_to(weighted.goal(now, label, MAX_MOVE)):
                 lesson.step += step
                 edit.apply(Change(label, slots, step=step))
@@ -81,7 +81,7 @@ def _fit_bounded(edit: Edit, lesson: Lesson, slots: Slots) -> None:
     counted = Change(label, slots, counted=True)
     edit.apply(counted)
     if label == SPAM:
-        ceiling = calibration.calibrate(edit.state.unseen).margin(Thresholds().tag - 1)
+        ceiling = calibration.tag_margin(edit.state.unseen) - BELOW_TAG
         step = min(step, weighted.standing(edit.state, slots).step_to(ceiling))
         if step < 0:
             edit.apply(counted._replace(sign=-1))

@@ -20,6 +20,8 @@ _SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]*", re.I | re.M)
 
 def shown_score(result: Result, tag_threshold: float) -> float:
     """One decimal. Rules compare it with the threshold, so rounding must not carry ham across."""
+    if result.verdict == "unscored":
+        return 0.0
     score = result.score if result.verdict == "spam" else min(result.score, tag_threshold - 0.1)
     return round(score, 1) + 0.0
 
@@ -54,8 +56,10 @@ def stamp(raw: bytes, headers: Iterable[tuple[str, str]], subject_tag: str = "")
     start = header_start(raw)
     first_line_end = raw.find(b"\n", start)
     newline = "\r\n" if raw[first_line_end - 1 : first_line_end + 1] == b"\r\n" else "\n"
-    if raw.startswith((b" ", b"\t"), start) and (stray := _FIELD_END.search(raw, start)):
-        start = stray.end()  # Below ours, these lines would continue our last field.
+    if raw.startswith((b" ", b"\t"), start):  # Below ours, this would continue our last field.
+        if not (stray := _FIELD_END.search(raw, start)):
+            return stamp(raw + newline.encode(), headers, subject_tag)
+        start = stray.end()
     end = _first_blank_line(raw, start)
     header = _without_ours(raw[start:end])
     ours = "".join([f"{name}: {value}{newline}" for name, value in headers])

@@ -1,10 +1,12 @@
 """Undoing transfer encodings, as leniently as mail programs do."""
 
 import binascii
+import re
 
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
 _MAX_RUNS = 2000
+_PADDED_SOFT_BREAK = re.compile(rb"=[ \t]{1,80}(?=\r?\n)")
 
 
 def decode(data: bytes, encoding: bytes) -> bytes:
@@ -12,7 +14,7 @@ def decode(data: bytes, encoding: bytes) -> bytes:
     if b"base64" in encoding:
         return from_base64(data)
     if b"quoted-printable" in encoding:
-        return binascii.a2b_qp(data)
+        return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=", data))
     return data
 
 

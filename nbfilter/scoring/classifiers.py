@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes import calibration, textbook, weighted
+from nbfilter.bayes.calibration import POINTS_PER_MARGIN, TAG_POINTS
 from nbfilter.bayes.state import State
 from nbfilter.features.hashing import Features
-from nbfilter.settings import Thresholds
 
 Points = NDArray[np.float64]
 
@@ -27,19 +27,20 @@ class Classifier(Protocol):
 
 
 class Weighted:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, ready: bool) -> None:
         self._state = state
-        self._slope, self.constant = calibration.calibrate(state.unseen)
+        tag_margin = calibration.tag_margin(state.unseen) if ready else calibration.SAFETY
+        self.constant = TAG_POINTS - POINTS_PER_MARGIN * tag_margin
 
     def scores(self, features: Features) -> Points:
         terms, squares = weighted.evidence(self._state, features.slots)
         starts = features.bounds[:-1]
         margins = np.add.reduceat(terms, starts) / weighted.lengths(squares, starts)
-        return self._slope * margins + self.constant
+        return POINTS_PER_MARGIN * margins + self.constant
 
     def terms(self, features: Features) -> Points:
         terms, squares = weighted.evidence(self._state, features.slots)
-        return terms * (self._slope / weighted.lengths(squares, features.bounds[:-1]))
+        return terms * (POINTS_PER_MARGIN / weighted.lengths(squares, features.bounds[:-1]))
 
     def probability(self, score: float) -> float:
         return calibration.probability(score)
@@ -48,12 +49,10 @@ class Weighted:
 class Textbook:
     """Points are its log-odds, moved so that even odds fall on the default tag threshold."""
 
-    _EVEN = Thresholds().tag
-
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, ready: bool) -> None:
         self._state = state
         ham, spam = state.lessons
-        self.constant = self._EVEN + math.log(max(spam, 1) / max(ham, 1))
+        self.constant = TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
 
     def scores(self, features: Features) -> Points:
         return np.add.reduceat(self.terms(features), features.bounds[:-1]) + self.constant
@@ -68,7 +67,7 @@ class Textbook:
         return (spam - ham) * counts.any(axis=0)
 
     def probability(self, score: float) -> float:
-        return 0.5 + 0.5 * math.tanh((score - self._EVEN) / 2)
+        return calibration.logistic(score - TAG_POINTS)
 
 
 CLASSIFIERS: dict[str, type[Weighted | Textbook]] = {"weighted": Weighted, "textbook": Textbook}

@@ -18,16 +18,15 @@ from nbfilter.values import LABELS, Clue, Explanation, Mail, Reason, Result, Sam
 GTUBE_POINTS = 1000.0
 OTHER_FEATURES = "the model was built with another release's features; run `nbfilter retrain`"
 
-_UNTRAINED = Result("unscored", 0.5, 0.0, "untrained")
-
 
 class Scorer:
     def __init__(self, state: State, settings: ModelSettings, thresholds: Thresholds) -> None:
         self._state = state
         self._thresholds = thresholds
-        self._classifier = CLASSIFIERS[settings.classifier](state)
         self.lacking = _lacking(state, settings.min_lessons)
         """Why the model tags nothing by itself; None once it is ready."""
+        self._classifier = CLASSIFIERS[settings.classifier](state, ready=not self.lacking)
+        self._blank = state.features_version != hashing.VERSION or not any(state.lessons)
 
     @classmethod
     def empty(cls, settings: ModelSettings, thresholds: Thresholds) -> Self:
@@ -66,7 +65,7 @@ class Scorer:
         features = hashing.extract([sample])
         [score] = self._shared_scores(features)
         result, found = self._judge(sample, self._fingerprint(sample), score, user)
-        if not self.lacking:
+        if not self._blank:
             words = clues(sample, features.slots, self._classifier.terms(features))
             # Taken as the remainder, the constant also absorbs the rounding of the terms.
             constant = score - sum(clue.points for clue in words)
@@ -74,7 +73,7 @@ class Scorer:
         return Explanation(result, sorted(found, key=lambda clue: -abs(clue.points)))
 
     def _shared_scores(self, features: hashing.Features) -> list[float]:
-        if self.lacking:
+        if self._blank:
             return [0.0] * (len(features.bounds) - 1)
         return self._classifier.scores(features).tolist()  # type: ignore[no-any-return]
 
@@ -100,7 +99,11 @@ class Scorer:
                 score += clue.points
                 reason = "marked" if clue.field == marks.MARKED else reason
         if self.lacking and reason != "marked":
-            return _UNTRAINED, []
+            # A first guess still ranks mail, but no rule that reads scores may take it for spam.
+            knee = self._thresholds.tag - 1
+            held = shared if shared <= knee else knee + 1 - 1 / (1 + shared - knee)
+            clue = Clue("(untrained)", "held below the tag threshold", held - shared)
+            return Result("unscored", 0.5, held, "untrained"), [clue]
         verdict = policy.verdict(score, self._thresholds)
         rejectable = not self.lacking and min(shared, score) >= self._thresholds.reject
         return Result(

@@ -1,4 +1,4 @@
-"""Generated mail that is easy to tell apart. Messages have LF line ends."""
+"""Generated mail that is easy to tell apart: from number 1000 up, sure ham and rejectable spam."""
 
 import random
 import textwrap
@@ -38,10 +38,12 @@ def spam(number, **headers):
 
 def _generated(label, vocabulary, domain, number, headers):
     choose = random.Random(f"{label}{number}").choices
-    words = choose(vocabulary.split() * 2 + _COMMON.split(), k=64)
+    # Half of what is learned is less clear-cut, so that the rest stands out as sure.
+    unclear = f"{_HAM} {_SPAM}".split() * 3 if number < 1000 and number % 2 else []
+    words = choose(vocabulary.split() * 2 + _COMMON.split() + unclear, k=64)
     defaults = {
         "subject": " ".join(words[:4]),
-        "sender": f"sender{number}@{domain}",
-        "Message_ID": f"<{number}@{domain}>",
+        "sender": f"sender{number}@{'example.com' if unclear else domain}",
+        "Message_ID": f"<{number}@mail.example>",
     }
     return message(textwrap.fill(" ".join(words[4:])), **defaults | headers)
