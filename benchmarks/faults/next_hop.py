@@ -32,18 +32,24 @@ class NextHop:
         self.address = f"127.0.0.1:{self._port}"
 
     def __enter__(self) -> "NextHop":
-        command = [sys.executable, "-m", __spec__.name, str(self._port), str(self._journal)]
-        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
-        wait_for(lambda: is_listening(self._port))
+        self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._kill()
 
     def crash(self) -> None:
-        self.__exit__()
-        self.__enter__()
+        self._kill()
+        self._start()
+
+    def _start(self) -> None:
+        command = [sys.executable, "-m", __spec__.name, str(self._port), str(self._journal)]
+        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
+        wait_for(lambda: is_listening(self._port))
+
+    def _kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
 
     def arrivals(self) -> list[Arrival]:
         rows = map(str.split, self._journal.read_text().splitlines())

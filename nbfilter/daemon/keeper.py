@@ -61,14 +61,14 @@ class Keeper:
         if first and not self._begin():
             signal.sigwait([signal.SIGTERM])
             return
-        pause = 0.0
-        while signal.sigtimedwait([signal.SIGTERM], pause) is None:
+        # SIGTERM stays blocked, so that it interrupts no work with the store.
+        while signal.SIGTERM not in signal.sigpending():
             self._row["heartbeat"] = time.monotonic()
             self._follow()
             learned = self._learn()
             if time.monotonic() >= self._next_chores:
                 self._chores()
-            pause = 0 if learned else POLL if self._model else RETRY
+            time.sleep(0 if learned else POLL if self._model else RETRY)
         self._chores()
         self._close()
 
@@ -121,9 +121,10 @@ class Keeper:
             self._next_chores = 0  # Bring the local copy up to date now.
 
     def _file_written(self) -> int | None:
-        with suppress(OSError):
-            return None if is_url(self._config.db) else os.stat(self._config.db).st_ctime_ns
-        return None
+        try:
+            return os.stat(self._config.db).st_ctime_ns
+        except OSError:  # It is gone, or in PostgreSQL.
+            return None
 
     def _publish(self, dump: bytes) -> None:
         lacking = Scorer.load(dump, self._config.model, self._config.thresholds).lacking

@@ -250,7 +250,8 @@ class Supervisor:
         if metrics := self._config.serve.metrics:
             log.info("metrics on %s", name_of(self._sockets[metrics]))
         self._status.update(self._board, at_once=True)
-        log.info("ready with %d workers", self._row["workers"])
+        count = self._row["workers"]
+        log.info("ready with %d %s", count, "worker" if count == 1 else "workers")
         self._notifier.send("READY=1")
 
     def _retire_workers(self) -> None:

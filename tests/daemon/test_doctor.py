@@ -4,12 +4,12 @@ import ssl
 
 import pytest
 import trustme
-from tests.support.cli import run
-from tests.support.mail import ham
 
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Teaching
+from tests.support.cli import run
 from tests.support.daemon import Daemon
+from tests.support.mail import ham
 from tests.support.servers import free_port, wait_for
 from tests.support.sink import Sink
 
@@ -56,9 +56,12 @@ def test_a_daemon_with_all_four_protocols_is_well(model_path, sink):
             assert doctor(daemon.config_file)["warn last message"].startswith("none yet")
             daemon.send(ham(1000))
             daemon.run("mark", "ham", "-", input=ham(1000))
-            wait_for(lambda: "ok last message" in doctor(daemon.config_file))
-            findings = doctor(daemon.config_file)
-            assert all(key.startswith("ok") for key in findings), findings
+
+            def all_well():
+                findings = doctor(daemon.config_file)
+                return all(key.startswith("ok") for key in findings) and findings
+
+            findings = wait_for(all_well, lambda: doctor(daemon.config_file))
             assert findings["ok listener"].count("answers") == 4
             assert findings["ok last mark"].endswith("ago")
             assert daemon.metric("faults_total") == 0

@@ -9,12 +9,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 import nbfilter
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Teaching
 from tests.support.daemon import Daemon, verdict
+from tests.support.mail import ham, spam
 from tests.support.servers import wait_for
 
 
@@ -43,9 +43,8 @@ def marked_copy(model_path):
 
 
 def test_a_missing_model_is_an_error_that_names_the_path_and_init(tmp_path):
-    daemon = Daemon(tmp_path / "typo.db")
-    done = daemon.run("serve")
-    daemon.__exit__()
+    with closing(Daemon(tmp_path / "typo.db")) as daemon:
+        done = daemon.run("serve")
     [line] = done.stderr.decode().splitlines()
     assert done.returncode == 1 and str(tmp_path / "typo.db") in line and "nbfilter init" in line
     assert not list(tmp_path.iterdir())
@@ -92,7 +91,8 @@ def test_deleted(daemon, sink, model_path, marked_copy):
 def test_replaced(daemon, sink, model_path, marked_copy, put):
     with nbfilter.open(model_path) as model:
         model.mark(spam(1001), "ham")
-    wait_for(lambda: verdict(daemon, sink, spam(1001)) == "ham")
+    # No mail yet, so that the daemon has no counts to write while the file changes.
+    wait_for(lambda: daemon.metric("model_loads_total") > 1)
     put(marked_copy, model_path)
     wait_for_the_mark(daemon, sink)
     assert verdict(daemon, sink, spam(1001)) == "spam"

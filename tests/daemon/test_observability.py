@@ -5,13 +5,13 @@ import smtplib
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 import nbfilter
 from nbfilter.daemon.board import Board
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.metrics import BoardCollector
 from tests.support.daemon import Daemon
+from tests.support.mail import GTUBE, ham, message, spam
 from tests.support.servers import wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -21,7 +21,7 @@ def test_metrics_health_and_json_log(model_path, sink):
     with Daemon(model_path, next_hop=sink.address, reject=True, log_format="json") as daemon:
         daemon.send(ham(1000))
         with pytest.raises(smtplib.SMTPDataError):
-            daemon.send(spam(1000))
+            daemon.send(message(GTUBE))
         sink.answers[b"."] = b"451 4.3.0 Later"
         with pytest.raises(smtplib.SMTPDataError):
             daemon.send(ham(1001))

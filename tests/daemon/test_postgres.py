@@ -1,5 +1,7 @@
 """Several relays, one model."""
 
+from contextlib import closing
+
 import pytest
 
 import nbfilter
@@ -68,7 +70,7 @@ def test_a_restart_during_an_outage_keeps_the_last_model(server, url, sink):
         try:
             daemon.wait_for_log("cannot read the model")
             assert daemon.stop() == 0
-            stale_since = wait_for(lambda: next(daemon.state_dir.glob("*.cache")).stat().st_mtime)
+            stale_since = next(daemon.state_dir.glob("*.cache")).stat().st_mtime
             daemon.start()
             assert verdict(daemon, sink, ham(1000)) == "spam"
             assert verdict(daemon, sink, ham(1001)) == "ham"
@@ -89,8 +91,7 @@ def test_a_restart_during_an_outage_keeps_the_last_model(server, url, sink):
 
 
 def test_a_database_without_a_model_is_an_error(server):
-    daemon = Daemon(server.new_database())
-    done = daemon.run("serve")
-    daemon.__exit__()
+    with closing(Daemon(server.new_database())) as daemon:
+        done = daemon.run("serve")
     [line] = done.stderr.decode().splitlines()
     assert done.returncode == 1 and "nbfilter init" in line and PASSWORD not in line

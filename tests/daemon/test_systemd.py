@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 from tests.support.daemon import Daemon, verdict
+from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, is_listening, public_folder, wait_for
 
 UNITS = Path(__file__).parents[2] / "systemd"
@@ -56,7 +56,7 @@ def test_readiness_and_the_watchdog(model_path, sink):
             daemon.process.terminate()
             hear(b"STOPPING=1")
         finally:
-            daemon.__exit__()
+            daemon.close()
 
 
 def activate(daemon, *addresses):
@@ -82,7 +82,7 @@ def test_socket_activation(model_path, sink):
         assert daemon.stop() == 0
         assert spamd.exists(), "the socket is systemd's"
     finally:
-        daemon.__exit__()
+        daemon.close()
 
 
 def test_a_passed_socket_that_no_listener_names_is_an_error(model_path):
@@ -93,7 +93,7 @@ def test_a_passed_socket_that_no_listener_names_is_an_error(model_path):
         assert daemon.process.wait(PATIENCE) == 1
         assert f"no listener has the address {stray}" in daemon.log()
     finally:
-        daemon.__exit__()
+        daemon.close()
 
 
 def test_training_as_root_does_not_lock_the_daemon_out(sink, tmp_path):

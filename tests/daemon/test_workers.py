@@ -2,8 +2,8 @@ import os
 import re
 import signal
 import socket
-import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -45,7 +45,7 @@ def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, 
         with nbfilter.open(model_path) as model:
             model.mark(ham(1000), "spam")
         wait_for(lambda: first not in set.union(*map(mapped_models, workers)))
-        assert len(set.union(*map(mapped_models, workers))) == 1
+        wait_for(lambda: len(set.union(*map(mapped_models, workers))) == 1)
         assert {verdict(daemon, sink, ham(1000)) for _ in range(12)} == {"spam"}
         assert daemon.metric("messages_total", verdict="spam") == 12
 
@@ -178,8 +178,7 @@ def test_a_unix_socket_is_private_and_survives_a_reload_and_a_kill(model_path):
     ],
 )
 def test_a_bad_start_is_one_line(model_path, args, config, cause):
-    daemon = Daemon(model_path, config=config)
-    done = subprocess.run(daemon.command("serve", *args), capture_output=True, text=True)
-    daemon.__exit__()
-    [line] = done.stderr.splitlines()
+    with closing(Daemon(model_path, config=config)) as daemon:
+        done = daemon.run("serve", *args)
+    [line] = done.stderr.decode().splitlines()
     assert done.returncode == 1 and cause in line

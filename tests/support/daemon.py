@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -53,10 +54,13 @@ class Daemon:
         try:
             return self.start()
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self.kill()
         shutil.rmtree(self.folder)
 
@@ -181,12 +185,16 @@ def verdict(daemon, sink, raw, to="bob@example.com"):
 
 def usual_delay_of_a_mark(daemon, sink):
     """Seconds until a verdict follows. As a median, it is not moved by a stall of the machine."""
+
+    def is_marked(raw):
+        return verdict(daemon, sink, raw) == "spam" and b"reason=marked" in sink.messages[-1].data
+
     delays = []
     with nbfilter.open(daemon.db) as model:
         for raw in map(ham, range(5000, 5005)):
             model.mark(raw, "spam")
             marked = time.monotonic()
-            wait_for(lambda raw=raw: verdict(daemon, sink, raw) == "spam", daemon.log)
+            wait_for(partial(is_marked, raw), daemon.log)
             delays.append(time.monotonic() - marked)
     return statistics.median(delays)
 
