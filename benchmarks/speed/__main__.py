@@ -33,7 +33,9 @@ def main(small: Path, modern: Path, sections: tuple[str, ...]) -> None:
     sections = sections or tuple(SECTIONS)
     if {"serving", "latency"} & set(sections):
         leave_the_network()
-    for name in [name for name in os.environ if name.startswith("NBFILTER_")]:
+    # Containers often set these two, which make Python compile at each start and write each line.
+    not_default = ("NBFILTER_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+    for name in [name for name in os.environ if name.startswith(not_default)]:
         del os.environ[name]
     with TemporaryDirectory() as folder:
         bench = Bench(Path(folder), small, modern)
