@@ -38,7 +38,7 @@ SEEDS = {
         b"NAME=a ADDR=192.0.2.1 HELO=[UNAVAILABLE]",
     ],
     "mime": [PLAIN, MULTIPART],
-    "stamp": [PLAIN, MULTIPART, PLAIN.replace(b"\n", b"\r\n")],
+    "stamp": [PLAIN, MULTIPART, PLAIN.replace(b"\n", b"\r\n"), b" stray\n\tlines"],
     "html": [HTML],
 }
 

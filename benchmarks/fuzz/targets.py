@@ -166,7 +166,9 @@ def stamp(data: bytes) -> None:
     assert ours == [f"{name}: {value}".encode() for name, value in OURS]
     assert result.endswith(b"".join(re.split(rb"\n\r?\n", data, maxsplit=1)[1:]))
     if not re.search(rb"(?i)" + names, data):
-        assert re.sub(rb"X-Spam-Status: No\r?\n.*\n", b"", result) == data
+        # Stray lines that ours must follow get a line end, if they have none.
+        restored = re.sub(rb"X-Spam-Status: No\r?\n.*\n", b"", result)
+        assert restored in (data, data + b"\n", data + b"\r\n")
     tagged = stamped(data, OURS, "[SPAM]")
     assert 0 < tagged.count(b"[SPAM]") == stamped(tagged, OURS, "[SPAM]").count(b"[SPAM]")
 
