@@ -13,6 +13,8 @@ from nbfilter.evaluation.plot import Axis, Plot, error_axis, odds_axis, round_st
 from nbfilter.evaluation.wording import day, percent, share
 from nbfilter.values import LABELS
 
+_WIDEST = 100
+"""In points, so that one extreme score cannot squeeze the rest together."""
 _PROBABILITY_BINS = [0, 0.003, 0.03, 0.25, 0.75, 0.97, 0.997, 1]
 
 
@@ -20,20 +22,19 @@ def distribution(evaluation: Evaluation) -> Plot:
     """Ham above the middle line and spam below, on a log scale that shows a single message."""
     points, thresholds = evaluation.trial.scores.points, evaluation.thresholds
     rules = {"unsure": thresholds.unsure, "tag": thresholds.tag, "reject": thresholds.reject}
-    low, high = np.quantile(points["ham"] + points["spam"], [0.005, 0.995])
-    rules = {name: score for name, score in rules.items() if abs(score) < 1e6}
+    rules = {name: score for name, score in rules.items() if abs(score) < _WIDEST}
+    low, high = np.quantile(points["ham"] + points["spam"], [0.005, 0.995]).clip(-_WIDEST, _WIDEST)
     low, high = min(low - 2, *rules.values(), -2), max(high + 2, *rules.values(), 2)
-    width = round_step((high - low) / 110)
+    width = round_step((high - low) / (110 if evaluation.confusion.ham > 500 else 70))
     edges = width * np.arange(floor(low / width), ceil(high / width) + 2)
     low, high = edges[0], edges[-1]
     counts = [np.histogram(np.clip(points[label], low, high), edges)[0] for label in LABELS]
     peak = max(10, round_step(float(np.max(counts))))
-    decades = [10**n for n in range(floor(log10(peak)) + 1)]
+    decades = [0, *(10**n for n in range(floor(log10(peak)) + 1))]
+    ticks = {side * number: f"{number:,}" for number in decades for side in (1.0, -1.0)}
     plot = Plot(
         Axis("Score, in points", low, high, {x: f"{x:g}" for x in steps(low, high, 9)}),
-        Axis(
-            "Messages", -peak, peak, {s * n: f"{n:,}" for n in decades for s in (1, -1)}, np.arcsinh
-        ),
+        Axis("Messages", -peak, peak, ticks, np.arcsinh),
         legend={"ham": "Good mail", "spam": "Spam"},
     )
     for label, heights, side in zip(LABELS, counts, (1, -1), strict=True):

@@ -52,10 +52,11 @@ def share(rate: Rate) -> str:
     return f"{rate.hits:,} of {rate.trials:,}"
 
 
-def figure(rate: Rate, small: bool = False) -> Figure:
+def figure(rate: Rate, small: bool | None = None) -> Figure:
+    """`small` is whether the sample is too small; by default the rate's own trials decide."""
     if rate.value is None:
         return Figure(NOT_MEASURED)
-    if rate.value in (0, 1) and (small or rate.trials < ENOUGH):
+    if rate.value in (0, 1) and (rate.trials < ENOUGH if small is None else small):
         return Figure(TOO_FEW, share(rate))
     # Fewer than a hundred messages cannot bear out "0%" or "100%".
     words: dict[float, str] = {0: "none", 1: "all"} if rate.trials < 100 else {}
@@ -90,7 +91,7 @@ def _figures(scores: Scores, beta: float, small: bool) -> dict[str, Figure]:
     confusion = scores.confusion()
     of_both_classes = ("precision", "accuracy")
     return {
-        name: figure(rate, small and name in of_both_classes)
+        name: figure(rate, small if name in of_both_classes else None)
         for name, rate in rates(confusion).items()
     } | {
         "f1": number(confusion.f_beta(), 1),

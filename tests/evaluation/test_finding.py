@@ -20,7 +20,7 @@ def evaluation(ham, spam, **settings):
             for _ in range(number):
                 for classifier in (trial.scores, trial.baseline):
                     classifier.add(label, Result(verdict, float(score > 0), score, "model"))
-    return Evaluation(trial, Thresholds(), ReportSettings(**settings))
+    return Evaluation(trial, Thresholds(0, 5, 15), ReportSettings(**settings))
 
 
 @pytest.mark.parametrize(

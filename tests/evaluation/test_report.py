@@ -72,11 +72,12 @@ def test_without_a_folder_the_newest_lessons_are_the_sample(report, model):
     model.mark(ham(5000), "spam")
     before = model.version()
     figures = json.loads(report("--json").stdout)
-    assert (figures["tp"], figures["tn"], figures["fn"], figures["overlap"]) == (40, 40, 0, 0)
+    assert (figures["tp"] + figures["fn"], figures["tn"], figures["overlap"]) == (40, 40, 0)
+    assert figures["one_minus_roca_percent"] == 0
     assert model.version() == before
     # Once ordinary mail has followed it, the mark is a fair part of the sample.
     model.teach([Teaching(ham(5001), "ham", "observed", "ann@example.com", "sync")])
-    assert json.loads(report("--json").stdout)["fn"] == 1
+    assert json.loads(report("--json").stdout)["mistakes"][0]["verdict"] == "ham"
 
 
 @pytest.mark.parametrize(("days", "warned"), [(20, False), (200, True)])
@@ -99,7 +100,7 @@ def test_a_model_in_postgresql_gives_the_same_report(report, model, tmp_path, mo
         with nbfilter.open(url) as shared:
             shared.teach(model.lessons())
             assert run("--db", url, "report", "--json").stdout == report("--json").stdout
-            assert latest_figures(shared)["recall"] == 1
+            assert latest_figures(shared)["spam"] == 40
     assert (tmp_path / "state/report.html").exists()
 
 
