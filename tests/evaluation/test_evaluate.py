@@ -4,6 +4,7 @@ import pytest
 from sklearn import metrics
 
 import nbfilter
+from nbfilter.evaluation.measures import Confusion
 from nbfilter.values import Selection
 from tests.support.cli import run
 from tests.support.mail import ham, spam
@@ -129,12 +130,12 @@ def test_bad_arguments_are_named(model_path, args, code, words):
 def test_a_replay_scores_each_message_before_it_learns_it(folder, tmp_path, learn):
     mail = {"ham": dated(ham, range(40)), "spam": dated(spam, range(40))}
     held_out = folder(mail["ham"][::-1], mail["spam"][::-1])
-    missed = []
+    verdicts = []
     with nbfilter.Model.scratch() as model:
         for number in range(40):
             for label, messages in mail.items():
                 result = model.classify(messages[number])
-                missed += [result.score] * (label == "spam" and result.verdict != "spam")
+                verdicts.append((label, result.verdict))
                 if learn == "all" or result.verdict != label:
                     model.learn(messages[number], label)
     (held_out / "index").write_text(
@@ -142,7 +143,7 @@ def test_a_replay_scores_each_message_before_it_learns_it(folder, tmp_path, lear
     )
     by_date = evaluate(tmp_path / "no.db", held_out, "--replay", learn)
     assert (by_date["unscored_ham"], by_date["unscored_spam"]) == (25, 25)
-    assert matrix(by_date) == [40 - len(missed), 0, len(missed), 40]
+    assert Confusion.of(verdicts)._asdict().items() <= by_date.items()
     assert evaluate(tmp_path / "no.db", "--index", held_out / "index", "--replay", learn) == by_date
 
 

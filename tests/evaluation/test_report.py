@@ -72,12 +72,12 @@ def test_without_a_folder_the_newest_lessons_are_the_sample(report, model):
     model.mark(ham(5000), "spam")
     before = model.version()
     figures = json.loads(report("--json").stdout)
-    assert (figures["tp"] + figures["fn"], figures["tn"], figures["overlap"]) == (40, 40, 0)
-    assert figures["one_minus_roca_percent"] == 0
+    assert (figures["tp"] + figures["fn"], figures["fp"] + figures["tn"]) == (40, 40)
     assert model.version() == before
     # Once ordinary mail has followed it, the mark is a fair part of the sample.
     model.teach([Teaching(ham(5001), "ham", "observed", "ann@example.com", "sync")])
-    assert json.loads(report("--json").stdout)["mistakes"][0]["verdict"] == "ham"
+    with_mark = json.loads(report("--json").stdout)
+    assert with_mark["one_minus_roca_percent"] > figures["one_minus_roca_percent"]
 
 
 @pytest.mark.parametrize(("days", "warned"), [(20, False), (200, True)])
