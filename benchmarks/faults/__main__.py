@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from tests.support.mail import ham, spam
 
 import nbfilter
 from benchmarks.faults.run import FAULTS, run
 from benchmarks.markdown import figure, print_head, print_row
 from nbfilter.values import Teaching
+from tests.support.mail import ham, spam
 
 
 @click.command()
@@ -36,7 +36,8 @@ def main(messages: int, connections: int, rounds: int) -> None:
     print_row("workers", *[figure(size / 1e6) for size in workers])
     print_row("whole daemon", *[figure(size / 1e6) for size in whole])
     # The least of each half, as a sample may catch two models in the middle of a hand-over.
-    grew = min(whole[5:]) > 1.1 * min(whole[:5])
+    # The margin is for one model's worth that the allocator may keep.
+    grew = min(whole[5:]) > min(whole[:5]) + 16e6
     sys.exit(bool(tally.missing or tally.altered or tally.refused or tally.ham_tagged or grew))
 
 
