@@ -1,5 +1,6 @@
 """What users' marks cost and what they do: `python -m benchmarks.feedback INDEX`."""
 
+import os
 import random
 import re
 import shutil
@@ -63,6 +64,7 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
         for mail in moved:
             imap.append("INBOX", None, None, mail.raw)
         [keeper] = server.daemon.children("keeper")
+        [session] = re.findall(r"mpid=(\d+)", server.dovecot.log())
         spool = Spool(spool_path(str(server.daemon.db.parent)))
 
         def timed_move(source: str, target: str) -> float:
@@ -76,6 +78,7 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
             return seconds, time.perf_counter() - ended
 
         plain, memory = timed_move("INBOX", "Archive"), _peak_megabytes(keeper)
+        cpu = _cpu_seconds(session)
         marking = pool.submit(mark_all)
         latencies = []
         while not marking.done():
@@ -93,6 +96,9 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
         print_row(
             "Added to the command", f"{figure(1000 * (seconds - plain) / len(moved))} ms each"
         )
+        cpu = _cpu_seconds(session) - cpu
+        print_row("CPU of the command and its hooks", f"{figure(1000 * cpu / len(moved))} ms each")
+        print_row("Load average", f"{os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
         print_row("Last mark learned", f"{lag:.1f} s after the command")
         print_row("Lessons", f"{len(keys):,} for {len(distinct):,} distinct messages")
         print_row(
@@ -181,6 +187,12 @@ def _replayed(older: Sequence[Mail], newer: Sequence[Mail], corrector: str) -> l
                 marks += 1
                 model.mark(mail.raw, mail.label, user if "user" in corrector else ADMINISTRATOR)
     return [str(marks), *(f"{errors['ham']} + {errors['spam']}" for errors in (shared, seen))]
+
+
+def _cpu_seconds(pid: str) -> float:
+    """Of a process and the children that it has waited for."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def _peak_megabytes(pid: int) -> int:
