@@ -13,10 +13,16 @@ BINS = 400
 _BINS_PER_MARGIN = 50
 _BIN_EDGES = (np.arange(BINS + 1) - BINS // 2) / _BINS_PER_MARGIN
 
+# A lesson is fitted as if it were not counted, which takes another of its class.
+MIN_LESSONS_TO_FIT = 2
+
 TAG_POINTS = 5.0
 POINTS_PER_MARGIN = 12.5
 # From where the classes meet to the tag threshold: about one ham in a thousand gets so far.
 SAFETY = 0.72
+# Mail of which nothing is known has a margin near 0, and must not be tagged.
+_FLOOR = 0.25
+_LOWEST_CEILING = 1.25
 
 _LOG_ODDS_AT_TAG = 3.4
 _LOG_ODDS_PER_POINT = 0.52
@@ -32,7 +38,17 @@ def tag_margin(unseen: NDArray[np.int64]) -> float:
     if not (ham.any() and spam.any()):
         return SAFETY
     meeting_point = (_quantile(ham, 0.75) + _quantile(spam, 0.25)) / 2
-    return meeting_point + SAFETY + 1 / math.sqrt(ham.sum())
+    # With hardly any ham, a threshold above most spam would never bring a correction to lower it.
+    ceiling = max(_quantile(spam, 0.5), _LOWEST_CEILING)
+    return min(max(meeting_point + SAFETY + 1 / math.sqrt(ham.sum()), _FLOOR), ceiling)
+
+
+def guess_tag_margin(ham_lessons: int, spam_lessons: int) -> float:
+    """With too few lessons to calibrate on. Until steps absorb the prior odds, they count here."""
+    if min(ham_lessons, spam_lessons) >= MIN_LESSONS_TO_FIT:
+        return SAFETY
+    log_odds = math.log((spam_lessons + 1) / (ham_lessons + 1))
+    return SAFETY - log_odds / _LOG_ODDS_PER_POINT / POINTS_PER_MARGIN
 
 
 def probability(points: float) -> float:

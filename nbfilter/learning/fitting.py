@@ -1,6 +1,6 @@
 """How much each new lesson adds to the model."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from nbfilter.bayes import calibration, weighted
@@ -12,9 +12,10 @@ from nbfilter.values import LABELS
 
 PASSES = 2
 MAX_MOVE = 1.0
+ENOUGH_TO_CALIBRATE = 25
 
 # One user's sway: this many lessons, each moving a margin at most this far.
-SWAYING_LESSONS = 10
+SWAYING_LESSONS = 20
 MAX_USER_MOVE = 0.5
 # How far short of the tag threshold a user's lesson leaves its own message.
 BELOW_TAG = 0.1
@@ -39,7 +40,7 @@ def by_priority(lessons: Sequence[Lesson]) -> list[Lesson]:
 def fit(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
     """Add lessons that have added nothing yet, and record in each what it added."""
     _fit_in_full(edit, [lesson for lesson in lessons if lesson.in_full], slots_of)
-    swaying: dict[str, int] = defaultdict(int)
+    swaying: Counter[str] = Counter()
     for lesson in by_priority([lesson for lesson in lessons if not lesson.in_full]):
         if swaying[lesson.user] < SWAYING_LESSONS:
             _fit_bounded(edit, lesson, slots_of(lesson))
@@ -59,13 +60,18 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
     for lesson in distinct:
         lesson.counted = 1
         edit.apply(Change(LABELS.index(lesson.label), slots_of(lesson), counted=True))
-    if min(edit.state.lessons) < 2:
+    if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
         return
+    # Marks are mostly errors, so no fair sample. Those on ham rightly raise the threshold;
+    # those on spam would lower it, and so calibrate only where little else does.
+    trained_spam = sum(one.kind == "training" and one.label == "spam" for one in distinct)
+    few_spam = edit.state.unseen[SPAM].sum() + trained_spam < ENOUGH_TO_CALIBRATE
     for _ in range(PASSES if len(distinct) > 1 else 1):
         for lesson in distinct:
             label, slots = LABELS.index(lesson.label), slots_of(lesson)
             now = weighted.standing(edit.state, slots, without=label)
-            lesson.unseen = now.margin - lesson.step * now.per_step
+            if lesson.kind == "training" or label != SPAM or few_spam:
+                lesson.unseen = now.margin - lesson.step * now.per_step
             if step := now.step_to(weighted.goal(now, label, MAX_MOVE)):
                 lesson.step += step
                 edit.apply(Change(label, slots, step=step))

@@ -13,7 +13,7 @@ from nbfilter.learning.replica import Replica
 from nbfilter.learning.shelf import Shelf
 from nbfilter.learning.teacher import Teacher
 from nbfilter.store.database import Database
-from nbfilter.store.ledger import Ledger, Lesson
+from nbfilter.store.ledger import Ledger
 from nbfilter.values import LABELS, Retraining, Selection
 
 # One lesson in this many is left out of both models to compare them.
@@ -52,11 +52,9 @@ def retrain(database: Database, replica: Replica, teacher: Teacher, force: bool)
 
 
 def _compare(old: State, rebuild: Rebuild, shelf: Shelf) -> Retraining:
-    """Takes the latest lessons of each class out of the old model, and never gives them the new."""
-    trial: list[list[Lesson]] = []
-    for label in LABELS:
-        lessons = [lesson for lesson in rebuild.lessons if lesson.pool == label]
-        trial.append(lessons[len(lessons) - len(lessons) // _COMPARE_ONE_IN :])
+    """Takes a sample of the lessons out of the old model, and never gives them to the new."""
+    sampled = [lesson for lesson in rebuild.lessons if lesson.key[-1] % _COMPARE_ONE_IN == 0]
+    trial = [[lesson for lesson in sampled if lesson.pool == label] for label in LABELS]
     if not all(trial):
         return Retraining(len(rebuild.lessons), switched=True)
     keys = {lesson.key for lessons in trial for lesson in lessons}

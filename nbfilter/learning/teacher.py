@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
+from nbfilter.bayes.calibration import MIN_LESSONS_TO_FIT
 from nbfilter.learning import fitting
 from nbfilter.learning.rebuild import Rebuild
 from nbfilter.learning.replica import Edit, Replica
@@ -118,7 +119,7 @@ class Teacher:
     def _balance_shifts(self, new: Sequence[Lesson]) -> bool:
         now = Counter(self._ledger.sizes()) + Counter(lesson.pool for lesson in new)
         then = self._ledger.fitted_sizes()
-        if not (now["ham"] and now["spam"]):
+        if min(now["ham"], now["spam"]) < MIN_LESSONS_TO_FIT:
             return False
         if not (then["ham"] and then["spam"]):
             return True

@@ -36,7 +36,7 @@ def html_text(html: str) -> tuple[str, str]:
 
 def _strip_tags(html: str) -> str:
     text = _INLINE_TAG.sub("", _BLOCK_TAG.sub(" ", html)).replace("&nbsp;", " ")
-    return _ENTITY.sub(lambda entity: unescape(entity[0]), text)
+    return _ENTITY.sub(lambda entity: unescape(entity[0]).lower(), text)
 
 
 def _separate_hidden(html: str) -> tuple[str, str]:

@@ -29,7 +29,11 @@ class Classifier(Protocol):
 class Weighted:
     def __init__(self, state: State, ready: bool) -> None:
         self._state = state
-        tag_margin = calibration.tag_margin(state.unseen) if ready else calibration.SAFETY
+        tag_margin = (
+            calibration.tag_margin(state.unseen)
+            if ready
+            else calibration.guess_tag_margin(*state.lessons)
+        )
         self.constant = TAG_POINTS - POINTS_PER_MARGIN * tag_margin
 
     def scores(self, features: Features) -> Points:

@@ -99,11 +99,8 @@ class Scorer:
                 score += clue.points
                 reason = "marked" if clue.field == marks.MARKED else reason
         if self.lacking and reason != "marked":
-            # A first guess still ranks mail, but no rule that reads scores may take it for spam.
-            knee = self._thresholds.tag - 1
-            held = shared if shared <= knee else knee + 1 - 1 / (1 + shared - knee)
-            clue = Clue("(untrained)", "held below the tag threshold", held - shared)
-            return Result("unscored", 0.5, held, "untrained"), [clue]
+            # The score is a first guess that still ranks mail. Headers never show it.
+            return Result("unscored", 0.5, score, "untrained"), extra
         verdict = policy.verdict(score, self._thresholds)
         rejectable = not self.lacking and min(shared, score) >= self._thresholds.reject
         return Result(

@@ -1,0 +1,56 @@
+import pytest
+
+from nbfilter import config
+from tests.support.cli import run
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "nbfilter.toml"
+
+
+def test_flags_override_the_environment_which_overrides_the_file(file, monkeypatch):
+    file.write_text('db = "/file.db"\n[thresholds]\ntag = 6\nreject = 20\n')
+    monkeypatch.setenv("NBFILTER_DB", "/environment.db")
+    monkeypatch.setenv("NBFILTER_THRESHOLDS_TAG", "7.5")
+    loaded = config.load(file, {"db": None})
+    assert (loaded.db, loaded.thresholds.tag, loaded.thresholds.reject) == (
+        "/environment.db",
+        7.5,
+        20,
+    )
+    assert config.load(file, {"db": "/flag.db"}).db == "/flag.db"
+
+
+def test_the_model_does_not_depend_on_the_working_folder_or_home(file, monkeypatch):
+    file.write_bytes(b'\xef\xbb\xbfdb = "model.db"\r\n')
+    monkeypatch.chdir("/")
+    monkeypatch.setenv("HOME", "/elsewhere")
+    assert config.load(file, {}).db == str(file.parent / "model.db")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("[thresholds]\ntagg = 5", "tagg"),
+        ("[threshold]\ntag = 5", "threshold"),
+        ('[thresholds]\ntag = "high"', "thresholds.tag"),
+        ("[thresholds]\ntag = 50", "rising order"),
+        ("[thresholds]\ntag = nan", "rising order"),
+        ("[model]\nmin_lessons = 0", "model.min_lessons"),
+        ('[model]\nclassifier = "magic"', "magic"),
+        ("db = ", "line 1"),
+    ],
+)
+def test_a_bad_file_is_one_line_that_names_the_cause(file, text, named):
+    file.write_text(text + "\n")
+    result = run("--config", file, "status")
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 1
+    assert named in line
+    assert str(file) in line
+
+
+def test_a_bad_value_in_the_environment(monkeypatch):
+    monkeypatch.setenv("NBFILTER_MODEL_MIN_LESSONS", "many")
+    assert "model.min_lessons" in run("status").stderr

@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbfilter.mail.html import html_text
+
+
+def words(html):
+    return tuple(" ".join(text.split()) for text in html_text(html))
+
+
+@pytest.mark.parametrize(
+    ("html", "visible"),
+    [
+        ("V<b>ia</b>g<!-- <p> -->ra", "viagra"),
+        ("one<BR>two</p><td>three", "one two three"),
+        ("<head><title>t</title><style>p > a {}</style></head>text<script>if (a<b) c", "text"),
+        ("caf&eacute;&nbsp;&amp;&#x41;&#66", "café &ab"),
+        ("1 < 2", "1 < 2"),
+        ("<!-->shown", "shown"),
+        ("text<a href=", "text"),
+        ("write display:none or hidden in CSS", "write display:none or hidden in css"),
+        ('<img style="display:none">text', "text"),
+        ('<td style="font-size:0px"><div style="font-size:14px">text</div></td>', "text"),
+        ('<p style="font-size:0.9em">text</p>', "text"),
+        ('<td bgcolor="#000"><font color="#ffffff">text</font>', "text"),
+    ],
+)
+def test_visible_text(html, visible):
+    assert words(html) == (visible, "")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        '<div style="color:red; DISPLAY: none">',
+        '<div style="visibility:hidden">',
+        '<div style="opacity:0;">',
+        '<div style="font-size:1px">',
+        '<div style="color:#FFF">',
+        "<div hidden>",
+    ],
+)
+def test_hidden_text_is_set_apart(opening):
+    assert words(f"buy {opening}a <div>long</div> novel</div> now") == ("buy now", "a long novel")
+
+
+def test_a_huge_entity():
+    assert words("&#" + "9" * 5000 + "; end")[0].endswith(" end")
+
+
+TAGS = ["<b>", "</b>", "<span class='a'>", "</span>", "<!-- x -->", "<o:p>", "<style>a{}</style>"]
+
+
+@given(st.lists(st.sampled_from([*TAGS, "a", "b", "é"])))
+def test_inline_markup_vanishes_without_a_space(pieces):
+    assert html_text("".join(pieces)) == ("".join(p for p in pieces if p not in TAGS), "")

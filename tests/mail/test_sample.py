@@ -1,0 +1,194 @@
+import base64
+import email.policy
+import quopri
+from email.message import EmailMessage
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbfilter.mail import mime
+from nbfilter.mail.headers import first_value, header_end
+from nbfilter.mail.sample import MAX_TEXT_BYTES, read_sample
+from nbfilter.mail.stamp import stamp
+from tests.support.mail import GTUBE, message
+
+TEXT = "Grüße aus Köln,\nFrom here the café is close. " + "A long line of words. " * 9
+WORDS = st.lists(st.text("abcéß日本=-.", min_size=1, max_size=12), min_size=1, max_size=30)
+
+
+def encoded(body, encoding="8bit", content_type="text/plain; charset=utf-8"):
+    head = message("", Content_Type=content_type, Content_Transfer_Encoding=encoding)
+    return head[:-1] + body
+
+
+def multipart(*parts, kind="mixed"):
+    body = "".join(f"--b\nContent-Type: {type}\n\n{text}\n" for type, text in parts)
+    return message(body + "--b--", Content_Type=f'multipart/{kind}; boundary="b"')
+
+
+PLAIN = encoded(TEXT.encode())
+SAME_MESSAGE = {
+    "crlf": PLAIN.replace(b"\n", b"\r\n"),
+    "byte order mark": b"\xef\xbb\xbf" + PLAIN,
+    "mbox": b"From a@example.org Sat Jan  2 12:00:00 2027\n"
+    + PLAIN.replace(b"\nFrom here", b"\n>From here")
+    + b"\n\n",
+    "base64": encoded(base64.encodebytes(TEXT.encode()), "BASE64 "),
+    "quoted-printable": encoded(quopri.encodestring(TEXT.encode()), "quoted-printable"),
+    "padded soft breaks": encoded(
+        quopri.encodestring(TEXT.encode()).replace(b"=\n", b"= \n"), "quoted-printable"
+    ),
+    "latin-1": encoded(TEXT.encode("latin-1"), content_type="text/plain; charset=ISO-8859-1"),
+    "utf-16": encoded(
+        base64.encodebytes(TEXT.encode("utf-16")), "base64", "text/plain; charset=utf-16"
+    ),
+    "delivered": b"Return-Path: <a@example.org>\nDelivered-To: bob@example.com\n"
+    b"Received: from mx.example.com ([192.0.2.1])\n\tby imap.example.com with LMTP\n" + PLAIN,
+    "mailbox state": b"Status: RO\nX-Keywords: Junk\nX-Mozilla-Status: 0001\n" + PLAIN,
+    "other filters": b"X-Spam-Score: 99\nX-Bogosity: Spam\nX-Rspamd-Action: reject\n" + PLAIN,
+    "our headers and tag": stamp(PLAIN, [("X-Spam-Flag", "YES")], "[SPAM]"),
+    "letter case of names": PLAIN.replace(b"Subject:", b"SUBJECT:").replace(b"To:", b"to:"),
+    "encoded subject": PLAIN.replace(b"Subject: Hello", b"Subject: =?utf-8?B?SGVsbG8=?="),
+}
+
+
+@pytest.mark.parametrize("form", SAME_MESSAGE)
+def test_one_message_gives_one_sample_however_it_is_kept(form):
+    assert read_sample(SAME_MESSAGE[form]) == read_sample(PLAIN)
+
+
+def test_the_key_covers_more_of_the_body_than_is_scored():
+    first, second = (read_sample(message("word " * 3000 + end)) for end in ("one", "two"))
+    assert first.text == second.text
+    assert first.key != second.key
+
+
+def test_the_key_covers_attachments_and_the_sample_does_not():
+    first, second = (read_sample(multipart(("application/pdf", text))) for text in ("one", "two"))
+    assert first.key != second.key
+    assert first._replace(key=b"") == second._replace(key=b"")
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (b"SGVsbG8gd29ybGQ", b"Hello world"),
+        (b"SGVsbG8=\nIHdvcmxk", b"Hello world"),
+        (b"SGVs!bG8g*d29ybGQ=", b"Hello world"),
+        (b"SGVsbG8gd29ybGQh\n-- \nList footer", b"Hello world!"),
+        (b"SGVsbG8gd29ybGQhx", b"Hello world!"),
+    ],
+)
+def test_imperfect_base64(body, text):
+    assert read_sample(encoded(body, "base64")).text == text
+
+
+@pytest.mark.parametrize("charset", ["default", "idna", "hex", "\0", "x" * 5000])
+def test_a_useless_charset_means_utf8(charset):
+    raw = encoded("café".encode(), content_type=f"text/plain; charset={charset}")
+    assert read_sample(raw).text.decode() == "café"
+
+
+def test_gbk_labelled_gb2312():
+    raw = encoded("朱镕基".encode("gbk"), content_type="text/plain; charset=gb2312")
+    assert read_sample(raw).text.decode() == "朱镕基"
+
+
+def test_a_character_split_between_encoded_words():
+    raw = message(subject="=?utf-8?Q?caf=C3?=\n =?UTF-8?Q?=A9_au?= lait")
+    assert first_value(raw, "Subject") == "café au lait"
+
+
+def test_a_boundary_that_never_occurs_hides_nothing():
+    assert (
+        read_sample(message("pills", Content_Type="multipart/mixed; boundary=x")).text == b"pills"
+    )
+
+
+def test_attached_messages_and_attached_html_are_read():
+    inner = message("inner words").decode()
+    raw = multipart(("message/rfc822", inner), ("application/x; name=a.HTM", "<p>page</p>"))
+    sample = read_sample(raw)
+    assert sample.text == b"inner words page"
+    assert b".htm" in sample.parts
+    assert mime.attached_messages(raw) == [inner.encode()]
+
+
+def test_a_plain_alternative_counts_only_where_the_html_has_no_text():
+    for html, text in (("<p>pills</p>", b"pills"), ("<img src=x>", b"a novel")):
+        raw = multipart(("text/plain", "a novel"), ("text/html", html), kind="alternative")
+        assert read_sample(raw).text == text
+
+
+@pytest.mark.parametrize("padding", ["\n" * 50_000, "\u200c\xa0" * 10_000])
+def test_padding_does_not_crowd_out_the_text(padding):
+    assert read_sample(message(padding + "pills")).text == b"pills"
+
+
+def test_links_give_their_real_hosts():
+    raw = message("http://bank.example@Evil.example/x https://b.example:81/?a=1 http://b.example")
+    assert read_sample(raw).links == b"evil.example b.example"
+
+
+def test_gtube_is_found_when_encoded_and_past_the_scored_text():
+    body = base64.encodebytes(("word " * 3000 + GTUBE).encode())
+    assert read_sample(encoded(body, "base64")).gtube
+    assert not read_sample(PLAIN).gtube
+
+
+def nested(depth):
+    levels = (f"Content-Type: multipart/mixed; boundary=b{n}\n\n--b{n}\n" for n in range(depth))
+    return "".join(levels).encode() + b"\npills"
+
+
+COSTLY = {
+    "angle brackets": lambda: message("pills " + "<" * 5_000_000, Content_Type="text/html"),
+    "nested parts": lambda: b"Subject: pills\n" + nested(5000),
+    "many parts": lambda: multipart(*[("text/plain", "pills")] * 300_000),
+    "many header lines": lambda: b"Subject: pills\n" + b"X: y\n" * 200_000 + b"\nbody",
+    "encoded-word openers": lambda: message("pills", subject="=?a?b?" * 70_000 + "\nX: pills"),
+    "blank lines": lambda: message("pills" + "\n" * 10_000_000),
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_costly_input_gives_a_bounded_sample(name):
+    sample = read_sample(COSTLY[name]())
+    assert len(sample.text) <= MAX_TEXT_BYTES
+    assert len(repr(sample)) < 4 * MAX_TEXT_BYTES
+    assert sample.text or sample.subject
+
+
+@given(
+    st.lists(WORDS, min_size=1, max_size=4), WORDS, st.sampled_from(["base64", "quoted-printable"])
+)
+def test_agrees_with_the_standard_library(parts, subject, encoding):
+    built = EmailMessage(email.policy.SMTP)
+    built["Subject"] = " ".join(subject[:5])
+    built.set_content(" ".join(parts[0]), cte=encoding)
+    for words in parts[1:]:
+        built.add_attachment(b"\0\1", maintype="image", subtype="png")
+        built.add_attachment(" ".join(words), cte=encoding)
+    raw = built.as_bytes()
+    parsed = email.message_from_bytes(raw, policy=email.policy.default)
+    texts = [p.get_content() for p in parsed.walk() if p.get_content_maintype() == "text"]
+    sample = read_sample(raw)
+    assert sample.text.decode().split() == " ".join(texts).split()
+    assert sample.subject.split() == parsed["Subject"].split()
+
+
+PIECES = [
+    b"Content-Type: multipart/mixed; boundary=b\n", b"Content-Type: text/html; charset=utf-7\n",
+    b"Content-Type: message/rfc822\n", b"Content-Transfer-Encoding: base64\n", b"\n", b"\n--b\n",
+    b"\n--b--\n", b"Subject: ", b"Date: 1 Jan 99999 00:00 +9999", b"From: ", b"=?utf-7?q?+2AA-?=",
+    b"<", b">", b"&#xd800;", b" ",
+]  # fmt: skip
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=8), max_size=30).map(b"".join))
+def test_any_bytes_give_a_sample(raw):
+    assert 0 <= header_end(raw) <= len(raw)
+    sample = read_sample(raw)
+    assert len(sample.key) == 16
+    assert b"\xff" not in b"".join([sample.text, sample.links, *sample.fields.values()])

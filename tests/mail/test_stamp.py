@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbfilter.mail.stamp import is_subject_tag, stamp, verdict_headers
+from nbfilter.values import Result
+
+OURS = [("X-Nbfilter", "ours")]
+
+
+def test_headers_of_spam():
+    assert verdict_headers(Result("spam", 0.99931, 12.34, "model"), 5.0, "a1") == [
+        ("X-Spam-Flag", "YES"),
+        ("X-Spam-Status", "Yes, score=12.3 required=5.0"),
+        ("X-Spam-Level", "*" * 12),
+        ("X-Nbfilter", "verdict=spam; probability=0.9993; reason=model; id=a1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "score", "shown"), [("unsure", 4.99, "4.9"), ("unscored", 30, "0.0")]
+)
+def test_no_header_of_other_mail_reads_as_spam(verdict, score, shown):
+    headers = dict(verdict_headers(Result(verdict, 0.5, score, "model"), 5.0, "a1"))
+    assert "X-Spam-Flag" not in headers
+    assert headers["X-Spam-Status"] == f"No, score={shown} required=5.0"
+    assert len(headers["X-Spam-Level"]) < 5
+
+
+def test_forged_copies_go_in_any_case_and_folding():
+    raw = (
+        b"x-SPAM-flag : YES\r\nA: 1\r\nX-Spam-Level: ***\r\n\t***\r\nbroken line\r\n"
+        b"X-Spam-Status: Yes\r\nX-Spam-Flags: other\r\n\r\nX-Spam-Flag: in the body\r\n"
+    )
+    assert stamp(raw, OURS) == (
+        b"X-Nbfilter: ours\r\nA: 1\r\nbroken line\r\n"
+        b"X-Spam-Flags: other\r\n\r\nX-Spam-Flag: in the body\r\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "first", [b"From a@example.org Sat Jan  2\n", b" stray\n", b"\xef\xbb\xbf"]
+)
+def test_what_must_come_first_stays_first(first):
+    assert stamp(first + b"A: 1\n\n", OURS) == first + b"X-Nbfilter: ours\nA: 1\n\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "tagged"),
+    [
+        (b"subject: Hi\n", b"subject: [SPAM] Hi\n"),
+        (b"Subject: [SPAM] Hi\n", b"Subject: [SPAM] Hi\n"),
+        (b"A: 1\n", b"Subject: [SPAM]\nA: 1\n"),
+    ],
+)
+def test_subject_tag(header, tagged):
+    body = b"\nSubject: in the body\n"
+    assert stamp(header + body, [], "[SPAM]") == tagged + body
+
+
+def test_only_tags_that_learning_ignores_are_allowed():
+    assert is_subject_tag("***JUNK***")
+    assert not is_subject_tag("[SPAM]\nBcc: x")
+    assert not is_subject_tag("Warning")
+
+
+@given(st.binary())
+def test_nothing_else_changes(rest):
+    raw = b"A: 1\n" + rest
+    assert stamp(raw, OURS) == b"X-Nbfilter: ours\n" + raw

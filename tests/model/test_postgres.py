@@ -1,0 +1,38 @@
+import sys
+
+import pytest
+
+from tests.support.cli import run
+from tests.support.servers import free_port
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://user:hunter2@127.0.0.1:{port}/mail",
+        "postgresql://user@127.0.0.1:{port}/mail?password=hunter2",
+        "postgresql://user:hun%ter2@127.0.0.1:{port}/mail",
+        "postgresql://user:a@hunter2@127.0.0.1:{port}/mail",
+        "postgresql://user:hunter2/b@127.0.0.1:{port}/mail",
+        "mysql://user:hunter2@127.0.0.1:{port}/mail",
+    ],
+)
+def test_an_unusable_url_is_one_line_without_the_password(url):
+    result = run("--db", url.format(port=free_port()), "status")
+    assert result.exit_code == 1
+    [line] = result.stderr.splitlines()
+    assert "127.0.0.1" in line
+    assert "ter2" not in line
+
+
+def test_a_wrong_password_is_not_shown(postgres):
+    result = run("--db", postgres.new_database().replace("s3cret", "hunter2"), "init")
+    assert "authentication failed" in result.stderr
+    assert "hunter2" not in result.output
+
+
+def test_a_missing_driver_names_the_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "nbfilter.store.postgres", raising=False)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    [line] = run("--db", f"postgresql://127.0.0.1:{free_port()}/mail", "status").stderr.splitlines()
+    assert "`postgres` extra" in line

@@ -1,0 +1,111 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nbfilter
+from nbfilter.errors import DamagedModelError
+from nbfilter.features import hashing
+from nbfilter.mail.sample import read_sample
+from nbfilter.scoring.scorer import Scorer
+from tests.support.mail import GTUBE, ham, message, spam
+
+
+def slots(raw):
+    return set(hashing.extract([read_sample(raw)]).slots.tolist())
+
+
+def test_verdicts(model):
+    good, bad = model.classify(ham(1000)), model.classify(spam(1000))
+    assert (good.verdict, good.rejectable) == ("ham", False)
+    assert (bad.verdict, bad.rejectable) == ("spam", True)
+    assert good.probability < 0.01 < 0.99 < bad.probability
+
+
+@pytest.mark.parametrize("raw", [b"", message("", subject=None), message("Nic nie wiem o tym.")])
+def test_mail_of_which_nothing_is_known_is_not_tagged(model, raw):
+    assert model.classify(raw).verdict in ("ham", "unsure")
+
+
+def test_too_little_training_tags_only_gtube_and_says_what_is_missing():
+    with nbfilter.Model.scratch() as model:
+        for number in range(30):
+            model.learn(spam(number), "spam")
+        for number in range(20):
+            model.learn(ham(number), "ham")
+        result = model.classify(spam(1000))
+        assert (result.verdict, result.reason, result.rejectable) == (
+            "unscored",
+            "untrained",
+            False,
+        )
+        assert "5 more ham before" in model.status().lacking
+        assert model.classify(message(GTUBE)).verdict == "spam"
+
+
+def test_no_mark_lets_gtube_pass(model):
+    model.mark(message(GTUBE), "ham")
+    assert model.classify(message(GTUBE)).verdict == "spam"
+
+
+def test_a_score_does_not_depend_on_its_batch(model):
+    raws = [make(n) for n in range(1000, 1070) for make in (ham, spam)] + [b"", message("日本語")]
+    assert list(model.classify_many(raws)) == [model.classify(raw) for raw in raws]
+
+
+@pytest.mark.parametrize(
+    "disguised", ["VIAGRA", "ｖｉａｇｒａ", "vіаgrа", "𝐯𝐢𝐚𝐠𝐫𝐚", "via\u200bgr\xada", "víägra"]
+)
+def test_disguises_fold_away(disguised):
+    assert slots(message(f"buy {disguised} now")) == slots(message("buy viagra now"))
+
+
+def test_scripts_without_spaces_share_features_between_sentences():
+    shared = slots(message("今日は無料会員登録です")) & slots(message("限定で無料会員登録を"))
+    assert len(shared - slots(message("明朝の議題"))) >= 6 + 5
+
+
+def test_a_word_is_another_feature_under_another_field():
+    assert slots(message(Cc="word", Organization="other")) != slots(
+        message(Cc="other", Organization="word")
+    )
+
+
+def test_signs_of_forgery_are_features(model):
+    raw = message(Reply_To="a@example.net", Authentication_Results="mx; dkim=FAIL header.d=x")
+    checks = {clue.text for clue in model.explain(raw).clues if clue.field == "checks"}
+    assert checks == {"(present)", "dkim_fail", "replies_go_to_another_domain"}
+
+
+def test_explain_names_the_decisive_words(model):
+    clues = model.explain(message("Grüße 日本 casino, jackpot meeting")).clues
+    points = {clue.text: clue.points for clue in clues if clue.field == "body"}
+    assert min(points["casino,"], points["jackpot"]) > 0.5 > abs(points["grüße"])
+    assert points["meeting"] < -0.5
+
+
+def test_clues_add_up_to_the_score(model):
+    @given(st.text(), st.text(st.characters(exclude_categories=["Cc", "Cs"])))
+    def check(body, subject):
+        raw = message(body + " casino", subject)
+        result, clues = model.explain(raw)
+        assert result == model.classify(raw)
+        assert sum(clue.points for clue in clues) == pytest.approx(result.score, abs=1e-9)
+        assert points_at_start(clues) == pytest.approx(start, abs=1e-3)
+
+    def points_at_start(clues):
+        return next(clue.points for clue in clues if clue.field == "(start)")
+
+    start = points_at_start(model.explain(ham(1000)).clues)
+    check()
+
+
+def test_a_dump_scores_the_same_and_damage_is_noticed(model):
+    model.mark(ham(1000), "spam", "bob@example.com")
+    dump = bytearray(model.scorer().dump())
+    copy = Scorer.load(bytes(dump), model.settings, model.thresholds)
+    assert copy.classify(ham(1000), "bob@example.com") == model.classify(
+        ham(1000), "bob@example.com"
+    )
+    dump[len(dump) // 2] ^= 1
+    with pytest.raises(DamagedModelError):
+        Scorer.load(bytes(dump), model.settings, model.thresholds)
