@@ -12,6 +12,7 @@ from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
 RATE = 100
+CLIENTS = 20
 SECONDS = 8
 LESSONS = 10_000
 SETTLING_SECONDS = 2
@@ -36,7 +37,8 @@ def measure(bench: Bench) -> Iterator[Target]:
 
         def pass_large_mail() -> None:
             end = time.monotonic() + SECONDS
-            with client.session() as send:
+            # LMTP has a next hop of its own: a busy smtp-sink would hold up the small mail.
+            with clients.smtp_kept(ours.ports["lmtp"], b"LHLO").session() as send:
                 while time.monotonic() < end:
                     send(large)
 
@@ -58,15 +60,18 @@ def measure(bench: Bench) -> Iterator[Target]:
 
 def _probe(client: clients.Client, probes: Sequence[bytes], other_work: Callable[[], None]) -> Cost:
     """Latency counts from when a message was due, or a stall would delay only one of them."""
-    latencies: list[float] = []
-    with ThreadPoolExecutor(1) as pool, client.session() as send:
-        working, start = pool.submit(other_work), time.perf_counter()
+    with ThreadPoolExecutor(1 + CLIENTS) as pool, client.session() as send:
+
+        def latency(probe: bytes, due: float) -> float:
+            send(probe)
+            return time.perf_counter() - due
+
+        working, start, sent = pool.submit(other_work), time.perf_counter(), []
         for number, probe in enumerate(cycle(probes)):
             due = start + number / RATE
             time.sleep(max(0, due - time.perf_counter()))
-            send(probe)
-            latencies.append(time.perf_counter() - due)
+            sent.append(pool.submit(latency, probe, due))
             if working.done():
                 break
         working.result()
-    return Cost(len(latencies), 0, time.perf_counter() - start, None, latencies)
+    return Cost(len(sent), 0, time.perf_counter() - start, None, [each.result() for each in sent])
