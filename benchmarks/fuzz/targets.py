@@ -180,7 +180,7 @@ def html(data: bytes) -> None:
     if "<" not in source and "&" not in source:
         assert (visible, hidden) == (source.lower(), "")
     # Nothing further on can hide text that the reader has seen already.
-    assert html_text("seen<br>" + source)[0].startswith("seen ")
+    assert html_text(b"seen<br>" + data)[0].startswith(b"seen ")
 
 
 TARGETS = {target.__name__: target for target in (milter, spamd, smtp, mime, stamp, html)}

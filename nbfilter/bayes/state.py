@@ -10,6 +10,8 @@ from nbfilter.bayes import calibration
 
 SLOT_BITS = 20
 HAM, SPAM, WEIGHT = range(3)
+# One more than is used: numpy fetches rows of 16 bytes fastest, each from one cache line.
+_COLUMNS = 4
 
 Slots = NDArray[np.uint32]
 Buffer = bytes | mmap | memoryview
@@ -17,7 +19,8 @@ Buffer = bytes | mmap | memoryview
 NO_SLOTS: Slots = np.zeros(0, np.uint32)
 
 # Offsets in the totals. Counts of lessons and of tokens have a place for each class.
-_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _TOTALS = 0, 1, 2, 4, 6
+# With the checksum they fill a cache line, so that the table begins on one.
+_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _TOTALS = 0, 1, 2, 4, 7
 
 
 class Change(NamedTuple):
@@ -48,7 +51,7 @@ class State:
         self.unseen = unseen
         """For each class, a histogram of unseen margins."""
         self.table = table
-        """Rows HAM and SPAM count the lessons that have a slot; row WEIGHT sums their steps."""
+        """A row a slot: HAM and SPAM count the lessons that have it, WEIGHT sums their steps."""
         self._marks = marks
 
     @classmethod
@@ -56,18 +59,18 @@ class State:
         totals = np.zeros(_TOTALS, np.int64)
         totals[_FEATURES] = features_version
         unseen = np.zeros((2, calibration.BINS), np.int64)
-        table = np.zeros((3, 1 << SLOT_BITS), np.int32)
+        table = np.zeros((1 << SLOT_BITS, _COLUMNS), np.int32)
         return cls(totals, unseen, table, np.zeros((2, 0), np.int64))
 
     @classmethod
     def load(cls, buffer: Buffer) -> Self:
         """Copies nothing until the state changes. Raises ValueError if the buffer is damaged."""
         words = np.frombuffer(buffer, "<i8")
-        ends = np.cumsum([1, _TOTALS, 2 * calibration.BINS, 3 << (SLOT_BITS - 1)])
+        ends = np.cumsum([1, _TOTALS, 2 * calibration.BINS, _COLUMNS << (SLOT_BITS - 1)])
         if len(words) < ends[-1] or words[0] != _checksum(words[1:]):
             raise ValueError("wrong checksum")
         _, totals, unseen, table, marks = np.split(words, ends)
-        table = table.view("<i4").reshape(3, -1)
+        table = table.view("<i4").reshape(-1, _COLUMNS)
         return cls(totals, unseen.reshape(2, -1), table, marks.reshape(2, -1))
 
     def dump(self) -> bytes:
@@ -104,20 +107,24 @@ class State:
         """The number and label of each lesson under this key."""
         return [divmod(entry, 2) for entry in self._marks[1, self._span(key)].tolist()]
 
+    def columns(self, slots: Slots) -> NDArray[np.float32]:
+        """The HAM, SPAM and WEIGHT of these slots."""
+        return self.table.take(slots, axis=0).T[:3].astype(np.float32, order="C")
+
     def apply(self, change: Change) -> None:
         if not self.table.flags.writeable:
             vars(self).update(vars(self.copy()))
         label, sign = change.label, change.sign
         slots = change.slots.astype(np.intp)
         if change.counted:
-            own, other = self.table[label].take(slots), self.table[1 - label].take(slots)
-            self.table[label].put(slots, own + sign)
-            first_or_last = np.count_nonzero(own + other == (sign < 0))
+            rows = self.table.take(slots, axis=0)
+            self.table[:, label][slots] = rows[:, label] + sign
+            first_or_last = np.count_nonzero(rows[:, HAM] + rows[:, SPAM] == (sign < 0))
             self._totals[_VOCABULARY] += sign * first_or_last
             self._totals[_LESSONS + label] += sign
             self._totals[_TOKENS + label] += sign * len(slots)
         if change.step:
-            self.table[WEIGHT][slots] += sign * change.step
+            self.table[:, WEIGHT][slots] += sign * change.step
         if change.unseen is not None:
             self.unseen[label, calibration.bin_of(change.unseen)] += sign
         for key in change.marks:

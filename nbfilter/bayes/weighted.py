@@ -41,7 +41,7 @@ class Standing(NamedTuple):
 
 def evidence(state: State, slots: Slots, without: int | None = None) -> Evidence:
     """`without` is the label of a counted message, to weigh it as if it were not counted."""
-    rows = state.table.take(slots, axis=1).astype(np.float32)
+    rows = state.columns(slots)
     lessons = state.lessons
     if without is not None:
         rows[without] -= 1

@@ -17,8 +17,11 @@ ENOUGH_TO_CALIBRATE = 25
 # One user's sway: this many lessons, each moving a margin at most this far.
 SWAYING_LESSONS = 20
 MAX_USER_MOVE = 0.5
-# How far short of the tag threshold a user's lesson leaves its own message.
+# One user's word does not make spam of what the model takes for ham, and leaves a doubtful
+# message short of the tag threshold. With a second user's it may pass that, far short of rejection.
+CLEARLY_HAM = -0.3
 BELOW_TAG = 0.1
+PAST_TAG = 0.3
 
 SlotsOf = Callable[[Lesson], Slots]
 
@@ -40,16 +43,18 @@ def by_priority(lessons: Sequence[Lesson]) -> list[Lesson]:
 def fit(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
     """Add lessons that have added nothing yet, and record in each what it added."""
     _fit_in_full(edit, [lesson for lesson in lessons if lesson.in_full], slots_of)
-    swaying: Counter[str] = Counter()
-    for lesson in by_priority([lesson for lesson in lessons if not lesson.in_full]):
-        if swaying[lesson.user] < SWAYING_LESSONS:
-            _fit_bounded(edit, lesson, slots_of(lesson))
-            swaying[lesson.user] += lesson.counted
     for lesson in lessons:
         keys = _mark_keys(lesson)
         if keys or lesson.unseen is not None:
             label = LABELS.index(lesson.label)
             edit.apply(Change(label, unseen=lesson.unseen, marks=keys, lesson=lesson.id))
+    if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
+        return
+    swaying: Counter[str] = Counter()
+    for lesson in by_priority([lesson for lesson in lessons if not lesson.in_full]):
+        if swaying[lesson.user] < SWAYING_LESSONS:
+            _fit_bounded(edit, lesson, slots_of(lesson))
+            swaying[lesson.user] += lesson.counted
 
 
 def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
@@ -78,16 +83,16 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
 
 
 def _fit_bounded(edit: Edit, lesson: Lesson, slots: Slots) -> None:
-    """One user's word never carries a message past the tag threshold for others."""
     label = LABELS.index(lesson.label)
     unseen = weighted.standing(edit.state, slots)
     step = unseen.step_to(weighted.goal(unseen, label, MAX_USER_MOVE))
-    if not step:
+    seconded = marks.others_marked_spam(edit.state, lesson.user, lesson.fingerprint)
+    if not step or (label == SPAM and unseen.margin < CLEARLY_HAM and not seconded):
         return
     counted = Change(label, slots, counted=True)
     edit.apply(counted)
     if label == SPAM:
-        ceiling = calibration.tag_margin(edit.state.unseen) - BELOW_TAG
+        ceiling = calibration.tag_margin(edit.state.unseen) + (PAST_TAG if seconded else -BELOW_TAG)
         step = min(step, weighted.standing(edit.state, slots).step_to(ceiling))
         if step < 0:
             edit.apply(counted._replace(sign=-1))

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 
 from nbfilter.mail import charsets, transfer
+from nbfilter.mail.spacing import squeeze
 
 MAX_HEADER_BYTES = 256 * 1024
-MAX_VALUE_BYTES = 2048
+MAX_VALUE_BYTES = 4096
 
 _NAME = rb"[!-9;-~]{1,200}[ \t]{0,8}:"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:>?From (?![ \t]*:)[^\n]{0,998}\n)?")
@@ -16,7 +17,6 @@ _LAST_LINE_END = re.compile(rb"\n(?![ \t]|" + _NAME + rb")(\r?\n)?")
 _ENCODED_WORD = rb"=\?([^?\s]{1,60})\?([bBqQ])\?([^?]*)\?="
 _ONE_ENCODED_WORD = re.compile(_ENCODED_WORD)
 _ENCODED_WORDS = re.compile(_ENCODED_WORD + rb"(?:\s*" + _ENCODED_WORD + rb")*")
-_BRACKETED_ADDRESS = re.compile(r"<([^<>\s]*@[^<>\s]*)>")
 
 
 def header_start(raw: bytes) -> int:
@@ -43,7 +43,7 @@ class FieldFinder:
         choices = "|".join(
             f"{initial}(?i:{name[1:]})" for name in names for initial in (name[0].upper(), name[0])
         )
-        pattern = rf"\n({choices})[ \t]{{0,8}}:([^\n]*(?:\n[ \t][^\n]*){{0,200}})"
+        pattern = rf"\n(?![ \t])({choices})[ \t]{{0,8}}:([^\n]*(?:\n[ \t][^\n]*){{0,200}})"
         self._findall = re.compile(pattern.encode()).findall
 
     def find(self, header: bytes) -> dict[bytes, bytes]:
@@ -51,24 +51,26 @@ class FieldFinder:
         return {name.lower(): value for name, value in reversed(self._findall(b"\n" + header))}
 
 
-def decode_value(value: bytes) -> str:
-    """One line of text: unfolded, with encoded words decoded."""
-    value = b" ".join(value[: 2 * MAX_VALUE_BYTES].split())[:MAX_VALUE_BYTES]
-    if b"=?" in value:
-        value = b" ".join(_ENCODED_WORDS.sub(_decode_words, value).split())
-    return charsets.decode(value)
+def decode_value(value: bytes) -> bytes:
+    """One line of UTF-8: unfolded, with encoded words decoded."""
+    line = b" ".join(value[:MAX_VALUE_BYTES].split())
+    if b"=?" in line:
+        return squeeze(_ENCODED_WORDS.sub(_decode_words, line))
+    return line if line.isascii() else squeeze(line)
 
 
 def first_value(raw: bytes, name: str) -> str:
     name = name.lower()
     header = raw[header_start(raw) : header_end(raw)]
-    return decode_value(FieldFinder([name]).find(header).get(name.encode(), b""))
+    return decode_value(FieldFinder([name]).find(header).get(name.encode(), b"")).decode()
 
 
-def address(value: str) -> str:
-    """The address in a From or Reply-To value, in lower case; empty if there is none."""
-    found = _BRACKETED_ADDRESS.findall(value) or [word for word in value.split() if "@" in word][:1]
-    return str(found[-1]).strip("<>,;\"'()").lower() if found else ""
+def address(value: bytes) -> str:
+    """The address in a decoded From value, in lower case; empty if there is none."""
+    found = value.rpartition(b"<")[2].partition(b">")[0]
+    if b" " in found:
+        found = next((word for word in found.split() if b"@" in word), b"")
+    return found.strip(b",;\"'()").decode(errors="replace").lower() if b"@" in found else ""
 
 
 def _decode_words(run: re.Match[bytes]) -> bytes:
@@ -80,4 +82,4 @@ def _decode_words(run: re.Match[bytes]) -> bytes:
         if pieces and pieces[-1][0] == charset:
             data = pieces.pop()[1] + data
         pieces.append((charset, data))
-    return "".join(charsets.decode(data, name) for name, data in pieces).encode(errors="replace")
+    return b"".join(charsets.to_utf8(data, name) for name, data in pieces)

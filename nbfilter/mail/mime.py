@@ -25,7 +25,7 @@ _MEDIA_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")
 _VALUE = rb"""\s*=\s*(?:"([^"]*)|([^\s;]+))"""
 _BOUNDARY = re.compile(rb"boundary" + _VALUE, re.I)
 _CHARSET = re.compile(rb"charset" + _VALUE, re.I)
-_FILENAME = re.compile(rb"name(?:\*\d{0,3}\*?)?" + _VALUE, re.I)
+_FILENAME = re.compile(rb"[Nn](?i:ame)(?:\*\d{0,3}\*?)?" + _VALUE)
 _EXTENSION = re.compile(rb"(\.\w{1,8})\s*\Z")
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]{0,200}(?:\n|\Z)")
 _MESSAGE_TYPES = (b"message/rfc822", b"message/global")
@@ -43,16 +43,21 @@ class Part(NamedTuple):
     def extension(self) -> bytes:
         """Of the file name, in lower case and with its dot; empty if there is none."""
         for field in (b"content-disposition", b"content-type"):
-            value = self.fields.get(field, b"")[:MAX_VALUE_BYTES]
-            if b"name" in value.lower() and (pieces := _FILENAME.findall(value)):
+            if field in self.fields and (
+                pieces := _FILENAME.findall(self.fields[field], 0, MAX_VALUE_BYTES)
+            ):
                 name = decode_value(b"".join(quoted or bare for quoted, bare in pieces))
-                found = _EXTENSION.search(name.lower().encode())
+                found = _EXTENSION.search(name.lower())
                 return found[1] if found else b""
         return b""
 
-    def text(self, raw: bytes, limit: int) -> str:
+    def text(self, raw: bytes, limit: int) -> bytes:
+        """The content in UTF-8."""
         charset = _parameter(_CHARSET, self.fields.get(b"content-type", b"")).strip(b"'")
-        return charsets.decode(self.content(raw, limit), charset)
+        data = self.content(raw, limit)
+        if b"16" in charset:  # Where a CR was added in transport, it would misalign UTF-16.
+            data = data.replace(b"\r\n", b"\n")
+        return charsets.to_utf8(data, charset)
 
     def content(self, raw: bytes, limit: int) -> bytes:
         """At most `limit` decoded bytes: the same ones whatever the encoding and line ends."""
@@ -63,16 +68,20 @@ class Part(NamedTuple):
 
 def leaves(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> list[Part]:
     """The parts that hold content, attached messages' included, given the parsed top header."""
-    return _Walk(raw, into_messages=True).run(fields, body_start)
+    whole = Part(_media_type(fields), fields, body_start, len(raw), 0)
+    if whole.media_type.startswith(b"text/"):
+        return [whole]
+    return _Walk(raw, into_messages=True).run(whole)
 
 
 def attached_messages(raw: bytes) -> list[bytes]:
     """The messages that this one carries as attachments."""
     body_start = header_end(raw)
     fields = _FIELDS.find(raw[header_start(raw) : body_start])
+    whole = Part(_media_type(fields), fields, body_start, len(raw), 0)
     return [
         part.content(raw, len(raw))
-        for part in _Walk(raw, into_messages=False).run(fields, body_start)
+        for part in _Walk(raw, into_messages=False).run(whole)
         if part.media_type in _MESSAGE_TYPES or part.extension == b".eml"
     ]
 
@@ -85,8 +94,8 @@ class _Walk:
         self._bytes_left = MAX_SEARCHED_BYTES
         self._leaves: list[Part] = []
 
-    def run(self, fields: dict[bytes, bytes], body_start: int) -> list[Part]:
-        self._visit(Part(_media_type(fields), fields, body_start, len(self._raw), 0), 0)
+    def run(self, whole: Part) -> list[Part]:
+        self._visit(whole, 0)
         return self._leaves
 
     def _visit(self, part: Part, depth: int) -> None:

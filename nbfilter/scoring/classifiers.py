@@ -63,7 +63,7 @@ class Textbook:
 
     def terms(self, features: Features) -> Points:
         state = self._state
-        counts = state.table[:2].take(features.slots, axis=1)
+        counts = state.columns(features.slots)[:2]
         ham, spam = (
             textbook.log_likelihoods(seen, tokens, state.vocabulary)
             for seen, tokens in zip(counts, state.tokens, strict=True)

@@ -6,7 +6,7 @@ from nbfilter.mail.html import html_text
 
 
 def words(html):
-    return tuple(" ".join(text.split()) for text in html_text(html))
+    return tuple(" ".join(text.decode().split()) for text in html_text(html.encode()))
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,8 @@ def words(html):
         ("caf&eacute;&nbsp;&amp;&#x41;&#66", "café &ab"),
         ("1 < 2", "1 < 2"),
         ("<!-->shown", "shown"),
+        ("<!--#never closed>shown", "shown"),
+        ('<p style="overflow: hidden">text</p>', "text"),
         ("text<a href=", "text"),
         ("write display:none or hidden in CSS", "write display:none or hidden in css"),
         ('<img style="display:none">text', "text"),
@@ -54,4 +56,4 @@ TAGS = ["<b>", "</b>", "<span class='a'>", "</span>", "<!-- x -->", "<o:p>", "<s
 
 @given(st.lists(st.sampled_from([*TAGS, "a", "b", "é"])))
 def test_inline_markup_vanishes_without_a_space(pieces):
-    assert html_text("".join(pieces)) == ("".join(p for p in pieces if p not in TAGS), "")
+    assert words("".join(pieces)) == ("".join(p for p in pieces if p not in TAGS), "")

@@ -121,9 +121,19 @@ def test_a_plain_alternative_counts_only_where_the_html_has_no_text():
         assert read_sample(raw).text == text
 
 
-@pytest.mark.parametrize("padding", ["\n" * 50_000, "\u200c\xa0" * 10_000])
+@pytest.mark.parametrize("padding", ["\n" * 50_000, "\u200c\xa0" * 10_000, "\u200c " * 10_000])
 def test_padding_does_not_crowd_out_the_text(padding):
     assert read_sample(message(padding + "pills")).text == b"pills"
+
+
+def test_an_inline_picture_does_not_crowd_out_the_text():
+    page = f'<img src="data:image/png;base64,{"A" * 300_000}">pills'
+    assert read_sample(message(page, Content_Type="text/html")).text == b"pills"
+
+
+def test_unencoded_utf16_reads_the_same_with_either_line_end():
+    raw = encoded("one\ntwo".encode("utf-16le"), "binary", "text/plain; charset=utf-16le")
+    assert read_sample(raw.replace(b"\n", b"\r\n")).text == read_sample(raw).text == b"one two"
 
 
 def test_links_give_their_real_hosts():

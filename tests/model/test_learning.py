@@ -99,12 +99,27 @@ def test_repeated_marks_junk_a_senders_other_mail_for_that_user(model):
     def issue(number):
         return ham(number, sender="news@example.com")
 
-    before = model.classify(issue(911), BOB).score
     for number in (901, 903, 905):
         model.mark(issue(number), "spam", BOB)
     shared = model.classify(issue(911), CAROL).score
     assert model.classify(issue(911), BOB).score == pytest.approx(shared + 12)
-    assert shared > before
+
+
+def test_users_who_agree_teach_the_shared_model_what_one_alone_cannot(model):
+    raw = ham(1000)
+    before = model.classify(raw).score
+    model.mark(raw, "spam", BOB)
+    model.mark(ham(1000, sender="other@example.org"), "spam", BOB)
+    assert model.classify(raw).score == before
+    model.mark(raw, "spam", CAROL)
+    assert model.classify(raw).score > before + 3
+
+
+def test_a_users_mark_on_doubtful_mail_teaches_the_shared_model(model):
+    raw = message(f"{ham(1000)[-99:].decode()} {spam(1000)[-130:].decode()}")
+    before = model.classify(raw)
+    model.mark(raw, "spam", BOB)
+    assert before.score < model.classify(raw).score < 5
 
 
 def test_one_users_sway_is_bounded_and_can_be_undone(model):

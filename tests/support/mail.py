@@ -5,7 +5,7 @@ import textwrap
 
 from nbfilter.mail import sample
 
-GTUBE = sample.GTUBE
+GTUBE = sample.GTUBE.decode()
 
 _COMMON = "the and you for with this that have will from your about today please our can"
 _HAM = (
