@@ -174,11 +174,10 @@ def stamp(data: bytes) -> None:
 
 
 def html(data: bytes) -> None:
-    source = data.decode(errors="replace")
-    visible, hidden = html_text(source)
-    assert len(visible) + len(hidden) <= len(source.lower())
-    if "<" not in source and "&" not in source:
-        assert (visible, hidden) == (source.lower(), "")
+    visible, hidden = html_text(data)
+    assert len(visible) + len(hidden) <= 2 * len(data)  # A few entities grow when decoded.
+    if b"<" not in data and b"&" not in data:
+        assert (visible, hidden) == (data.lower(), b"")
     # Nothing further on can hide text that the reader has seen already.
     assert html_text(b"seen<br>" + data)[0].startswith(b"seen ")
 

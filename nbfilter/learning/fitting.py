@@ -15,11 +15,10 @@ MAX_MOVE = 1.0
 ENOUGH_TO_CALIBRATE = 25
 
 # One user's sway: this many lessons, each moving a margin at most this far.
-SWAYING_LESSONS = 20
-MAX_USER_MOVE = 0.5
-# One user's word does not make spam of what the model takes for ham, and leaves a doubtful
-# message short of the tag threshold. With a second user's it may pass that, far short of rejection.
-CLEARLY_HAM = -0.3
+SWAYING_LESSONS = 10
+MAX_USER_MOVE = 0.2
+# One user's word leaves a message short of the tag threshold for others.
+# With a second user's it may pass that, but stays far short of rejection.
 BELOW_TAG = 0.1
 PAST_TAG = 0.3
 
@@ -86,12 +85,12 @@ def _fit_bounded(edit: Edit, lesson: Lesson, slots: Slots) -> None:
     label = LABELS.index(lesson.label)
     unseen = weighted.standing(edit.state, slots)
     step = unseen.step_to(weighted.goal(unseen, label, MAX_USER_MOVE))
-    seconded = marks.others_marked_spam(edit.state, lesson.user, lesson.fingerprint)
-    if not step or (label == SPAM and unseen.margin < CLEARLY_HAM and not seconded):
+    if not step:
         return
     counted = Change(label, slots, counted=True)
     edit.apply(counted)
     if label == SPAM:
+        seconded = marks.others_marked_spam(edit.state, lesson.user, lesson.fingerprint)
         ceiling = calibration.tag_margin(edit.state.unseen) + (PAST_TAG if seconded else -BELOW_TAG)
         step = min(step, weighted.standing(edit.state, slots).step_to(ceiling))
         if step < 0:

@@ -105,21 +105,15 @@ def test_repeated_marks_junk_a_senders_other_mail_for_that_user(model):
     assert model.classify(issue(911), BOB).score == pytest.approx(shared + 12)
 
 
-def test_users_who_agree_teach_the_shared_model_what_one_alone_cannot(model):
-    raw = ham(1000)
+def test_it_takes_two_users_to_get_a_doubtful_message_tagged_for_others(model):
+    mixed = (ham(1000) + spam(number)[-length:] * 4 for number in (1000, 1001) for length in range(99, 300))
+    raw = next(raw for raw in mixed if 1 < model.classify(raw).score < 2)
     before = model.classify(raw).score
-    model.mark(raw, "spam", BOB)
-    model.mark(ham(1000, sender="other@example.org"), "spam", BOB)
-    assert model.classify(raw).score == before
+    for copy in range(5):
+        model.mark(b"Date: %d\n" % copy + raw, "spam", BOB)
+    assert before < model.classify(raw).score < 5
     model.mark(raw, "spam", CAROL)
-    assert model.classify(raw).score > before + 3
-
-
-def test_a_users_mark_on_doubtful_mail_teaches_the_shared_model(model):
-    raw = message(f"{ham(1000)[-99:].decode()} {spam(1000)[-130:].decode()}")
-    before = model.classify(raw)
-    model.mark(raw, "spam", BOB)
-    assert before.score < model.classify(raw).score < 5
+    assert 5 < model.classify(raw).score < 15
 
 
 def test_one_users_sway_is_bounded_and_can_be_undone(model):
