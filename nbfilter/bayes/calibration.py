@@ -19,13 +19,13 @@ MIN_LESSONS_TO_FIT = 2
 TAG_POINTS = 5.0
 POINTS_PER_MARGIN = 12.5
 # From where the classes meet to the tag threshold: about one ham in a thousand gets so far.
-SAFETY = 0.72
+SAFETY = 0.65
 # Mail of which nothing is known has a margin near 0, and must not be tagged.
 _FLOOR = 0.25
 _LOWEST_CEILING = 1.25
 
-_LOG_ODDS_AT_TAG = 3.4
-_LOG_ODDS_PER_POINT = 0.52
+_LOG_ODDS_AT_TAG = 4.0
+_LOG_ODDS_PER_POINT = 0.6
 
 
 def bin_of(margin: float) -> int:

@@ -12,12 +12,16 @@ from numpy.typing import NDArray
 from nbfilter.bayes.state import SPAM, Slots, State
 
 SMOOTHING = 0.05
-BASE_WEIGHT = 0.02
+BASE_WEIGHT = 0.015
+# A feature that one lesson in this many has gets half the weight that a rare one could.
+COMMON_ONE_IN = 30
+# Among few lessons every feature would seem common.
+IMAGINED_LESSONS = 300
 # Keeps a message of which little is known near the middle.
-MIN_SQUARED_LENGTH = 50.0
+MIN_SQUARED_LENGTH = 15.0
 # A label that the model is this sure against is more often a slip than news.
-DOUBT_BEYOND = 0.6
-MAX_DOUBTED_MOVE = 0.3
+DOUBT_BEYOND = 0.4
+MAX_DOUBTED_MOVE = 0.15
 STEP_UNIT = 2.0**-18
 
 Floats = NDArray[np.float32]
@@ -27,7 +31,7 @@ class Evidence(NamedTuple):
     terms: Floats
     """Each feature's weighted log-likelihood ratio."""
     squares: Floats
-    """Each feature's squared ratio."""
+    """Each feature's squared ratio, times its rarity."""
 
 
 class Standing(NamedTuple):
@@ -48,17 +52,22 @@ def evidence(state: State, slots: Slots, without: int | None = None) -> Evidence
         lessons[without] -= 1
     lessons = [max(count, 1) for count in lessons]
     ham, spam, weights = rows
+    commonness = ham + spam
+    commonness *= COMMON_ONE_IN / (sum(lessons) + IMAGINED_LESSONS)
+    commonness += 1
     spam *= 1 / lessons[1]
     ham *= 1 / lessons[0]
     # The same share for both classes, so that an unseen feature says nothing.
     rows[:2] += SMOOTHING / min(lessons)
     spam /= ham
     ratios = np.log(spam, out=spam)
+    squares = np.square(ratios, out=ham)
+    squares /= commonness
+    weights *= squares
     weights *= STEP_UNIT
-    weights *= ratios
-    weights += BASE_WEIGHT
-    weights *= ratios
-    return Evidence(weights, np.square(ratios, out=ratios))
+    ratios *= BASE_WEIGHT
+    weights += ratios
+    return Evidence(weights, squares)
 
 
 def lengths(squares: Floats, starts: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -73,9 +82,9 @@ def standing(state: State, slots: Slots, without: int | None = None) -> Standing
     return Standing(float(terms.sum()) / length, squared * STEP_UNIT / length)
 
 
-def goal(now: Standing, label: int, max_move: float) -> float:
+def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
     """Towards the class's side until the margin is 1. The caps keep a wrong label cheap."""
     side = 1 if label == SPAM else -1
-    if side * now.margin < -DOUBT_BEYOND:
+    if doubt and side * now.margin < -DOUBT_BEYOND:
         max_move = min(max_move, MAX_DOUBTED_MOVE)
     return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))

@@ -53,7 +53,7 @@ def fit(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
     for lesson in by_priority([lesson for lesson in lessons if not lesson.in_full]):
         if swaying[lesson.user] < SWAYING_LESSONS:
             _fit_bounded(edit, lesson, slots_of(lesson))
-            swaying[lesson.user] += lesson.counted
+            swaying[lesson.user] += bool(lesson.counted or lesson.step)
 
 
 def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
@@ -76,7 +76,7 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
             now = weighted.standing(edit.state, slots, without=label)
             if lesson.kind == "training" or label != SPAM or few_spam:
                 lesson.unseen = now.margin - lesson.step * now.per_step
-            if step := now.step_to(weighted.goal(now, label, MAX_MOVE)):
+            if step := now.step_to(weighted.goal(now, label, MAX_MOVE, lesson.kind != "mark")):
                 lesson.step += step
                 edit.apply(Change(label, slots, step=step))
 
@@ -84,19 +84,20 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
 def _fit_bounded(edit: Edit, lesson: Lesson, slots: Slots) -> None:
     label = LABELS.index(lesson.label)
     unseen = weighted.standing(edit.state, slots)
-    step = unseen.step_to(weighted.goal(unseen, label, MAX_USER_MOVE))
+    step = unseen.step_to(weighted.goal(unseen, label, MAX_USER_MOVE, lesson.kind != "mark"))
     if not step:
         return
-    counted = Change(label, slots, counted=True)
-    edit.apply(counted)
+    lesson.counted = 1
+    edit.apply(Change(label, slots, counted=True))
     if label == SPAM:
         seconded = marks.others_marked_spam(edit.state, lesson.user, lesson.fingerprint)
         ceiling = calibration.tag_margin(edit.state.unseen) + (PAST_TAG if seconded else -BELOW_TAG)
-        step = min(step, weighted.standing(edit.state, slots).step_to(ceiling))
-        if step < 0:
-            edit.apply(counted._replace(sign=-1))
-            return
-    lesson.counted, lesson.step = 1, step
+        now = weighted.standing(edit.state, slots)
+        if now.margin > ceiling:  # Its counts alone would take it too far.
+            lesson.counted, now = 0, unseen
+            edit.apply(Change(label, slots, counted=True, sign=-1))
+        step = max(0, min(step, now.step_to(ceiling)))
+    lesson.step = step
     edit.apply(Change(label, slots, step=step))
 
 

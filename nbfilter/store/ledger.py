@@ -80,7 +80,8 @@ class Ledger:
 
     def swaying(self, user: str) -> list[Lesson]:
         """Those of a user's bounded lessons that weigh on the shared model."""
-        return self._lessons("user_id = ? AND pool IN ('mark', 'observed') AND counted = 1", [user])
+        bounded = "user_id = ? AND pool IN ('mark', 'observed')"
+        return self._lessons(f"{bounded} AND (counted = 1 OR step <> 0)", [user])
 
     def beyond_newest(self, user: str, pool: Pool, kept: int) -> list[Lesson]:
         mine = "user_id = ? AND pool = ?"

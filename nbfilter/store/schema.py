@@ -24,7 +24,7 @@ MIGRATIONS: list[list[str]] = [
             UNIQUE (message_key, user_id)
         )""",
         "CREATE INDEX lessons_by_age ON lessons (pool, dated, message_key)",
-        "CREATE INDEX lessons_by_user ON lessons (user_id, pool, counted, id)",
+        "CREATE INDEX lessons_by_user ON lessons (user_id, pool, id)",
         "CREATE TABLE samples (id {id} PRIMARY KEY, sample {bytes} NOT NULL)",
         "CREATE TABLE pools (pool TEXT PRIMARY KEY, size BIGINT NOT NULL, fitted BIGINT NOT NULL)",
         """INSERT INTO pools

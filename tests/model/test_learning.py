@@ -106,7 +106,7 @@ def test_repeated_marks_junk_a_senders_other_mail_for_that_user(model):
 
 
 def test_it_takes_two_users_to_get_a_doubtful_message_tagged_for_others(model):
-    mixed = (ham(1000) + spam(number)[-length:] * 4 for number in (1000, 1001) for length in range(99, 300))
+    mixed = (spam(n) + ham(n)[-200:] for n in range(201, 999, 2))
     raw = next(raw for raw in mixed if 1 < model.classify(raw).score < 2)
     before = model.classify(raw).score
     for copy in range(5):
@@ -118,10 +118,9 @@ def test_it_takes_two_users_to_get_a_doubtful_message_tagged_for_others(model):
 
 def test_one_users_sway_is_bounded_and_can_be_undone(model):
     before = scores(model)
-    counted = sum(model.scorer()._state.lessons)
     for start in (2000, 2100):
         model.teach(Teaching(ham(n), "spam", "mark", BOB) for n in range(start, start + 100))
-    assert sum(model.scorer()._state.lessons) - counted <= fitting.SWAYING_LESSONS
+    assert len(model._ledger.swaying(BOB)) == fitting.SWAYING_LESSONS
     assert "spam" not in {model.classify(ham(n), CAROL).verdict for n in range(2000, 2300)}
     assert model.undo(Selection(user="BOB@example.com")) == 200
     assert scores(model) == before

@@ -1,0 +1,45 @@
+"""A verb, option or setting without docs fails, as do a dead link and a bad example config."""
+
+import re
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+
+from nbfilter import config
+from nbfilter.cli.main import VERBS, main
+from nbfilter.settings import Section
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_verbs_and_options(verb):
+    assert f"`{verb}" in (ROOT / "docs/commands.md").read_text()
+    command = main.get_command(click.Context(main), verb)
+    for one in (command, *getattr(command, "commands", {}).values()):
+        for option in one.params:
+            assert not isinstance(option, click.Option) or option.opts[0] in MANUAL
+
+
+def test_settings():
+    top = msgspec.structs.asdict(config.Config())
+    keys = [key for v in top.values() if isinstance(v, Section) for key in v.__struct_fields__]
+    assert [key for key in [*top, *keys] if not re.search(rf"[`\[]{key}\b", MANUAL)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_examples(page, tmp_path):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+    for example in re.findall(r"```toml\n(.*?)```", text, re.S):
+        (tmp_path / "example.toml").write_text(example)
+        config.load(tmp_path / "example.toml", {})
