@@ -28,7 +28,7 @@ def test_verbs_and_options(verb):
 def test_settings():
     top = msgspec.structs.asdict(config.Config())
     keys = [key for v in top.values() if isinstance(v, Section) for key in v.__struct_fields__]
-    assert [key for key in [*top, *keys] if not re.search(rf"[`\[]{key}\b", MANUAL)] == []
+    assert [key for key in [*top, *keys] if not re.search(rf"[`\[]{key}\b|{key} = ", MANUAL)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -74,7 +74,7 @@ def _page(sample: Sample) -> tuple[bytes, bytes]:
     """All sections as one text, and the front of that text that gives 4-grams."""
     texts = sections(sample)
     if not b"".join(texts).isascii():
-        texts = [fold(text) for text in texts]
+        texts = [text if text.isascii() else fold(text) for text in texts]
     page = SECTION_MARK.join((b"", *texts)).lower()
     before_body = sum(map(len, texts[:BODY])) + len(SECTION_MARK) * (BODY + 1)
     return page, page[: before_body + min(len(texts[BODY]), GRAM_BYTES_OF_BODY)]

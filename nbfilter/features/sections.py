@@ -1,6 +1,7 @@
 """The texts of a sample that features are drawn from, each under its own name."""
 
 import re
+from itertools import repeat
 
 from nbfilter.values import Sample
 
@@ -21,7 +22,8 @@ NAMES = (
 )
 BODY = NAMES.index("body")
 
-_AUTHENTICATION = re.compile(rb"\b(?:spf|dkim|dmarc)=[a-z]+")
+_ABSENT = repeat(b"")
+_AUTHENTICATION = re.compile(rb"(?:spf|dkim|dmarc)=[a-z]+")
 _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
 
 
@@ -29,9 +31,9 @@ def sections(sample: Sample) -> list[bytes]:
     """In the order of NAMES; empty where the message has no such text."""
     field = sample.fields.get
     return [
-        *[field(name, b"") for name in LEADING_FIELDS],
+        *map(field, LEADING_FIELDS, _ABSENT),
         sample.text,
-        *[field(name, b"") for name in _OTHER_FIELDS],
+        *map(field, _OTHER_FIELDS, _ABSENT),
         sample.links,
         sample.parts,
         sample.hidden_text,
