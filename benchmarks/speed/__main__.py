@@ -8,7 +8,7 @@ import click
 
 from benchmarks import mail
 from benchmarks.peers.processes import leave_the_network
-from benchmarks.speed import bulk, latency, scale, serving, startup
+from benchmarks.speed import bulk, latency, scale, serving, startup, stores
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.report import print_targets
 
@@ -18,6 +18,7 @@ SECTIONS = {
     "bulk": bulk.measure,
     "startup": startup.measure,
     "scale": scale.measure,
+    "stores": stores.measure,
 }
 
 

@@ -18,12 +18,15 @@ NBFILTER = Path(sys.executable).with_name("nbfilter")
 class Site:
     """A new model with a config file of its own, so that the system's is not read."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, url: str | None = None) -> None:
         self.folder = folder
-        self.db = folder / "model.db"
+        self.db = url or folder / "model.db"
         self.config = folder / "nbfilter.toml"
-        self.config.touch()
+        self.configure()
         self.run("init")
+
+    def configure(self, tables: str = "") -> None:
+        self.config.write_text(f'state_dir = "."\n{tables}')
 
     def command(self, *args: str | Path) -> Command:
         return [NBFILTER, "--config", self.config, "--db", self.db, *args]

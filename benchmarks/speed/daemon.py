@@ -30,15 +30,16 @@ class Daemon(NamedTuple):
 def running(site: Site) -> Iterator[Daemon]:
     with _sink(site.folder) as smtp_sink, _sink(site.folder, "-L") as lmtp_sink:
         ports = {protocol: free_port() for protocol in ("smtp", "lmtp", "milter", "spamd")}
-        with site.config.open("w") as config:
-            for protocol, port in ports.items():
-                hop = lmtp_sink if protocol == "lmtp" else smtp_sink
-                config.write(LISTENER.format(protocol=protocol, host=HOST, port=port, next_hop=hop))
+        listeners = ""
+        for protocol, port in ports.items():
+            hop = lmtp_sink if protocol == "lmtp" else smtp_sink
+            listeners += LISTENER.format(protocol=protocol, host=HOST, port=port, next_hop=hop)
+        site.configure(listeners)
         log = site.folder / "log"
         with server(site.command("serve"), ports["smtp"], log) as pid:
             _wait_until_ready(log)
             yield Daemon(pid, ports, smtp_sink)
-        site.config.write_text("")
+        site.configure()
     if b"verdict=unscored" in log.read_bytes():
         raise click.ClickException("nbfilter passed mail unscored, so its figures are void")
 

@@ -31,7 +31,14 @@ class Postgres:
         if os.geteuid() == 0:
             shutil.chown(self._folder, "nobody")
         self._run(
-            "initdb", "--no-sync", "-U", "postgres", "--auth-host=scram-sha-256", "-E", "UTF8"
+            "initdb",
+            "--no-sync",
+            "-U",
+            "postgres",
+            "--auth-local=trust",
+            "--auth-host=scram-sha-256",
+            "-E",
+            "UTF8",
         )
         self.start()
         self._administer(f"CREATE ROLE nbfilter LOGIN PASSWORD '{PASSWORD}'")
@@ -48,6 +55,11 @@ class Postgres:
     def stop(self, check=True):
         """As in a crash: without a checkpoint, and in the middle of any transaction."""
         self._run("pg_ctl", "-w", "-m", "immediate", "stop", check=check)
+
+    @property
+    def pid(self):
+        with open(f"{self._folder}/data/postmaster.pid") as file:
+            return int(file.readline())
 
     def new_database(self):
         """The URL, with a password, of an empty database."""
