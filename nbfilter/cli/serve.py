@@ -8,7 +8,7 @@ import msgspec
 from nbfilter.cli.invocation import Invocation
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Protocol
+from nbfilter.frontends.settings import Listener, Protocol
 
 
 @click.command("serve")
@@ -35,5 +35,12 @@ def daemon_config(invocation: Invocation, flags: dict[str, object]) -> Config:
         raise ConfigError(
             "the config file lists listeners: change them there, "
             "or add --listen to have one other listener in their place"
+        )
+    usual = msgspec.structs.asdict(Listener())
+    unused = [key for key, value in usual.items() if getattr(config.serve, key) != value]
+    if config.listener and unused:
+        raise ConfigError(
+            f"[[listener]] tables take the place of the listener in [serve], which sets "
+            f"{', '.join(unused)}; move those keys to a [[listener]] table"
         )
     return config

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,7 @@ from nbfilter.daemon.health import Health, StatusFile
 from nbfilter.daemon.supervisor import check_listeners, listeners_of
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import spool_path
-from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.frontends.settings import Listener, is_loopback, parse_address
 from nbfilter.model import Model
 from nbfilter.values import Status
 
@@ -142,8 +142,8 @@ def _next_hop(listener: Listener) -> Finding:
     try:
         probes.probe_next_hop(listener)
     except (OSError, ConfigError) as error:
-        protocol = listener.next_hop_protocol or listener.protocol
-        server = "Dovecot's LMTP service" if protocol == "lmtp" else "Postfix's reinjection port"
+        is_lmtp = listener.next_hop_is_lmtp
+        server = "Dovecot's LMTP service" if is_lmtp else "Postfix's reinjection port"
         remedy = f"start {server} there (see docs/postfix.md), or correct next_hop"
         if listener.next_hop_tls:
             remedy += "; it must offer STARTTLS, with a certificate that next_hop_ca vouches for"
@@ -161,7 +161,7 @@ def _exposure(listener: Listener) -> Finding:
         if int(listener.socket_mode, 8) & stat.S_IWOTH:
             text = f"any local user can {power} through {address}"
             return Finding("warn", topic, text, 'set socket_group, and socket_mode = "0660"')
-    elif not _is_loopback(address[0]):
+    elif not is_loopback(address[0]):
         if wide := [network for network in listener.trusted_networks if _is_wide(network)]:
             text = f"anyone in {', '.join(wide)} can {power} through {listener.listen}"
             remedy = "list only your own mail servers in trusted_networks"
@@ -207,13 +207,6 @@ def _last_message(when: float | None) -> Finding:
         return Finding("ok", "last message", text)
     remedy = "point the mail server at the listener; `nbfilter config --help` lists the snippets"
     return Finding("warn", "last message", text, remedy)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _is_wide(text: str) -> bool:

@@ -12,16 +12,12 @@ from nbfilter.frontends.spamd import codec
 
 TIMEOUT = 5.0
 _PROBES = {"milter": wire.PROBE, "spamd": codec.PROBE}
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def probe_listener(listener: Listener) -> None:
     """Raises OSError. A relay's next hop has its own probe, so only the greeting counts here."""
-    address = parse_address(listener.listen)
-    if isinstance(address, tuple):
-        address = _LOOPBACK.get(address[0], address[0]), address[1]
     question, answer = _PROBES.get(listener.protocol, (b"", b"220"))
-    with connect(address, TIMEOUT) as sock:
+    with connect(listener.reached_at, TIMEOUT) as sock:
         sock.sendall(question)
         reply = sock.recv(200)
     if not reply.startswith(answer):
@@ -30,9 +26,7 @@ def probe_listener(listener: Listener) -> None:
 
 def probe_next_hop(listener: Listener) -> None:
     """Raises OSError, or ConfigError for `next_hop_ca`."""
-    address = parse_address(listener.next_hop)
-    lmtp = (listener.next_hop_protocol or listener.protocol) == "lmtp"
-    with closing(_Client(address, lmtp)) as client:
+    with closing(_Client(parse_address(listener.next_hop), listener.next_hop_is_lmtp)) as client:
         code, text = client.ehlo()
         if code != 250:
             raise _unexpected(b"%d %s" % (code, text))

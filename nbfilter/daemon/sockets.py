@@ -42,7 +42,7 @@ class Sockets:
                 listen = listener.listen
                 if listen not in passed:
                     _permit(listener)
-        except (OSError, LookupError) as error:
+        except (OSError, LookupError, ValueError) as error:
             self._close(set(self._open) - before)
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else error

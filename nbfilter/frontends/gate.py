@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -106,7 +107,10 @@ class Gate:
         results = [UNSCORED] * len(users)
         if self.scorer is not None:
             try:
-                results = self.scorer.classify_for(raw, users)
+                scored = self.scorer.classify_for(raw, users)
+                if not all([math.isfinite(result.score) for result in scored]):
+                    raise ArithmeticError
+                results = scored
             except Exception as error:
                 # The error's text could quote the message.
                 self.fault("scoring", f"id={id} passes unscored after {type(error).__name__}")

@@ -1,6 +1,7 @@
 """The settings of the daemon and its listeners."""
 
 import ipaddress
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,6 +15,9 @@ Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
 Address = str | tuple[str, int]
 """The path of a Unix socket, or a host and a port."""
 
+# The resolver raises UnicodeError, not OSError, for an empty or overlong label.
+_HOST = r"(?a)[\w:%-]{1,63}(\.[\w:%-]{1,63})*\.?"
+
 
 def parse_address(text: str) -> Address:
     if text.startswith("unix:") and (path := text.removeprefix("unix:")):
@@ -21,9 +25,17 @@ def parse_address(text: str) -> Address:
     host, _, port = text.rpartition(":")
     bracketed = host.startswith("[") and host.endswith("]")
     host = host[1:-1] if bracketed else host
-    if host and (bracketed or ":" not in host) and port.isdecimal() and int(port) < 65536:
+    is_host = re.fullmatch(_HOST, host) and (bracketed or ":" not in host)
+    if is_host and port.isdecimal() and int(port) < 65536:
         return host, int(port)
     raise ValueError(f"{text!r} is not an address: write host:port, [v6]:port or unix:PATH")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Listener(Section, frozen=True):
@@ -87,6 +99,19 @@ class Listener(Section, frozen=True):
     @property
     def relays(self) -> bool:
         return self.protocol in ("smtp", "lmtp")
+
+    @property
+    def next_hop_is_lmtp(self) -> bool:
+        return (self.next_hop_protocol or self.protocol) == "lmtp"
+
+    @property
+    def reached_at(self) -> Address:
+        """Where a client on this host connects."""
+        address = parse_address(self.listen)
+        if isinstance(address, str):
+            return address
+        host, port = address
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
 
 
 class ServeSettings(Listener, frozen=True):

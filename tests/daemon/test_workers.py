@@ -134,6 +134,8 @@ def test_a_bad_config_leaves_the_old_in_force(daemon, sink):
         "cannot reject after the queue": {"reject": True, "position": "after-queue"},
         "missing.pem": {"tls_cert": daemon.folder / "missing.pem"},
         "Address already in use": {"metrics": sink.address},
+        "is not an address": {"listen": "127.0.0..1:10025"},
+        "cannot listen on unix:": {"listen": f"unix:{daemon.folder}/a\0b"},
     }.items():
         daemon.serve = good | change
         daemon.configure()
@@ -175,6 +177,7 @@ def test_a_unix_socket_is_private_and_survives_a_reload_and_a_kill(model_path):
         (["--workers", "-1"], "", "workers"),
         (["--reject"], '[[listener]]\nlisten = "127.0.0.1:0"', "lists listeners"),
         ([], '[[listener]]\nlisten = "127.0.0.1:0"\n' * 2, "listened on twice"),
+        ([], 'reject = true\n[[listener]]\nlisten = "127.0.0.1:0"', "which sets reject; move"),
     ],
 )
 def test_a_bad_start_is_one_line(model_path, args, config, cause):

@@ -190,3 +190,33 @@ def test_clients_that_leave_before_the_greeting_are_closed():
             while client.reply():
                 pass
     assert proxy.faults == []
+
+
+@pytest.mark.parametrize("protocol", ["smtp", "lmtp"])
+def test_a_bug_at_one_recipient_bounces_none_of_the_others(protocol, monkeypatch):
+    with Proxy(protocol) as proxy:
+        client = proxy.greeted()
+        assert client.envelope(b"<a@x>") == [250]
+        with monkeypatch.context() as patch:
+            patch.setattr("nbfilter.frontends.smtp.server.parse_party", broken)
+            assert client.code(b"RCPT TO:<b@x>") == 451
+        assert [client.code(b"RCPT TO:<c@x>"), client.code(b"DATA")] == [451, 451]
+        assert client.send() == [250]
+        assert client.code(b"DATA") == 503
+
+
+def test_commands_pipelined_behind_a_deferred_mail_are_deferred_too():
+    with Proxy() as proxy:
+        client = proxy.greeted()
+        proxy.sink.answers[b"MAIL"] = HANG_UP
+        client.sock.sendall(b"MAIL FROM:<a@x>\r\nRCPT TO:<b@x>\r\nDATA\r\n")
+        assert client.codes(3) == [451, 451, 451]
+
+
+@pytest.mark.parametrize("score", ["nan", "inf", "-inf"])
+def test_a_score_that_is_no_number_passes_mail_unscored(score):
+    with Proxy("lmtp") as proxy:
+        proxy.personal["bob@x"] = float(score)
+        assert proxy.greeted().send(MESSAGE, b"<bob@x>") == [250]
+    assert b"verdict=unscored" in proxy.sink.messages[0].data
+    assert proxy.faults == ["scoring"]

@@ -2,8 +2,9 @@
 
 import pytest
 
+from nbfilter.frontends.settings import Limits
 from tests.support.proxy import MESSAGE, Proxy, unstamped
-from tests.support.sink import HANG_UP, Sink
+from tests.support.sink import HANG_UP, SILENCE, Sink
 
 BOB, CAROL, FULL, UNKNOWN = b"<bob@x>", b"<carol@x>", b"<full@x>", b"<unknown@x>"
 
@@ -98,3 +99,14 @@ def test_the_other_protocols_greeting_defers_mail(protocol, greeting):
         client = proxy.connect()
         client.reply()
         assert client.code(greeting) == 421
+
+
+def test_a_stalled_next_hop_is_not_waited_for_once_for_each_copy(proxy):
+    proxy.personal = {"bob@x": 9, "carol@x": 7}
+    client = proxy.greeted()
+    client.envelope(BOB, CAROL, b"<dave@x>")
+    proxy.sink.answers[b"MAIL"] = SILENCE
+    proxy.gate.limits = Limits(next_hop_seconds=0.1)
+    client.data()
+    assert client.codes(3) == [451] * 3
+    assert proxy.faults == ["next_hop"]

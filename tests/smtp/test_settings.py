@@ -26,6 +26,8 @@ def test_reject_needs_no_other_setting():
         ('listen = "10025"', "host:port"),
         ('listen = "::1:25"', "host:port"),
         ('next_hop = "mx:65536"', "host:port"),
+        ('listen = "127.0.0..1:10025"', "host:port"),
+        ('next_hop = " 127.0.0.1:10026"', "host:port"),
         ('next_hop = "127.0.0.1:10025"', "loop"),
         ('trusted_networks = ["10.0.0.1/8"]', "trusted_networks"),
         ('socket_mode = "rw"', "octal"),

@@ -44,6 +44,7 @@ def test_no_password_is_shown(configured, url):
         ("postfix", 'listen = "192.0.2.7:11"', "mynetworks=192.0.2.7\n"),
         ("postfix", 'listen = "unix:/var/spool/postfix/a/b"\nprotocol = "lmtp"', "lmtp:unix:a/b"),
         ("milter", 'listen = "127.0.0.1:11"\nprotocol = "milter"', "inet:127.0.0.1:11"),
+        ("milter", 'listen = "[::]:11"\nprotocol = "milter"', "inet:[::1]:11"),
         ("milter", "", "inet:127.0.0.1:10030"),
         ("exim", 'listen = "127.0.0.1:11"\nprotocol = "spamd"', "127.0.0.1 11"),
         ("spamc", "", "-p 10783"),

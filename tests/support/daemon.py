@@ -69,7 +69,10 @@ class Daemon:
         self.serve |= serve
         lines = [f"db = {json.dumps(str(self.db))}"]
         lines += [f"state_dir = {json.dumps(str(self.state_dir or ''))}", "[serve]"]
-        lines += [f"{key} = {json.dumps(value, default=str)}" for key, value in self.serve.items()]
+        unused = {"listen", "next_hop"} - serve.keys() if "[[listener]]" in config else ()
+        for key, value in self.serve.items():
+            if key not in unused:
+                lines.append(f"{key} = {json.dumps(value, default=str)}")
         self.config_file.write_text("\n".join([*lines, config, ""]))
 
     def command(self, *args):

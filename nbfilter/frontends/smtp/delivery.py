@@ -1,5 +1,7 @@
 """What happens to a message after its final dot: a verdict, and a copy for each verdict."""
 
+import math
+import time
 from collections.abc import Iterator
 from itertools import chain
 
@@ -7,7 +9,7 @@ from nbfilter.frontends.gate import Disposition, Gate, Judgement
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp.commands import known
 from nbfilter.frontends.smtp.data import PIECE_BYTES, encode
-from nbfilter.frontends.smtp.relay import Relay
+from nbfilter.frontends.smtp.relay import UNAVAILABLE, Relay
 from nbfilter.frontends.smtp.replies import summary
 
 _REJECTED = "550 5.7.1 Message refused as spam (id {})\r\n"
@@ -23,12 +25,17 @@ async def deliver(
     # A queue id shows that a listener whose position was left unsaid stands after a queue.
     may_reject = listener.reject and not (queue_id and listener.position is None)
     addresses = [recipient.address for recipient in relay.recipients]
+    last_start = math.inf
     for judgement, places in _copies(raw, addresses, may_reject, listener, gate):
         outcomes: list[bytes] = []
         try:
             if judgement.action == "reject":
                 outcomes = [_REJECTED.format(judgement.id).encode()] * len(places)
+            elif (now := time.monotonic()) > last_start:
+                # A client that tired of waiting would send again the copies that did arrive.
+                outcomes = [UNAVAILABLE] * len(places)
             else:
+                last_start = min(last_start, now + gate.limits.next_hop_seconds / 2)
                 recipients = [relay.recipients[place] for place in places]
                 outcomes = await relay.deliver(_wire(raw, judgement), recipients)
             for place, outcome in zip(places, outcomes, strict=True):

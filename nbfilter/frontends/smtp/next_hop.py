@@ -17,7 +17,7 @@ KEEP_CONNECTIONS = 8
 class NextHop:
     def __init__(self, listener: Listener) -> None:
         self.name = listener.next_hop
-        self.is_lmtp = (listener.next_hop_protocol or listener.protocol) == "lmtp"
+        self.is_lmtp = listener.next_hop_is_lmtp
         self._address = parse_address(listener.next_hop)
         self._tls = tls.next_hop_context(listener)
         self._hello = f"{'LHLO' if self.is_lmtp else 'EHLO'} {socket.gethostname()}\r\n".encode()

@@ -82,6 +82,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._is_greeted = self._is_listening = False
         self._needs_tls = service.tls is not None
         self._held_replies = b""
+        self._no_transaction = BAD_SEQUENCE
+        """The reply to RCPT or DATA without one: no 5xx, if we deferred or dropped it."""
         self._inbound = Inbound(self.loop)
         self._message_due = self._closing_time = math.inf
 
@@ -189,6 +191,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._gate.fault("internal", f"a transaction failed with {type(error).__name__}")
         self._relay.close()
         self._relay.reset()
+        self._no_transaction = OUR_FAULT
 
     # Commands
 
@@ -272,6 +275,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         else:
             self._message_due = self.loop.time() + self._gate.limits.message_seconds
             reply = await self._relay.mail(sender)
+        self._no_transaction = reply if reply.startswith(b"4") else BAD_SEQUENCE
         await self._answer(reply, may_hold=True)
 
     async def smtp_RCPT(self, arg: str | None) -> None:
@@ -280,7 +284,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         one_only = self._service.next_hop.is_lmtp and not self._is_lmtp
         limit = 1 if one_only else self._gate.limits.recipients
         if not self._relay.sender:
-            reply = BAD_SEQUENCE
+            reply = self._no_transaction
         elif recipient is None:
             reply = BAD_SYNTAX
         elif len(self._relay.recipients) >= limit:
@@ -292,7 +296,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
 
     async def smtp_DATA(self, arg: str | None) -> None:
         if not self._relay.recipients or arg:
-            return await self._answer(BAD_SYNTAX if arg else BAD_SEQUENCE)
+            return await self._answer(BAD_SYNTAX if arg else self._no_transaction)
         replies = [OUR_FAULT] * len(self._relay.recipients)
         intake = Intake(self._gate)
         try:

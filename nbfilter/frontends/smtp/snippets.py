@@ -1,9 +1,7 @@
 """Postfix config for an SMTP or LMTP listener."""
 
-import ipaddress
-
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.frontends.settings import Listener, is_loopback, parse_address
 
 _BEFORE_QUEUE = """\
 # master.cf: add the options to the smtpd that takes mail from outside.
@@ -56,11 +54,10 @@ _QUEUE_DIRECTORY = "/var/spool/postfix/"
 
 def postfix(listener: Listener) -> str:
     is_lmtp = listener.protocol == "lmtp"
-    feeds_mailboxes = (listener.next_hop_protocol or listener.protocol) == "lmtp"
-    if is_lmtp and feeds_mailboxes:
+    if is_lmtp and listener.next_hop_is_lmtp:
         secure = "lmtp_tls_security_level = secure\n" if listener.tls_cert else ""
-        return _LMTP.format(filter=_endpoint(listener, "inet:")) + secure
-    if feeds_mailboxes:
+        return _LMTP.format(filter=endpoint(listener, "inet:")) + secure
+    if listener.next_hop_is_lmtp:
         raise ConfigError('Postfix speaks LMTP itself: give the listener protocol = "lmtp"')
     if not listener.after_queue:
         if listener.tls_cert:
@@ -68,27 +65,27 @@ def postfix(listener: Listener) -> str:
                 "Postfix cannot use STARTTLS to a filter before the queue: "
                 'remove tls_cert, or set position = "after-queue"'
             )
-        return _BEFORE_QUEUE.format(filter=_endpoint(listener)) + _reinjection(listener, "")
+        return _BEFORE_QUEUE.format(filter=endpoint(listener)) + _reinjection(listener, "")
     if not is_lmtp and listener.listen.startswith("unix:"):
         raise ConfigError(
             "after the queue, Postfix reaches a Unix socket only by LMTP: "
             'set protocol = "lmtp" and next_hop_protocol = "smtp"'
         )
     transport = _AFTER_QUEUE.format(
-        filter=_endpoint(listener, "inet:" if is_lmtp else "", bracketed=True),
+        filter=endpoint(listener, "inet:" if is_lmtp else "", bracketed=True),
         protocol=listener.protocol,
         tls="secure" if listener.tls_cert else "none",
     )
     return transport + _reinjection(listener, ",no_header_body_checks,no_milters")
 
 
-def _endpoint(listener: Listener, scheme: str = "", *, bracketed: bool = False) -> str:
-    address = parse_address(listener.listen)
+def endpoint(listener: Listener, scheme: str = "", *, bracketed: bool = False) -> str:
+    """The listener's address as Postfix writes it."""
+    address = listener.reached_at
     if isinstance(address, str):
         # Postfix may be confined to its queue directory; a relative path works either way.
         return f"unix:{address.removeprefix(_QUEUE_DIRECTORY)}"
     host, port = address
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}[{host}]:{port}" if bracketed or ":" in host else f"{scheme}{host}:{port}"
 
 
@@ -110,13 +107,8 @@ def _reinjection(listener: Listener, already_done: str) -> str:
 
 def _filter_hosts(listener: Listener) -> str:
     """Where mail comes back from. Whoever connects from there may relay."""
-    address = parse_address(listener.listen)
+    address = listener.reached_at
     host = "localhost" if isinstance(address, str) else address[0]
-    try:
-        ip = ipaddress.ip_address(host)
-        is_local = ip.is_loopback or ip.is_unspecified
-    except ValueError:
-        is_local = host == "localhost"
-    if is_local:
+    if is_loopback(host):
         return "127.0.0.0/8,[::1]"
     return f"[{host}]" if ":" in host else host

@@ -1,6 +1,6 @@
 """Client config for a spamd listener."""
 
-from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.frontends.settings import Listener
 
 _EXIM_ACL = """\
 # In the ACL that acl_smtp_data names, before it accepts:
@@ -19,7 +19,7 @@ _EXIM_ACL = """\
 
 
 def exim(listener: Listener) -> str:
-    address = parse_address(listener.listen)
+    address = listener.reached_at
     if not isinstance(address, str):
         host, port = address
         # A colon separates the items of a list, unless the list names another separator.
@@ -28,6 +28,6 @@ def exim(listener: Listener) -> str:
 
 
 def spamc(listener: Listener) -> str:
-    address = parse_address(listener.listen)
+    address = listener.reached_at
     where = f"-U {address}" if isinstance(address, str) else "-d {}\n-p {}".format(*address)
     return f"# /etc/spamassassin/spamc.conf\n{where}\n-s {64 * 2**20}\n"
