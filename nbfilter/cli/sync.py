@@ -34,7 +34,7 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
     default=None,
     help="Count these lessons in full, as `train` does. Default: only on the site's first run.",
 )
-@click.option("--erase", metavar="ADDR", help="Only forget what was seen of this user's mailbox.")
+@click.option("--erase", metavar="ADDR", help="Only erase what is noted of this user's mailbox.")
 @click.pass_obj
 def sync_command(
     invocation: Invocation,
@@ -49,12 +49,13 @@ def sync_command(
 
     Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing.
     """
-    from nbfilter.feedback import sync as syncing
+    from nbfilter.feedback import notes
+    from nbfilter.feedback.sync import Sync
 
     config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
     if erase is not None:
         with invocation.model() as model:
-            syncing.erase(model, config.feedback.user(erase))
+            notes.erase(model, config.feedback.user(erase))
         return
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name a tree of Maildirs or an IMAP URL, or set sources in [sync].")
@@ -62,8 +63,7 @@ def sync_command(
     if user is not None and (len(accounts) > 1 or not user_id(user)):
         raise click.UsageError("--user takes an address, and fits a single mailbox only.")
     failed = False
-    with invocation.model() as model:
-        sync = syncing.Sync(model, training)
+    with invocation.model() as model, Sync(model, training) as sync:
         for opening in accounts:
             try:
                 if isinstance(opening, SourceError):
@@ -89,6 +89,8 @@ def _summarise(sync: "Sync", model: "Model") -> None:
             click.echo(f"{kind}: {ham} ham, {spam} spam")
     if not sync.lessons:
         click.echo("Nothing new.")
+    if sync.doubted:
+        note(f"Left out as read but possibly spam: {sync.doubted}.")
     if sync.unreadable:
         note(f"Files skipped as not mail: {sync.unreadable}. If they are encrypted, use IMAP.")
     if lacking := model.status().lacking:

@@ -45,27 +45,27 @@ class Opinion(NamedTuple):
 
 
 def opinion(
-    now: Filing, before: Filing | None, taught: Opinion | None, tagger: Tagger, files_spam: bool
+    now: Filing, before: Filing | None, taught: Opinion | None, tagger: Tagger, was_filed: bool
 ) -> Opinion | None:
     """What the change from `before` teaches beyond what was `taught` then.
 
-    `files_spam` says that this mailbox is known to put tagged mail in Junk.
+    `was_filed` says that the message is believed to have been delivered to Junk.
     """
     if now.keyword and now.keyword != (before and before.keyword):
         act = Opinion(now.keyword, True)
     elif before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)
     else:
-        return None if taught else _at_rest(now, tagger, files_spam)
+        return None if taught else _at_rest(now, tagger, was_filed)
     return None if act == taught else act
 
 
-def _at_rest(filing: Filing, tagger: Tagger, files_spam: bool) -> Opinion | None:
+def _at_rest(filing: Filing, tagger: Tagger, was_filed: bool) -> Opinion | None:
     if filing.in_junk:
         if not tagger:
             return Opinion("spam", True)
         return Opinion("spam", False) if filing.read or tagger == "other" else None
     if tagger:
         # Where nothing files spam, users open it in their inbox without meaning anything.
-        return Opinion("ham", True) if filing.kept or (filing.read and files_spam) else None
+        return Opinion("ham", True) if filing.kept or (filing.read and was_filed) else None
     return Opinion("ham", False) if filing.read or filing.kept else None

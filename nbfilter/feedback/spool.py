@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
+from nbfilter.feedback.notes import add_receipts
+from nbfilter.mail.sample import read_sample
 from nbfilter.sources.files import MAX_MESSAGE_BYTES, open_plain
 from nbfilter.values import Teaching, printable, user_id
 
@@ -70,7 +72,9 @@ class Spool:
         if not self._queue:
             self._queue.extend(self._oldest_first())
         taken = list(islice(self._queue, BATCH_MARKS))
-        if taken and (outcomes := model.teach(filter(None, map(_read, taken)))):
+        if marks := list(filter(None, map(_read, taken))):
+            outcomes = model.teach(marks)
+            add_receipts(model, marks)
             log.info("marks: %s", " ".join(f"{name}={n}" for name, n in sorted(outcomes.items())))
         for path in taken:
             Path(path).unlink(missing_ok=True)
@@ -115,6 +119,8 @@ def _read(path: str) -> Teaching | None:
         label, kind, source, user = fields
         # The mail user speaks for its users, never for the administrator.
         if status.st_uid in (0, os.geteuid()) or (kind == "mark" and user_id(user)):
-            return Teaching(raw, None if label == "forget" else label, kind, user, source)
+            return Teaching(
+                read_sample(raw), None if label == "forget" else label, kind, user, source
+            )
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))
     return None

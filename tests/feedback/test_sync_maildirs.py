@@ -5,7 +5,8 @@ import pwd
 import pytest
 
 import nbfilter
-from nbfilter.values import Selection
+from nbfilter.feedback.spool import Spool
+from nbfilter.values import Selection, Teaching
 from tests.support.cli import run
 from tests.support.mail import ham, spam
 
@@ -40,6 +41,13 @@ class Site:
     def lessons(self, user=BOB):
         with nbfilter.open(self.db) as model:
             return sorted((e.label, e.kind) for e in model.history(Selection(user=user)))
+
+    def hook(self, raw, label):
+        """As Dovecot's hook and the daemon do at a move."""
+        spool = Spool(self.root.parent / "spool")
+        spool.drop(Teaching(raw.replace(b"\n", b"\r\n"), label, "mark", BOB.upper(), "imapsieve"))
+        with nbfilter.open(self.db) as model:
+            spool.learn_batch(model)
 
     def undo(self):
         with nbfilter.open(self.db) as model:
@@ -129,6 +137,61 @@ def test_tagged_mail_read_outside_junk_was_rescued_if_spam_gets_filed(site):
     assert site.lessons() == [("ham", "mark")]
 
 
+def test_opening_tagged_mail_is_no_rescue_where_users_file_spam_by_hand(new_site):
+    by_hand = [new_site.put(TAG + spam(n), ".Junk") for n in range(20)]
+    new_site.put(TAG + spam(20), flags="S")
+    unread = new_site.put(TAG + spam(21))
+    new_site.sync()
+    new_site.put(TAG + spam(22), flags="S")
+    new_site.sync()
+    new_site.move(unread, flags="S")
+    new_site.move(by_hand[0], ".Trash")
+    new_site.put(TAG + spam(23), ".Junk")
+    new_site.put(TAG + spam(24), flags="S")
+    new_site.sync()
+    assert new_site.lessons() == []
+
+
+def test_a_first_run_leaves_out_spam_that_was_opened_in_an_inbox(new_site):
+    for n in range(100):
+        new_site.put(ham(n), flags="S")
+        new_site.put(spam(n), ".Junk", maildir=new_site.root / "example.test/eve")
+    for n in range(100, 110):
+        new_site.put(spam(n), flags="S")
+    assert "Left out as read but possibly spam" in new_site.sync()
+    with nbfilter.open(new_site.db) as model:
+        assert not any(one.learned for one in model.assess(map(spam, range(100, 110))))
+    assert len(new_site.lessons()) > 95
+    assert "Nothing new" in new_site.sync()
+
+
+def test_opening_a_missed_spam_teaches_nothing_but_keeping_it_does(tmp_path, model_path):
+    site = Site(tmp_path / "vmail", model_path)
+    site.sync()
+    path = site.put(spam(1000), flags="S")
+    site.put(ham(1000), flags="S")
+    assert "observed: 1 ham" in site.sync()
+    site.move(path, ".Archive", "S")
+    assert "observed: 1 ham" in site.sync()
+
+
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_an_undone_mark_of_the_hook_does_not_return_by_sync(new_site, seen_before):
+    site, path = new_site, new_site.put(ham(1), flags="S")
+    if seen_before:
+        site.sync()
+    path = site.move(path, ".Junk", "S")
+    site.hook(ham(1), "spam")
+    assert site.undo() == 1
+    site.sync()
+    assert site.lessons() == []
+    # Later moves count even if the hook misses them.
+    for folder, label in [("", "ham"), (".Junk", "spam")]:
+        path = site.move(path, folder, "S")
+        site.sync()
+        assert site.lessons() == [(label, "mark")]
+
+
 def test_moves_are_marks_and_emptying_junk_is_not(site):
     path = site.put(ham(1), flags="S")
     for folder, label in [(".Junk", "spam"), ("", "ham"), (".Junk", "spam"), (".Trash", "spam")]:
@@ -174,6 +237,7 @@ def test_what_undo_took_back_stays_away_until_the_user_acts_again(site):
 def test_erasing_a_user_makes_the_mailbox_new_again(site):
     site.put(ham(1), flags="S")
     site.sync()
+    site.hook(ham(1), "spam")
     site.undo()
     site.sync("--erase", BOB.upper())
     assert "observed: 1 ham" in site.sync()
