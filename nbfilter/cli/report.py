@@ -46,7 +46,7 @@ def report_command(
 ) -> None:
     """Evaluate, store the figures, compare them with the last run, and write or mail a page.
 
-    FOLDER holds held-out `ham` and `spam`. Without it the newest lessons of the ledger are the
+    FOLDER holds held-out `ham` and `spam`. Without it the newest training in the ledger is the
     sample. The page goes to report.html in the state folder unless --html names a file.
     """
     config = config_with(invocation, flags | {"mail_to": mail_to or None})

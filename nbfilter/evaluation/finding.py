@@ -149,8 +149,7 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             "warning",
             "The sample is getting old",
             f"The newest good mail in it is of {day(evaluation.trial.stale_since)}. To measure "
-            "today's mail, let `nbfilter sync` learn from users' folders, train on newer mail, or "
-            "set `folder` in `[report]`.",
+            "today's mail, train on newer mail or set `folder` in `[report]`.",
         )
 
 

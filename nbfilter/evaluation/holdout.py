@@ -7,16 +7,14 @@ from typing import NamedTuple, Self
 
 from nbfilter.mail.sample import read_sample
 from nbfilter.sources.files import Message
-from nbfilter.values import ADMINISTRATOR, LABELS, Kind, Label, Mail
+from nbfilter.values import LABELS, Label, Mail
 
 
 class Specimen(NamedTuple):
-    """A message that may be reduced to its sample, and may come from the ledger."""
+    """A message that may be reduced to its sample."""
 
     source: str
     raw: Mail
-    kind: Kind = "training"
-    user: str = ADMINISTRATOR
 
 
 Labelled = Iterable[tuple[Label, Message | Specimen]]

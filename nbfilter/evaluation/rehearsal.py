@@ -1,7 +1,6 @@
 """Measuring a site that keeps no held-out mail: its ledger is the sample."""
 
 import time
-from itertools import islice
 
 from nbfilter.evaluation.holdout import Holdout, Labelled, Specimen
 from nbfilter.evaluation.trial import Trial
@@ -11,21 +10,25 @@ from nbfilter.values import Teaching
 FRACTION = 0.2
 STALE_SECONDS = 60 * 86_400
 
-_TOO_FEW = "the ledger holds too little to spare a sample; run `nbfilter train` or `nbfilter sync`"
+_TOO_FEW = "the ledger's training mail is too little to spare a sample; run `nbfilter train`"
 
 
 def rehearse(model: Model) -> Trial:
-    """Train a scratch model on the older lessons, and let it score the newest."""
+    """Let a scratch model learn all but the newest training, and score that.
+
+    Feedback is no fair sample: marks are the filter's errors, and observed mail its successes.
+    """
     trial = Trial(
-        f"The newest {FRACTION:.0%} of each class in the ledger, scored by a model that was "
-        "trained on the rest.",
+        f"The newest {FRACTION:.0%} of the training mail of each class, scored by a model that "
+        "learned the rest and all feedback.",
         explain=True,
     )
     with (
-        Holdout(_fair_lessons(model), FRACTION) as split,
+        Holdout(_training(model), FRACTION) as split,
         Model.scratch(model.settings, model.thresholds) as scratch,
     ):
-        scratch.teach(Teaching(s.raw, label, s.kind, s.user) for label, s in split.older())
+        scratch.teach(Teaching(older.raw, label) for label, older in split.older())
+        scratch.teach(lesson for lesson in model.lessons() if lesson.kind != "training")
         if scratch.scorer().lacking:
             trial.lacking = model.scorer().lacking or _TOO_FEW
             return trial
@@ -35,14 +38,7 @@ def rehearse(model: Model) -> Trial:
     return trial
 
 
-def _fair_lessons(model: Model) -> Labelled:
-    """Marks are picked for being errors, so they count only beside the ordinary mail of their
-    time: those that came after the last other lesson are left out."""
-    end = 0
-    for position, lesson in enumerate(model.lessons(), 1):
-        if lesson.kind != "mark":
-            end = position
-    for raw, label, kind, user, way_in in islice(model.lessons(), end):
-        if label:
-            source = f"the ledger: {way_in}, by {user or 'the administrator'}"
-            yield label, Specimen(source, raw, kind, user)
+def _training(model: Model) -> Labelled:
+    for raw, label, kind, user, way_in in model.lessons():
+        if label and kind == "training":
+            yield label, Specimen(f"the ledger: {way_in}, by {user or 'the administrator'}", raw)

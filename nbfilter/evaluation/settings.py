@@ -24,7 +24,7 @@ class ReportSettings(Section, frozen=True):
 
     # `report` alone
     folder: str = ""
-    """Held-out mail. Without it the newest lessons of the ledger serve."""
+    """Held-out mail. Without it the newest training in the ledger serves."""
     days: Annotated[int, msgspec.Meta(gt=0, le=3660)] = 7
     mail_to: tuple[str, ...] = ()
     mail_from: str = ""

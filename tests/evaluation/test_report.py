@@ -68,16 +68,28 @@ def test_live_figures_cover_the_period(report, model):
     assert "lower bound on errors" in text
 
 
-def test_without_a_folder_the_newest_lessons_are_the_sample(report, model):
-    model.mark(ham(5000), "spam")
+def test_without_a_folder_the_newest_training_is_the_sample(report, model):
     before = model.version()
     figures = json.loads(report("--json").stdout)
     assert (figures["tp"] + figures["fn"], figures["fp"] + figures["tn"]) == (40, 40)
     assert model.version() == before
-    # Once ordinary mail has followed it, the mark is a fair part of the sample.
-    model.teach([Teaching(ham(5001), "ham", "observed", "ann@example.com", "sync")])
-    with_mark = json.loads(report("--json").stdout)
-    assert with_mark["one_minus_roca_percent"] > figures["one_minus_roca_percent"]
+
+
+def test_users_marks_do_not_pass_for_a_sample_of_the_spam(report, model):
+    before = json.loads(report("--json").stdout)
+    missed = dated(ham, range(5000, 5060), time.time() - 86_400)
+    model.teach(Teaching(raw, "spam", "mark", "ann@example.com") for raw in missed)
+    model.teach([Teaching(ham(6000), "ham", "observed", "ann@example.com", "sync")])
+    after = json.loads(report("--json").stdout)
+    assert after["tp"] + after["fn"] == 40
+    assert after["recall"] >= before["recall"] - 0.05
+
+
+def test_harm_done_by_feedback_shows(report, model):
+    before = json.loads(report("--json").stdout)
+    model.teach(Teaching(ham(n), "spam", "mark") for n in range(5000, 5200))
+    after = json.loads(report("--json").stdout)
+    assert after["one_minus_roca_percent"] > before["one_minus_roca_percent"]
 
 
 @pytest.mark.parametrize(("days", "warned"), [(20, False), (200, True)])

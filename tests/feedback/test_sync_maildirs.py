@@ -156,11 +156,11 @@ def test_a_first_run_leaves_out_spam_that_was_opened_in_an_inbox(new_site):
     for n in range(100):
         new_site.put(ham(n), flags="S")
         new_site.put(spam(n), ".Junk", maildir=new_site.root / "example.test/eve")
-    for n in range(100, 110):
+    for n in range(1000, 1010):
         new_site.put(spam(n), flags="S")
     assert "Left out as read but possibly spam" in new_site.sync()
     with nbfilter.open(new_site.db) as model:
-        assert not any(one.learned for one in model.assess(map(spam, range(100, 110))))
+        assert not any(one.learned for one in model.assess(map(spam, range(1000, 1010))))
     assert len(new_site.lessons()) > 95
     assert "Nothing new" in new_site.sync()
 
