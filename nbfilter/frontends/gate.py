@@ -108,7 +108,7 @@ class Gate:
         if self.scorer is not None:
             try:
                 scored = self.scorer.classify_for(raw, users)
-                if not all([math.isfinite(result.score) for result in scored]):
+                if not all(math.isfinite(result.score) for result in scored):
                     raise ArithmeticError
                 results = scored
             except Exception as error:

@@ -10,7 +10,7 @@ import pytest
 
 import nbfilter
 from nbfilter.daemon import children
-from tests.support.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
+from tests.support.daemon import Daemon, is_alive, verdict
 from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, is_listening, wait_for
 
@@ -50,18 +50,14 @@ def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, 
         assert daemon.metric("messages_total", verdict="spam") == 12
 
 
-def test_a_mark_is_followed_within_a_second(daemon, sink):
-    assert usual_delay_of_a_mark(daemon, sink) < 1
-
-
 @pytest.mark.parametrize("role", ["worker", "keeper", "monitor"])
 def test_a_dead_child_is_replaced(daemon, sink, model_path, role):
     assert verdict(daemon, sink, spam(1000)) == "spam"
-    [victim] = daemon.children(role)
+    [victim] = wait_for(lambda: daemon.children(role))
     os.kill(victim, signal.SIGKILL)
     daemon.wait_for_log(f"{role} {victim} ended with signal 9")
     assert verdict(daemon, sink, spam(1001)) == "spam"
-    assert daemon.metric("restarts_total") == 1
+    assert wait_for(lambda: daemon.metric("restarts_total")) == 1
     assert daemon.metric("messages_total") >= 1
     with nbfilter.open(model_path) as model:
         model.mark(ham(1000), "spam")

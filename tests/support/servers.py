@@ -1,5 +1,6 @@
 """What private instances of real servers have in common."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -14,14 +15,21 @@ PATIENCE = 60
 """Seconds. Only a failing test waits this long."""
 
 _given = set()
+# A process claims a port by locking the byte of that number, until it ends.
+_claims = os.open(
+    Path(tempfile.gettempdir(), f"nbfilter-test-ports-{os.getuid()}"),
+    os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW,
+    0o600,
+)
 
 
 def free_port():
-    """A port below the kernel's own range, so that no outgoing connection takes it meanwhile."""
+    """A port that no other test gets, and no outgoing connection: it is below their range."""
     while True:
         port = random.SystemRandom().randrange(15_000, 32_000)
         with socket.socket() as probe:
             try:
+                fcntl.lockf(_claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue

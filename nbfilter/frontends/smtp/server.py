@@ -165,10 +165,10 @@ class Proxy(aiosmtpd.smtp.SMTP):
     # Replies
 
     def _say(self, reply: bytes) -> None:
+        self._listen()
         if self.transport and not self.transport.is_closing():
             self.transport.write(self._held_replies + reply)
         self._held_replies = b""
-        self._listen()
 
     async def _answer(self, reply: bytes, *, may_hold: bool = False) -> None:
         """Replies to pipelined envelope commands go out together, as RFC 2920 advises."""
