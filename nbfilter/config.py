@@ -12,6 +12,7 @@ from nbfilter.evaluation.settings import ReportSettings
 from nbfilter.feedback.settings import FeedbackSettings, SyncSettings
 from nbfilter.frontends.settings import Limits, Listener, ServeSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
+from nbfilter.store.location import is_url
 
 SYSTEM_CONFIG = Path("/etc/nbfilter/nbfilter.toml")
 SYSTEM_STATE = Path("/var/lib/nbfilter")
@@ -42,7 +43,13 @@ def find_file(given: str | None) -> Path | None:
     """The config file in force, if there is one."""
     if named := given or os.environ.get("NBFILTER_CONFIG"):
         return Path(named).absolute()
-    return SYSTEM_CONFIG if os.path.lexists(SYSTEM_CONFIG) else None
+    try:
+        SYSTEM_CONFIG.lstat()
+    except FileNotFoundError:
+        return None
+    except OSError:
+        pass  # Reading it will say why. To go on without it would mean another model.
+    return SYSTEM_CONFIG
 
 
 def load(file: Path | None, flags: Mapping[str, Any]) -> Config:
@@ -53,9 +60,9 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> Config:
         section, _, key = name.rpartition(".")
         (values.setdefault(section, {}) if section else values)[key] = value
     config = _convert(values, "the environment or flags")
-    db = _absolute(config.db or str(default_state_dir() / "model.db"), Path.cwd())
-    state_dir = config.state_dir or (default_state_dir() if "://" in db else Path(db).parent)
-    return msgspec.structs.replace(config, db=db, state_dir=_absolute(str(state_dir), Path.cwd()))
+    db = _absolute(config.db or str(default_state_dir() / "model.db"))
+    state_dir = config.state_dir or (default_state_dir() if is_url(db) else Path(db).parent)
+    return msgspec.structs.replace(config, db=db, state_dir=_absolute(str(state_dir)))
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -99,5 +106,5 @@ def _convert(values: Mapping[str, Any], where: str) -> Config:
         raise ConfigError(f"bad setting in {where}: {problem}; see docs/configuration.md") from None
 
 
-def _absolute(location: str, base: Path) -> str:
-    return location if "://" in location else str(base / os.path.expanduser(location))
+def _absolute(location: str, base: Path = Path()) -> str:
+    return location if is_url(location) else str((base / os.path.expanduser(location)).absolute())

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Self
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from nbfilter.batches import batched
-from nbfilter.errors import DamagedModelError
+from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
 from nbfilter.learning.replica import Replica
 from nbfilter.mail.sample import read_sample
@@ -18,10 +19,12 @@ from nbfilter.scoring.scorer import Scorer
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.store import transfer
 from nbfilter.store.database import WAIT, Database, connect
-from nbfilter.store.ledger import Ledger
+from nbfilter.store.ledger import Ledger, stored_user
+from nbfilter.store.location import is_url, redact
 from nbfilter.store.records import Records
 from nbfilter.store.sqlite import MEMORY
 from nbfilter.values import (
+    ADMINISTRATOR,
     LABELS,
     Assessment,
     Explanation,
@@ -35,7 +38,7 @@ from nbfilter.values import (
     Selection,
     Status,
     Teaching,
-    user_id,
+    printable,
 )
 
 if TYPE_CHECKING:
@@ -86,8 +89,19 @@ class Model:
     @classmethod
     def restore(cls, location: Location, backup: Location) -> None:
         """Replace the model at `location`, if the backup's counts are the sum of its lessons."""
-        with cls.open(backup) as source, source._database.reading():
-            source.verify()
+        backup = os.fspath(backup)
+        if not (is_url(backup) or os.path.isfile(backup)):
+            raise StoreError(f"there is no backup to read at {backup}; check the path")
+        with ExitStack() as stack:
+            try:
+                source = stack.enter_context(cls.open(backup))
+                stack.enter_context(source._database.reading())
+                source.verify()
+            except DamagedModelError:
+                raise DamagedModelError(
+                    f"{redact(backup)} is damaged or no backup, or its counts differ from its "
+                    "lessons; nothing was changed, so try another backup"
+                ) from None
             transfer.replace(source._database, os.fspath(location))
 
     def __enter__(self) -> Self:
@@ -171,6 +185,9 @@ class Model:
         return retrain(self._database, self._replica, self._teacher, force)
 
     def backup(self, path: Location) -> None:
+        """A damaged model does not replace an earlier backup, which may be the last good one."""
+        if os.path.exists(path):
+            self.verify()
         transfer.back_up(self._database, os.fspath(path))
 
     def verify(self) -> None:
@@ -208,12 +225,12 @@ class Model:
         return Teacher(self._replica, self._ledger, self.settings)
 
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:
-        [outcome] = self.teach([Teaching(raw, label, kind, user_id(user))])
+        [outcome] = self.teach([Teaching(raw, label, kind, user or ADMINISTRATOR)])
         return outcome
 
 
 def _normalised(selection: Selection) -> Selection:
     return selection._replace(
-        user=selection.user and user_id(selection.user),
-        sender=selection.sender and selection.sender.lower(),
+        user=selection.user and stored_user(selection.user),
+        sender=selection.sender and printable(selection.sender.strip(" <>").lower()),
     )

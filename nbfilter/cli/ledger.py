@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_unread, tally, when
+from nbfilter.cli.printing import note, note_unread, say, tally, when
 from nbfilter.errors import SourceError
 from nbfilter.mail.sample import read_sample
 from nbfilter.sources.files import Reader
@@ -24,8 +24,17 @@ def _user(context: click.Context, option: click.Parameter, value: str | None) ->
     return value
 
 
+def _sender(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and "@" not in value:
+        raise click.BadParameter("give an address, or @domain.")
+    return value
+
+
 def _time(context: click.Context, option: click.Parameter, value: datetime | None) -> float | None:
-    return value.timestamp() if value else None
+    try:
+        return value.timestamp() if value else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -35,7 +44,9 @@ def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--since", **date, help="Learned at or after this local date or time."),
         click.option("--kind", type=click.Choice(get_args(Kind)), help="Of this kind."),
         click.option("--source", type=click.Choice(_SOURCES), help="Learned in this way."),
-        click.option("--sender", metavar="ADDR", help="Mail from this address, or @domain."),
+        click.option(
+            "--sender", metavar="ADDR", callback=_sender, help="Mail from this address, or @domain."
+        ),
         click.option("--user", metavar="ADDR", callback=_user, help="Taught by this user."),
     ):
         command = option(command)
@@ -74,7 +85,7 @@ def mark_command(
         after = model.classify_many(samples, user)
         for (name, _), old, new in zip(messages, before, after, strict=True):
             change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
-            click.echo(f"{change}  {printable(name)}")
+            say(f"{change}  {name}")
         note(f"{tally(outcomes)} in {model.location}.")
 
 
@@ -104,13 +115,13 @@ def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> Non
         raise click.UsageError("Say which lessons, as with --user, --sender, --source or --since.")
     with invocation.model() as model:
         if not dry_run:
-            click.echo(f"Lessons taken back from {model.location}: {model.undo(selection)}.")
+            say(f"Lessons taken back from {model.location}: {model.undo(selection)}.")
             return
         count = 0
         for entry in model.history(selection):
             click.echo(_line(entry))
             count += 1
-        click.echo(f"Lessons that would be taken back from {model.location}: {count}.")
+        say(f"Lessons that would be taken back from {model.location}: {count}.")
 
 
 def _line(entry: HistoryEntry) -> str:

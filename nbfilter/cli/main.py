@@ -1,13 +1,15 @@
 """The `nbfilter` command. A verb's module is imported only when that verb runs."""
 
+import io
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from nbfilter.errors import NbfilterError
+from nbfilter.store.location import redact
 
 # Verb: (module that defines `<verb>_command`, summary), in the order that --help shows.
 VERBS = {
@@ -48,9 +50,20 @@ class Verbs(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(verb, summary) for verb, (_, summary) in VERBS.items()])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args:  # Click shows the help by raising a usage error.
+            return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            _exit_with_usage(ctx, error)
+
     def invoke(self, ctx: click.Context) -> Any:
         # Nothing here multiplies matrices, and starting BLAS threads costs CPU at every import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Subjects and file names come in scripts that the locale may lack.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -60,15 +73,38 @@ class Verbs(click.Group):
 
             raise click.ClickException(printable(str(error))) from None
         except click.UsageError as error:
-            verb = f" {ctx.invoked_subcommand}" if ctx.invoked_subcommand else ""
-            cause = " ".join(error.format_message().split())
-            click.echo(f"Error: {cause.rstrip('.')}. See `nbfilter{verb} --help`.", err=True)
-            sys.exit(error.exit_code)
+            _exit_with_usage(ctx, error)
+
+
+def _exit_with_usage(ctx: click.Context, error: click.UsageError) -> NoReturn:
+    verb = f" {ctx.invoked_subcommand}" if ctx.invoked_subcommand else ""
+    cause = redact(" ".join(error.format_message().split())).rstrip(".")
+    if isinstance(error, click.NoSuchOption) and error.option_name in ("--db", "--config"):
+        cause = f"{error.option_name} goes before the verb"
+    click.echo(f"Error: {cause}. See `nbfilter{verb} --help`.", err=True)
+    sys.exit(error.exit_code)
+
+
+def _not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    # An unset shell variable must not point a command at the default model.
+    if value == "":
+        raise click.BadParameter("it is empty.")
+    return value
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--config", metavar="FILE", help="Default: /etc/nbfilter/nbfilter.toml, if present.")
-@click.option("--db", metavar="PATH|URL", help="The model: an SQLite file or a PostgreSQL URL.")
+@click.option(
+    "--config",
+    metavar="FILE",
+    callback=_not_empty,
+    help="Default: /etc/nbfilter/nbfilter.toml, if present.",
+)
+@click.option(
+    "--db",
+    metavar="PATH|URL",
+    callback=_not_empty,
+    help="The model: an SQLite file or a PostgreSQL URL.",
+)
 @click.version_option(package_name="nbfilter-mail")
 @click.pass_context
 def main(ctx: click.Context, config: str | None, db: str | None) -> None:

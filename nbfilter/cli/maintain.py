@@ -1,11 +1,12 @@
 """The verbs for the model as a whole: init, status, retrain, backup and restore."""
 
 import json
+import signal
 
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import when
+from nbfilter.cli.printing import say, when
 from nbfilter.model import Model
 from nbfilter.store.location import redact
 
@@ -16,7 +17,7 @@ def init_command(invocation: Invocation) -> None:
     """Create or migrate the model. Safe to repeat."""
     location = invocation.config().db
     Model.init(location)
-    click.echo(f"The model is at {redact(location)}.")
+    say(f"The model is at {redact(location)}.")
 
 
 @click.command("status")
@@ -40,7 +41,7 @@ def status_command(invocation: Invocation, as_json: bool) -> None:
         "Thresholds": f"unsure {points.unsure}, tag {points.tag}, reject {points.reject}",
     }
     for name, value in rows.items():
-        click.echo(f"{name:<12} {value}")
+        say(f"{name:<12} {value}")
 
 
 @click.command("retrain")
@@ -51,14 +52,14 @@ def retrain_command(invocation: Invocation, force: bool) -> None:
     with invocation.model() as model:
         outcome = model.retrain(force)
     if outcome.compared_on:
-        click.echo(
+        say(
             f"(1-ROCA)% on {outcome.compared_on} messages left out of both, lower is better: "
             f"old {outcome.old_misordered_percent:.4f}, new {outcome.new_misordered_percent:.4f}."
         )
     if outcome.switched:
-        click.echo(f"Rebuilt {model.location} from {outcome.lessons} lessons.")
+        say(f"Rebuilt {model.location} from {outcome.lessons} lessons.")
     else:
-        click.echo(f"Kept {model.location} as it was: the new model is worse. --force overrides.")
+        say(f"Kept {model.location} as it was: the new model is worse. --force overrides.")
 
 
 @click.command("backup")
@@ -66,9 +67,14 @@ def retrain_command(invocation: Invocation, force: bool) -> None:
 @click.pass_obj
 def backup_command(invocation: Invocation, file: str) -> None:
     """Copy the whole model to an SQLite FILE. Safe while the daemon runs."""
+    if file == "-":
+        raise click.UsageError("A backup cannot go to standard output; name a file.")
+    # Stopped as by Ctrl-C, it removes its partial copy.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, usual))
     with invocation.model() as model:
         model.backup(file)
-    click.echo(f"Copied {model.location} to {file}.")
+    say(f"Copied {model.location} to {file}.")
 
 
 @click.command("restore")
@@ -78,4 +84,4 @@ def restore_command(invocation: Invocation, file: str) -> None:
     """Check the backup FILE, then replace the model with it. Safe while the daemon runs."""
     location = invocation.config().db
     Model.restore(location, file)
-    click.echo(f"Restored {redact(location)} from {redact(file)}.")
+    say(f"Restored {redact(location)} from {redact(file)}.")

@@ -13,6 +13,10 @@ def when(seconds: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else "never"
 
 
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
 def note(text: str) -> None:
     click.echo(printable(text), err=True)
 

@@ -8,11 +8,11 @@ from typing import TypeVar
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_unread, tally
+from nbfilter.cli.printing import note, note_unread, say, tally
 from nbfilter.errors import SourceError
 from nbfilter.model import Model
 from nbfilter.sources.files import Message, Reader
-from nbfilter.values import Label, Mail, Teaching, printable
+from nbfilter.values import Label, Mail, Teaching
 
 T = TypeVar("T")
 
@@ -70,11 +70,11 @@ def _train(model: Model, labelled: Iterable[tuple[Label, Mail]], reader: Reader)
     if not outcomes:
         raise SourceError("found no mail to learn; check the paths")
     status = model.status()
-    click.echo(f"{tally(outcomes)}.")
+    say(f"{tally(outcomes)}.")
     if outcomes["skipped"]:
         note("Skipped are those given as both ham and spam, or older than all of a full ledger.")
     ham, spam = status.lessons.values()
-    click.echo(f"{printable(model.location)} now knows {ham} ham and {spam} spam.")
+    say(f"{model.location} now knows {ham} ham and {spam} spam.")
     if status.lacking:
         note(f"Note: {status.lacking}.")
 

@@ -8,8 +8,8 @@ from nbfilter.features.fingerprint import fingerprint
 from nbfilter.learning.shelf import Shelf, with_slots
 from nbfilter.mail.sample import read_sample
 from nbfilter.settings import ModelSettings
-from nbfilter.store.ledger import Lesson, Pool
-from nbfilter.values import ADMINISTRATOR, LABELS, Outcome, Teaching, printable, user_id
+from nbfilter.store.ledger import Lesson, Pool, stored_user
+from nbfilter.values import ADMINISTRATOR, LABELS, Outcome, Teaching, printable
 
 Identity = tuple[bytes, str]
 
@@ -22,13 +22,13 @@ class Requests:
     ) -> None:
         self.wanted: dict[Identity, Lesson | None] = {}
         self.outcomes: Counter[Outcome] = Counter()
-        trusted = {ADMINISTRATOR, *map(user_id, settings.trusted_users)}
+        trusted = {ADMINISTRATOR, *map(stored_user, settings.trusted_users)}
         contradicted = set()
         now = time.time()
         # The raw mail is dropped at once: a batch of large messages would fill memory.
         read = ((teaching._replace(raw=b""), read_sample(teaching.raw)) for teaching in teachings)
         for (_, label, kind, given_user, source), sample, slots in with_slots(read):
-            user = user_id(given_user)
+            user = stored_user(given_user)
             identity = sample.key, user
             if label not in (*LABELS, None):
                 raise ValueError(f"the label must be 'ham' or 'spam', not {label!r}")

@@ -1,6 +1,8 @@
 """Rebuilding the model beside the one in use, and switching if it is no worse."""
 
+from collections.abc import Iterable
 from contextlib import closing, suppress
+from operator import attrgetter
 
 from nbfilter.bayes import weighted
 from nbfilter.bayes.ranking import one_minus_roca_percent
@@ -13,7 +15,7 @@ from nbfilter.learning.replica import Replica
 from nbfilter.learning.shelf import Shelf
 from nbfilter.learning.teacher import Teacher
 from nbfilter.store.database import Database
-from nbfilter.store.ledger import Ledger
+from nbfilter.store.ledger import Ledger, Lesson
 from nbfilter.values import LABELS, Retraining, Selection
 
 # One lesson in this many is left out of both models to compare them.
@@ -32,23 +34,34 @@ def retrain(database: Database, replica: Replica, teacher: Teacher, force: bool)
         outcome = Retraining(len(rebuild.lessons), switched=True)
         if old and old.features_version == hashing.VERSION:
             outcome = _compare(old, rebuild, shelf)
+        del old
         if not (outcome.switched or force):
             return outcome
         with replica.editing(rebuild.fitted(rebuild.lessons)) as edit:
-            fitted = {(lesson.id, lesson.key, lesson.label): lesson for lesson in rebuild.lessons}
-            kept, arrived = [], []
-            for lesson in ledger.selected(Selection()):
-                if same := fitted.pop((lesson.id, lesson.key, lesson.label), None):
-                    kept.append(same)
-                else:
-                    arrived.append(lesson)
-            for gone in fitted.values():
-                edit.apply(fitting.contribution(gone, shelf.slots(gone), -1))
+            kept, gone, arrived = _reconcile(rebuild.lessons, ledger.selected(Selection()))
+            for lesson in gone:
+                edit.apply(fitting.contribution(lesson, shelf.slots(lesson), -1))
             fitting.fit(edit, blank(rebuild.shelve(arrived)), shelf.slots)
             ledger.update(kept + arrived)
             ledger.note_fitted()
             teacher.bound_users(edit, arrived)
     return outcome._replace(lessons=len(kept) + len(arrived), switched=True)
+
+
+def _reconcile(
+    fitted: list[Lesson], stored: Iterable[Lesson]
+) -> tuple[list[Lesson], list[Lesson], list[Lesson]]:
+    """The fitted lessons that are still stored, those that are not, and the stored ones besides."""
+    # After a restore, an id can name another lesson.
+    identity = attrgetter("key", "user", "label", "learned_at")
+    unmatched = {lesson.id: lesson for lesson in fitted}
+    kept, arrived = [], []
+    for lesson in stored:
+        if lesson.id in unmatched and identity(unmatched[lesson.id]) == identity(lesson):
+            kept.append(unmatched.pop(lesson.id))
+        else:
+            arrived.append(lesson)
+    return kept, list(unmatched.values()), arrived
 
 
 def _compare(old: State, rebuild: Rebuild, shelf: Shelf) -> Retraining:

@@ -33,6 +33,7 @@ class Teacher:
             if requests.wanted:
                 with self._replica.editing() as edit:
                     new = self._make_way(edit, requests)
+                    requests.wanted.clear()  # Fitting needs the memory.
                     self._add(edit, new, shelf)
         return +requests.outcomes
 

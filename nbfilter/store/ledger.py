@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from sys import intern
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError
 from nbfilter.store.database import Database
-from nbfilter.values import Kind, Label, Sample, Selection
+from nbfilter.values import Kind, Label, Sample, Selection, user_id
 
 # Each pool ages by itself, so that a flood of one sort of lesson never pushes out another.
 # Lessons that count in full are pooled by label, and users' bounded ones by kind.
@@ -48,6 +49,11 @@ class Lesson(msgspec.Struct, gc=False):
     @property
     def in_full(self) -> bool:
         return self.pool == self.label
+
+
+def stored_user(address: str) -> str:
+    """The user's name in text that either store can hold, whatever bytes it came from."""
+    return intern(user_id(address).encode(errors="replace").decode().replace("\0", "?"))
 
 
 def pack(sample: Sample) -> bytes:
@@ -156,7 +162,8 @@ class Ledger:
 
     def _lessons(self, where: str, values: Sequence[Any]) -> list[Lesson]:
         rows = self._database.query(f"SELECT * FROM lessons WHERE {where}", values)
-        return [Lesson(*row) for row in rows]
+        # A retrain holds every lesson, and a few words make up five of the columns.
+        return [Lesson(*row[:2], *map(intern, row[2:7]), *row[7:]) for row in rows]
 
     def _resize_pools(self, lessons: Iterable[Lesson], sign: int) -> None:
         counts = Counter(lesson.pool for lesson in lessons)

@@ -2,12 +2,14 @@
 
 import re
 
-_URL_PASSWORD = re.compile(r"(://[^:/]*:).*@", re.S)
-_QUERY_PASSWORD = re.compile(r"((?:ssl)?password=)[^&]*", re.I)
+_URL = re.compile(r"://|^postgres(?:ql)?:|\bpassword\s*=", re.I)
+_URL_PASSWORD = re.compile(r"(:/*[^:/]*:).*@", re.S)
+_QUERY_PASSWORD = re.compile(r"(password\s*=).*?(?=&\w+=|\Z)", re.I | re.S)
 
 
 def is_url(location: str) -> bool:
-    return "://" in location
+    """Also a mistyped one, or libpq's `key=value` form: as a path its password would be shown."""
+    return _URL.search(location) is not None
 
 
 def redact(location: str) -> str:

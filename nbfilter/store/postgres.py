@@ -6,7 +6,6 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.store.database import Row
@@ -24,49 +23,68 @@ _CONNECTION_DEFAULTS = {
     "application_name": "nbfilter",
     "client_encoding": "utf8",
 }
+# By SQLSTATE.
+_REMEDIES = {
+    "25006": "name the primary server",
+    "42501": "connect as the owner of the database",
+    "42P07": "give nbfilter a database or a schema of its own",
+    "53100": "free some disk space on the server",
+    "55P03": "another process holds it; try again when that ends",
+}
 
 
 class Postgres:
     def __init__(self, url: str, wait: float) -> None:
         self.location = redact(url)
-        parameters: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(url)
+        self._parameters: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(url)
+        self._wait = wait
+        self._in_transaction = False
+        self._connect()
+
+    def _connect(self) -> None:
         with self._errors():
-            self._connection = psycopg.connect(**parameters, autocommit=True)
+            self._connection = psycopg.connect(**self._parameters, autocommit=True)
         # The server, too, must notice a vanished host, which may hold the writers' lock.
         self.query(
             "SELECT set_config('lock_timeout', ?, false),"
             " set_config('tcp_keepalives_idle', '20', false),"
             " set_config('tcp_keepalives_interval', '5', false)",
-            [f"{max(int(wait * 1000), 1)}ms"],
+            [f"{max(int(self._wait * 1000), 1)}ms"],
         )
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         with self._errors():
-            cursor = self._connection.execute(sql.replace("?", "%s"), values, binary=True)
+            cursor = self._connected().execute(sql.replace("?", "%s"), values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._errors():
-            self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
+            self._connected().cursor().executemany(sql.replace("?", "%s"), rows)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        if self._connection.info.transaction_status == TransactionStatus.INTRANS:
+        if self._in_transaction:
             yield
             return
-        with self._errors(), self._connection.transaction():
+        with self._transaction():
             self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._errors(), self._connection.transaction():
+        with self._transaction():
             # At this level each statement after the lock sees what the last writer did.
             self.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             self.query("SELECT pg_advisory_xact_lock(?)", [_WRITER_LOCK])
             yield
 
     def migrate(self) -> None:
+        [(encoding,)] = self.query("SELECT current_setting('server_encoding')")
+        if encoding not in ("UTF8", "SQL_ASCII"):  # One foreign address would stop all learning.
+            raise StoreError(
+                f"the database at {self.location} has the encoding {encoding}; make one with "
+                "`createdb --encoding UTF8 --locale C --template template0`"
+            )
         with self.writing():
             self.query("CREATE TABLE IF NOT EXISTS nbfilter_format (version INTEGER NOT NULL)")
             done = self.schema_version()
@@ -88,15 +106,31 @@ class Postgres:
     def close(self) -> None:
         self._connection.close()
 
+    def _connected(self) -> psycopg.Connection[Row]:
+        """A lost connection fails one operation, and is made again for the next."""
+        if self._connection.broken and not self._in_transaction:
+            self._connect()
+        return self._connection
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._errors(), self._connected().transaction():
+            self._in_transaction = True
+            try:
+                yield
+            finally:
+                self._in_transaction = False
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
             cause = str(error).partition("\n")[0]
+            usual = "check that the server runs and lets this user in"
+            remedy = _REMEDIES.get(error.sqlstate or "", usual)
             raise StoreError(
-                f"cannot use the model at {self.location}: {cause}; "
-                "check that the server runs and lets this user in"
+                f"cannot use the model at {self.location}: {cause}; {remedy}"
             ) from None
 
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,6 +17,8 @@ from nbfilter.store.schema import MIGRATIONS
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"nbfi")
+# SQLite's own wait for a lock is deaf to signals, so a long one is made of short ones.
+_WAIT_AT_ONCE = 1.0
 
 _REMEDIES = {
     sqlite3.SQLITE_BUSY: "another process holds it; try again when that ends",
@@ -29,6 +32,8 @@ _REMEDIES = {
 class SQLite:
     def __init__(self, path: str, create: bool, wait: float) -> None:
         self._wait = wait
+        self._wait_at_once = min(wait, _WAIT_AT_ONCE)
+        self._has_written = False
         self.location = path if path == MEMORY else os.path.abspath(path)
         if create and path != MEMORY:
             _create_file(Path(self.location))
@@ -36,7 +41,7 @@ class SQLite:
         uri = MEMORY if path == MEMORY else Path(self.location).as_uri() + "?mode=rw"
         with self._errors():
             self._connection = sqlite3.connect(
-                uri, wait, isolation_level=None, uri=True, check_same_thread=False
+                uri, self._wait_at_once, isolation_level=None, uri=True, check_same_thread=False
             )
             # A forgotten sample must not linger in a free page.
             self._connection.execute("PRAGMA secure_delete = ON")
@@ -44,10 +49,14 @@ class SQLite:
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         if not self._connection.in_transaction:
             self._check_same_file()
-        try:
-            return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            raise self._explained(error) from None
+        deadline = time.monotonic() + self._wait
+        while True:
+            try:
+                return self._connection.execute(sql, values).fetchall()
+            except sqlite3.Error as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise self._explained(error) from None
+            time.sleep(0.001)  # For some locks SQLite does not wait at all.
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._errors():
@@ -62,6 +71,9 @@ class SQLite:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        if not self._has_written:  # A backup has no log until it is used as a model.
+            self.query("PRAGMA journal_mode = WAL")
+            self._has_written = True
         # A deferred transaction that reads and then writes fails at once beside another writer.
         yield from self._transaction("BEGIN IMMEDIATE")
         if self.location != MEMORY:
@@ -76,7 +88,6 @@ class SQLite:
         with self._errors(), self._one_migration_at_a_time():
             self.query("PRAGMA page_size = 16384")
             database = sqlite_utils.Database(self._connection, execute_plugins=False)
-            database.enable_wal()
             with self.writing():
                 migrations.apply(database)
 
@@ -127,7 +138,7 @@ class SQLite:
         with suppress(StoreError):
             self.query("PRAGMA busy_timeout = 50")
             self.query("PRAGMA wal_checkpoint(TRUNCATE)")
-        self._connection.execute(f"PRAGMA busy_timeout = {int(self._wait * 1000)}")
+        self._connection.execute(f"PRAGMA busy_timeout = {int(self._wait_at_once * 1000)}")
 
     def _identify(self) -> tuple[int, int]:
         if self.location == MEMORY:
@@ -154,11 +165,15 @@ class SQLite:
             raise self._explained(error) from None
 
     def _explained(self, error: sqlite3.Error) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = _code(error)
         remedy = _REMEDIES.get(code, "check the path, or use `nbfilter restore` with a backup")
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         kind = DamagedModelError if damaged else StoreError
         return kind(f"cannot use the model at {self.location}: {error}; {remedy}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _migration(version: int, statements: list[str]) -> Callable[[Any], None]:

@@ -10,28 +10,42 @@ from nbfilter.store.location import is_url
 from nbfilter.store.schema import TABLES
 
 _ROWS_AT_ONCE = 500
+_SUFFIXES = ("", "-wal", "-shm")
 
 
 def back_up(source: Database, path: str) -> None:
     """Writes an SQLite model, which appears under its name only when it is complete."""
     if is_url(path):
         raise StoreError("a backup is a file; move a model with `nbfilter --db URL restore FILE`")
-    if os.path.exists(path):
-        if not is_url(source.location) and os.path.samefile(path, source.location):
-            raise StoreError(f"{path} is the model itself; name another file")
-        if os.path.getsize(path):
-            try:
-                connect(path).close()
-            except StoreError:
-                raise StoreError(f"{path} exists and is no backup; name another file") from None
+    if os.path.exists(path) and not _may_overwrite(path):
+        raise StoreError(f"{path} exists and is no backup; name another file")
+    path = os.path.realpath(path)
     partial = f"{path}.{os.getpid()}.partial"
     try:
         with closing(connect(partial, create=True)) as target:
+            os.chmod(partial, 0o600)
+            # Without a log, the commit fails unless all is in the one file, and that file
+            # can be read from a read-only disk.
+            target.query("PRAGMA journal_mode = MEMORY")
             _copy(source, target)
         os.replace(partial, path)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+        for suffix in _SUFFIXES:
+            with suppress(FileNotFoundError):
+                os.unlink(partial + suffix)
+
+
+def _may_overwrite(path: str) -> bool:
+    """An empty file or an earlier backup. A model in use differs from that in having a log."""
+    if not os.path.isfile(path):
+        return False
+    if not os.path.getsize(path):
+        return True
+    try:
+        with closing(connect(path)) as database:
+            return database.query("PRAGMA journal_mode") != [("wal",)]
+    except StoreError:
+        return False
 
 
 def replace(source: Database, location: str) -> None:
@@ -42,7 +56,8 @@ def replace(source: Database, location: str) -> None:
                 raise StoreError(f"{target.location} is the model itself; name a backup")
             _copy(source, target)
     except DamagedModelError:
-        for suffix in ("", "-wal", "-shm"):
+        location = os.path.realpath(location)
+        for suffix in _SUFFIXES:
             with suppress(FileNotFoundError):
                 os.replace(location + suffix, f"{location}.damaged{suffix}")
         with closing(connect(location, create=True)) as target:
@@ -61,9 +76,12 @@ def _copy(source: Database, target: Database) -> None:
 def _pieces(source: Database, table: str, key: str | None) -> Iterator[list[Row]]:
     """The key is the table's first column."""
     order = f"ORDER BY {key} LIMIT {_ROWS_AT_ONCE}" if key else ""
-    rows = source.query(f"SELECT * FROM {table} {order}")
-    while rows:
-        yield rows
-        if not key:
-            return
-        rows = source.query(f"SELECT * FROM {table} WHERE {key} > ? {order}", [rows[-1][0]])
+    try:
+        rows = source.query(f"SELECT * FROM {table} {order}")
+        while rows:
+            yield rows
+            if not key:
+                return
+            rows = source.query(f"SELECT * FROM {table} WHERE {key} > ? {order}", [rows[-1][0]])
+    except DamagedModelError as error:  # It must not pass for damage to the target.
+        raise StoreError(str(error)) from None

@@ -54,3 +54,16 @@ def test_a_bad_file_is_one_line_that_names_the_cause(file, text, named):
 def test_a_bad_value_in_the_environment(monkeypatch):
     monkeypatch.setenv("NBFILTER_MODEL_MIN_LESSONS", "many")
     assert "model.min_lessons" in run("status").stderr
+
+
+def test_the_working_folder_may_be_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert config.load(None, {"db": "/state/model.db"}).state_dir == "/state"
+
+
+def test_a_system_config_that_is_out_of_reach_is_not_passed_over(file, monkeypatch):
+    file.symlink_to(file)
+    monkeypatch.delenv("NBFILTER_CONFIG")
+    monkeypatch.setattr(config, "SYSTEM_CONFIG", file / "nbfilter.toml")
+    assert "cannot read the config file" in run("--db", file.parent / "m.db", "status").stderr

@@ -113,7 +113,10 @@ def test_mark_history_and_undo(nb):
     assert nb("history", "--json", *user).stdout == ""
 
 
-@pytest.mark.parametrize("options", [[], ["--user", ""], ["--since", "yesterday"]])
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--user", ""], ["--sender", ""], ["--since", "yesterday"], ["--since", "0001-01-01"]],
+)
 def test_undo_never_takes_everything_by_accident(nb, options):
     result = nb("undo", *options)
     assert result.exit_code == 2
@@ -126,3 +129,36 @@ def test_mail_cannot_write_to_the_terminal(nb, folder):
     for verb in (["mark", "spam", source], ["history"], ["explain", "--top", 99, source]):
         assert "\\x1b" in (output := nb(*verb).stdout)
         assert all(line.isprintable() for line in output.split("\n"))
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["--verbose", "status"], "--verbose"),
+        (["--db"], "requires an argument"),
+        (["--db", "", "status"], "empty"),
+        (["status", "--db", "model.db"], "before the verb"),
+        (["backup", "-"], "name a file"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_one_line(args, named):
+    result = run(*args)
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code, named in line) == (2, True)
+
+
+def test_restore_names_what_is_wrong_with_the_backup(nb, tmp_path):
+    assert "no backup to read" in nb("restore", tmp_path / "backup").stderr
+    (tmp_path / "backup").write_bytes(ham(0))
+    assert "try another backup" in nb("restore", tmp_path / "backup").stderr
+
+
+def test_names_and_subjects_that_the_locale_lacks(tmp_path):
+    def output(*args):
+        command = [*NBFILTER, "--db", tmp_path / "m\udcf6del.db", *args]
+        latin = os.environ | {"PYTHONIOENCODING": "latin-1:strict"}
+        return subprocess.check_output(command, input=message(subject="\u4e2d"), env=latin)
+
+    assert b"m\\udcf6del.db" in output("init")
+    output("mark", "spam", "-")
+    assert output("history").endswith(b"\\u4e2d\n")

@@ -2,7 +2,10 @@ import sys
 
 import pytest
 
+import nbfilter
+from nbfilter.errors import StoreError
 from tests.support.cli import run
+from tests.support.mail import spam
 from tests.support.servers import free_port
 
 
@@ -14,6 +17,9 @@ from tests.support.servers import free_port
         "postgresql://user:hun%ter2@127.0.0.1:{port}/mail",
         "postgresql://user:a@hunter2@127.0.0.1:{port}/mail",
         "postgresql://user:hunter2/b@127.0.0.1:{port}/mail",
+        "postgresql://user@127.0.0.1:{port}/mail?password=hun&ter2",
+        "postgresql:/user:hunter2@127.0.0.1:{port}/mail",
+        "host=127.0.0.1 port={port} password=hunter2",
         "mysql://user:hunter2@127.0.0.1:{port}/mail",
     ],
 )
@@ -36,3 +42,27 @@ def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     [line] = run("--db", f"postgresql://127.0.0.1:{free_port()}/mail", "status").stderr.splitlines()
     assert "`postgres` extra" in line
+
+
+def test_a_misplaced_url_is_not_shown():
+    result = run("status", "postgresql://user:hunter2@db.example/mail")
+    assert "user:***@db.example" in result.stderr
+
+
+def test_an_open_model_outlives_a_restart_of_the_server(postgres):
+    nbfilter.init(url := postgres.new_database())
+    with nbfilter.open(url) as model:
+        postgres.stop()
+        for _ in range(2):
+            with pytest.raises(StoreError, match="server runs"):
+                model.learn(spam(0), "spam")
+        postgres.start()
+        assert model.learn(spam(0), "spam") == "learned"
+
+
+def test_a_database_that_cannot_hold_every_address_is_refused(postgres):
+    postgres._administer(
+        "CREATE DATABASE latin OWNER nbfilter ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"
+    )
+    with pytest.raises(StoreError, match="encoding LATIN1"):
+        nbfilter.init(postgres.new_database().rpartition("/")[0] + "/latin")

@@ -1,13 +1,18 @@
 import os
+import resource
 import sqlite3
 import stat
-from contextlib import closing
+import sys
+import time
+from contextlib import closing, contextmanager
 
 import pytest
 
 import nbfilter
 from nbfilter.errors import StoreError
+from nbfilter.learning import shelf
 from nbfilter.mail.sample import read_sample
+from nbfilter.store.database import connect
 from nbfilter.store.ledger import pack
 from tests.support.mail import ham, spam
 
@@ -15,6 +20,16 @@ from tests.support.mail import ham, spam
 def execute(path, sql):
     with closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(sql).fetchall()
+
+
+@contextmanager
+def files_of_at_most(size):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 @pytest.mark.parametrize(("folder", "mode"), [(0o755, 0o600), (0o770, 0o660), (0o1777, 0o600)])
@@ -84,3 +99,79 @@ def test_restore_sets_a_damaged_model_aside(model_path, tmp_path):
     with nbfilter.open(broken) as model:
         assert model.classify(spam(1000)).verdict == "spam"
     assert (tmp_path / "broken.db.damaged").read_bytes() == b"garbage" * 1000
+
+
+def test_a_backup_is_one_private_file_until_it_is_used_as_a_model(model, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o770)
+    backup = tmp_path / "shared" / "backup.db"
+    model.backup(backup)
+    model.backup(backup)
+    assert list(backup.parent.iterdir()) == [backup]
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    assert execute(backup, "PRAGMA journal_mode") == [("delete",)]
+    with nbfilter.open(backup) as used:
+        used.learn(spam(1000), "spam")
+    assert execute(backup, "PRAGMA journal_mode") == [("wal",)]
+
+
+def test_a_backup_replaces_no_model_and_no_special_file(
+    model, model_path, empty_model_path, tmp_path
+):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (model_path, empty_model_path, tmp_path / "pipe", tmp_path):
+        with pytest.raises(StoreError, match="no backup"):
+            model.backup(path)
+
+
+def test_a_backup_follows_a_link(model, tmp_path):
+    (tmp_path / "link").symlink_to("elsewhere.db")
+    model.backup(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert execute(tmp_path / "elsewhere.db", "SELECT count(*) FROM lessons") == [(400,)]
+
+
+def test_a_damaged_model_does_not_replace_a_backup(model, model_path, tmp_path):
+    model.backup(tmp_path / "backup.db")
+    execute(model_path, "UPDATE samples SET sample = x'00' WHERE id = 7")
+    with pytest.raises(StoreError, match="damaged"):
+        model.backup(tmp_path / "backup.db")
+    nbfilter.Model.restore(model_path, tmp_path / "backup.db")
+    model.verify()
+
+
+def test_a_backup_that_does_not_fit_leaves_the_earlier_one(model, model_path, tmp_path):
+    (tmp_path / "disk").mkdir()
+    backup = tmp_path / "disk" / "backup.db"
+    model.backup(backup)
+    content = backup.read_bytes()
+    with files_of_at_most(len(content) - 1), pytest.raises(StoreError, match="disk"):
+        model.backup(backup)
+    assert list(backup.parent.iterdir()) == [backup]
+    assert backup.read_bytes() == content
+
+
+def test_no_room_for_temporary_files(model, monkeypatch):
+    monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
+    with files_of_at_most(100), pytest.raises(StoreError, match="TMPDIR"):
+        model.learn(spam(1000), "spam")
+
+
+def test_damage_to_a_backup_does_not_cost_the_model(model, model_path, tmp_path):
+    backup = tmp_path / "backup.db"
+    model.backup(backup)
+    [(page,)] = execute(backup, "SELECT rootpage FROM sqlite_master WHERE name = 'reports'")
+    [(size,)] = execute(backup, "PRAGMA page_size")
+    with backup.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    with pytest.raises(StoreError, match=r"backup\.db"):
+        nbfilter.Model.restore(model_path, backup)
+    assert model.status().lessons == {"ham": 200, "spam": 200}
+
+
+def test_a_wait_for_another_writer_can_be_interrupted(model, model_path, monkeypatch):
+    # Python handles signals only between two of SQLite's own waits.
+    monkeypatch.setattr(time, "sleep", sys.exit)
+    with closing(connect(str(model_path))) as other, other.writing(), pytest.raises(SystemExit):
+        model.learn(spam(1000), "spam")

@@ -56,7 +56,7 @@ def test_scoring_does_not_wait_for_a_writer_and_a_writer_says_that_it_did(locati
     with other.writing(), nbfilter.open(location, wait=0.05) as model:
         other.query("DELETE FROM checkpoints")
         assert model.classify(spam(1000)).verdict == "spam"
-        with pytest.raises(StoreError, match="lock"):
+        with pytest.raises(StoreError, match=r"lock.*another process"):
             model.learn(spam(1000), "spam")
         other.query("UPDATE head SET stamp = stamp")
     other.close()
@@ -95,6 +95,14 @@ def test_selections(location):
             assert [entry.user for entry in model.history(selection)] == [BOB]
         assert not list(model.history(Selection(sender="@%")))
         assert model.undo(Selection(sender="sender0@example.net", until=start)) == 1
+
+
+@pytest.mark.parametrize("user", ["j\udcf6rg@example.com", "nul\0@example.com"])
+def test_a_users_name_may_be_any_bytes(location, user):
+    with nbfilter.open(location) as model:
+        assert model.mark(ham(1000), "spam", user) == "learned"
+        assert model.undo(Selection(sender=user)) == 0
+        assert model.undo(Selection(user=user, sender="<Sender1000@example.org>")) == 1
 
 
 def test_records(location):
