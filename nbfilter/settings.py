@@ -19,8 +19,10 @@ class Thresholds(Section, frozen=True):
     reject: float = 15.0
 
     def __post_init__(self) -> None:
-        if not self.unsure <= self.tag <= self.reject:
-            raise ValueError("unsure, tag and reject must be numbers in rising order")
+        if not (-1000 < self.unsure <= self.tag <= self.reject and self.tag < 1000):
+            raise ValueError(
+                "unsure, tag and reject must be in rising order, the first two within ±1000"
+            )
 
 
 class ModelSettings(Section, frozen=True):

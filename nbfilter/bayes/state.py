@@ -1,5 +1,6 @@
 """All that scoring knows: a sum of lessons, in integers, so that taking one out is exact."""
 
+from collections import Counter
 from mmap import mmap
 from typing import NamedTuple, Self
 
@@ -52,7 +53,8 @@ class State:
         """For each class, a histogram of unseen margins."""
         self.table = table
         """A row a slot: HAM and SPAM count the lessons that have it, WEIGHT sums their steps."""
-        self._marks = marks
+        self._sorted_marks = marks
+        self._pending_marks: Counter[tuple[int, int]] = Counter()
 
     @classmethod
     def empty(cls, features_version: int) -> Self:
@@ -105,7 +107,8 @@ class State:
 
     def marks(self, key: int) -> list[tuple[int, int]]:
         """The number and label of each lesson under this key."""
-        return [divmod(entry, 2) for entry in self._marks[1, self._span(key)].tolist()]
+        marks = self._marks
+        return [divmod(entry, 2) for entry in marks[1, _span(marks, key)].tolist()]
 
     def columns(self, slots: Slots) -> NDArray[np.float32]:
         """The HAM, SPAM and WEIGHT of these slots."""
@@ -128,19 +131,28 @@ class State:
         if change.unseen is not None:
             self.unseen[label, calibration.bin_of(change.unseen)] += sign
         for key in change.marks:
-            self._apply_mark(key, 2 * change.lesson + label, sign)
+            self._pending_marks[key, 2 * change.lesson + label] += sign
 
-    def _apply_mark(self, key: int, entry: int, sign: int) -> None:
-        span = self._span(key)
-        place = span.start + int(self._marks[1, span].searchsorted(entry))
-        if sign > 0:
-            self._marks = np.insert(self._marks, place, (key, entry), axis=1)
-        else:
-            self._marks = np.delete(self._marks, place, axis=1)
+    @property
+    def _marks(self) -> NDArray[np.int64]:
+        """Keys and entries, sorted. Changes wait until here, as each merge copies the whole."""
+        if self._pending_marks:
+            pending, marks = self._pending_marks, self._sorted_marks
+            marks = np.delete(marks, [_place(marks, *gone) for gone in -pending], axis=1)
+            if new := sorted(+pending):
+                places = [_place(marks, *mark) for mark in new]
+                marks = np.insert(marks, places, np.transpose(new), axis=1)
+            self._sorted_marks, self._pending_marks = np.ascontiguousarray(marks), Counter()
+        return self._sorted_marks
 
-    def _span(self, key: int) -> slice:
-        keys = self._marks[0]
-        return slice(int(keys.searchsorted(key)), int(keys.searchsorted(key, "right")))
+
+def _span(marks: NDArray[np.int64], key: int) -> slice:
+    return slice(int(marks[0].searchsorted(key)), int(marks[0].searchsorted(key, "right")))
+
+
+def _place(marks: NDArray[np.int64], key: int, entry: int) -> int:
+    span = _span(marks, key)
+    return int(span.start + marks[1, span].searchsorted(entry))
 
 
 def _checksum(words: NDArray[np.int64]) -> np.int64:

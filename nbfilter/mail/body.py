@@ -52,5 +52,13 @@ class Body:
         return source
 
 
-def _reading_order(part: Part) -> tuple[int, bool]:
-    return part.alternative_of or part.start, part.media_type not in _HTML_TYPES
+def _reading_order(part: Part) -> tuple[bool, int, bool, int]:
+    """Attachments last. Of alternatives, HTML and then the last, as mail programs prefer."""
+    attached = b"attachment" in part.fields.get(b"content-disposition", b"")[:20].lower()
+    is_other = part.media_type not in _HTML_TYPES
+    return (
+        attached and not part.alternative_of,
+        part.alternative_of or part.start,
+        is_other,
+        -part.start,
+    )

@@ -13,7 +13,7 @@ MAX_ENTITIES = 20_000
 _BLOCKS = b"p|div|br|t[dhr]|table|li|[uod]l|d[dt]|h[1-6r]|blockquote|center|body|pre|option|section"
 _UNSEEN = re.compile(
     rb"<(?=[!st])(?:!--(?:-?>|[^-]*(?:-(?!-!?>)[^-]*)*(?:--!?>)?)"
-    rb"|(style|script|title)\b[^<]*(?:<(?!/\1)[^<]*)*)"
+    rb"|(style|script|title)(?![^\s/>])[^<]*(?:<(?!/\1)[^<]*)*)"
 )
 # Neighbouring block tags go in one match, as layouts are made of little else.
 _BLOCK_TAG = rb"</?(?:%b)\b[^>]*>?" % _BLOCKS
@@ -63,10 +63,16 @@ def _separate_hidden(html: bytes) -> tuple[bytes, bytes]:
     for hint in sorted(hints, key=re.Match.start):
         start = html.rfind(b"<", max(position, searched), hint.start())
         searched = hint.start()
-        tag = _TAG.match(html, start) if start >= 0 else None
-        if not tag or tag[1] or tag[2] in _VOID or tag.end() < hint.start():
+        tag = _TAG.match(html, start, searched) if start >= 0 else None
+        if (
+            not tag
+            or tag[1]
+            or tag[2] in _VOID
+            or tag.end() < searched
+            or not _applies(hint, tag[0])
+        ):
             continue
-        end = _element_end(html, tag[2], tag.end(), until_resized=hint.lastgroup == "tiny")
+        end = _element_end(html, tag[2], hint.end(), until_resized=hint.lastgroup == "tiny")
         visible.append(html[position:start])
         hidden.append(html[start:end])
         position = end
@@ -76,6 +82,13 @@ def _separate_hidden(html: bytes) -> tuple[bytes, bytes]:
     return b"".join(visible), b" ".join(hidden)
 
 
+def _applies(hint: re.Match[bytes], tag_so_far: bytes) -> bool:
+    """False for the same words in a value such as `title="a hidden gem"`."""
+    if hint.re is _HIDDEN_ATTRIBUTE:
+        return tag_so_far.count(b'"') % 2 == 0
+    return hint.re is _WHITE_TEXT or b"style" in tag_so_far
+
+
 def _element_end(html: bytes, name: bytes, position: int, until_resized: bool) -> int:
     """Layouts set a font size of 0 on a container and a real one inside, which shows again."""
     depth = 1
@@ -83,7 +96,7 @@ def _element_end(html: bytes, name: bytes, position: int, until_resized: bool) -
         if until_resized and b"font" in tag[0]:
             return tag.start()
         if tag[2] == name:
-            depth += -1 if tag[1] else 1
+            depth += -1 if tag[1] or name == b"p" else 1  # A paragraph ends at the next.
             if depth == 0:
                 return tag.start()
     return len(html)

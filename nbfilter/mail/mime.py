@@ -17,14 +17,16 @@ MAX_PARTS = 200
 MAX_DEPTH = 12
 # Each level of nesting searches its bytes again; this bounds the sum over all levels.
 MAX_SEARCHED_BYTES = 64 * 1024 * 1024
+# In bytes searched, so that lines which only look like delimiters are bounded too.
+_COST_OF_A_FIND = 4096
 
 CONTENT_FIELDS = ("content-type", "content-transfer-encoding", "content-disposition")
 
 _FIELDS = FieldFinder(CONTENT_FIELDS)
 _MEDIA_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")
 _VALUE = rb"""\s*=\s*(?:"([^"]*)|([^\s;]+))"""
-_BOUNDARY = re.compile(rb"boundary" + _VALUE, re.I)
-_CHARSET = re.compile(rb"charset" + _VALUE, re.I)
+_BOUNDARY = re.compile(rb"[;\s](?i:boundary)(?:\*\d{1,3})?" + _VALUE)
+_CHARSET = re.compile(rb"[;\s](?i:charset)" + _VALUE)
 _FILENAME = re.compile(rb"[Nn](?i:ame)(?:\*\d{0,3}\*?)?" + _VALUE)
 _EXTENSION = re.compile(rb"(\.\w{1,8})\s*\Z")
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]{0,200}(?:\n|\Z)")
@@ -43,11 +45,8 @@ class Part(NamedTuple):
     def extension(self) -> bytes:
         """Of the file name, in lower case and with its dot; empty if there is none."""
         for field in (b"content-disposition", b"content-type"):
-            if field in self.fields and (
-                pieces := _FILENAME.findall(self.fields[field], 0, MAX_VALUE_BYTES)
-            ):
-                name = decode_value(b"".join(quoted or bare for quoted, bare in pieces))
-                found = _EXTENSION.search(name.lower())
+            if field in self.fields and (name := _parameter(_FILENAME, self.fields[field])):
+                found = _EXTENSION.search(decode_value(name).lower())
                 return found[1] if found else b""
         return b""
 
@@ -127,9 +126,10 @@ class _Walk:
             self._bytes_left -= (found if found >= 0 else part.end) - position
             if found < 0:
                 break
-            self._steps_left -= 1
+            self._bytes_left -= _COST_OF_A_FIND
             position = found + len(delimiter)
             if line := _DELIMITER_END.match(self._raw, position, part.end):
+                self._steps_left -= 1
                 if opened is not None:
                     yield opened, max(opened, found - (self._raw[found - 1] == ord("\r")))
                 if line[1]:
@@ -145,5 +145,6 @@ def _media_type(fields: dict[bytes, bytes]) -> bytes:
 
 
 def _parameter(pattern: re.Pattern[bytes], value: bytes) -> bytes:
-    match = pattern.search(value, 0, MAX_VALUE_BYTES)
-    return (match[1] or match[2] or b"") if match else b""
+    """The first value, or all the numbered pieces of one."""
+    pieces = [quoted or bare for quoted, bare in pattern.findall(value, 0, MAX_VALUE_BYTES)]
+    return b"".join(pieces if b"*1" in value else pieces[:1])

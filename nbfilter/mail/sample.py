@@ -16,6 +16,8 @@ from nbfilter.mail.stamp import SUBJECT_TAG
 from nbfilter.values import Mail, Sample
 
 MAX_TEXT_BYTES = 6 * 1024
+# Where room is short, long links and the like must not take it all.
+MAX_WORD_BYTES = 100
 MAX_HIDDEN_BYTES = 256
 MAX_LINKS = 20
 MAX_FIELD_BYTES = 400
@@ -50,6 +52,8 @@ def read_sample(mail: Mail, identify: bool = True) -> Sample:
     text = squeeze(b" ".join(body.visible))
     if b">" in text:
         text = _MBOX_QUOTING.sub(b"", text)
+    if len(text) > MAX_TEXT_BYTES:
+        text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
     return Sample(
         fields,
         text[:MAX_TEXT_BYTES],

@@ -10,10 +10,10 @@ _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]{1,80}(?=\r?\n)")
 
 
 def decode(data: bytes, encoding: bytes) -> bytes:
-    encoding = encoding.lower()
-    if b"base64" in encoding:
+    encoding = encoding.lstrip(b' \t\r\n"').lower()
+    if encoding.startswith(b"base64"):
         return from_base64(data)
-    if b"quoted-printable" in encoding:
+    if encoding.startswith(b"quoted-printable"):
         return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=", data))
     return data
 
@@ -21,7 +21,7 @@ def decode(data: bytes, encoding: bytes) -> bytes:
 def from_base64(data: bytes) -> bytes:
     """Accepts junk, missing padding, several padded chunks, and a mailing list's footer."""
     decoded = []
-    for run in data.partition(b"\n--")[0].split(b"=", _MAX_RUNS)[:_MAX_RUNS]:
+    for run in data.lstrip().partition(b"\n--")[0].split(b"=", _MAX_RUNS)[:_MAX_RUNS]:
         try:
             decoded.append(binascii.a2b_base64(run + b"=="))
         except binascii.Error:

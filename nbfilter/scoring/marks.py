@@ -3,7 +3,7 @@
 from nbfilter.bayes.state import State
 from nbfilter.features.fingerprint import digest
 from nbfilter.settings import Thresholds
-from nbfilter.values import ADMINISTRATOR, LABELS, Clue, Label
+from nbfilter.values import ADMINISTRATOR, LABELS, Clue, Label, printable
 
 # A sender can be forged, so one mark tips only a doubtful message; several outweigh sure ham.
 POINTS_PER_SENDER_MARK = 4.0
@@ -61,4 +61,4 @@ def _anyone_key(fingerprint: int) -> int:
 
 
 def _sender_key(user: str, sender: str) -> int:
-    return digest(b"sender", user.encode(errors="replace"), sender.encode())
+    return digest(b"sender", user.encode(errors="replace"), printable(sender).encode())

@@ -18,6 +18,8 @@ def words(html):
         ("caf&eacute;&nbsp;&amp;&#x41;&#66", "café &ab"),
         ("1 < 2", "1 < 2"),
         ("<!-->shown", "shown"),
+        ("<style-x>shown", "shown"),
+        ('<div title="a hidden gem">one <div title="display:none">two', "one two"),
         ("<!--#never closed>shown", "shown"),
         ('<p style="overflow: hidden">text</p>', "text"),
         ("text<a href=", "text"),
@@ -45,6 +47,10 @@ def test_visible_text(html, visible):
 )
 def test_hidden_text_is_set_apart(opening):
     assert words(f"buy {opening}a <div>long</div> novel</div> now") == ("buy now", "a long novel")
+
+
+def test_a_hidden_paragraph_ends_at_the_next():
+    assert words("<p hidden>novel<p>pills") == ("pills", "novel")
 
 
 def test_a_huge_entity():

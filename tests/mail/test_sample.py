@@ -126,6 +126,30 @@ def test_padding_does_not_crowd_out_the_text(padding):
     assert read_sample(message(padding + "pills")).text == b"pills"
 
 
+NOVEL = "novel " * 1000
+DECOYS = {
+    "an earlier alternative": multipart(
+        ("text/html", NOVEL), ("text/html", "pills"), kind="alternative"
+    ),
+    "an attachment first": multipart(
+        ("text/plain\nContent-Disposition: attachment", NOVEL), ("text/plain", "pills")
+    ),
+    "near delimiters": multipart(("image/gif", "--bx\n" * 500), ("text/plain", "pills")),
+    "a near parameter": multipart(("text/plain; xcharset=utf-16", "pills")),
+    "a boundary in pieces": message(
+        "--ab\nContent-Transfer-Encoding: base64\n\ncGlsbHM=\n--ab--",
+        Content_Type="multipart/mixed; boundary*0=a; boundary*1=b",
+    ),
+    "a comment on the encoding": encoded(b"pills", "7bit (base64)"),
+    "one long word": message("x" * 7000 + " pills"),
+}
+
+
+@pytest.mark.parametrize("name", DECOYS)
+def test_decoys_do_not_hide_the_text(name):
+    assert b"pills" in read_sample(DECOYS[name]).text[:200]
+
+
 def test_an_inline_picture_does_not_crowd_out_the_text():
     page = f'<img src="data:image/png;base64,{"A" * 300_000}">pills'
     assert read_sample(message(page, Content_Type="text/html")).text == b"pills"
