@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Label, Selection, Verdict
-
-VERDICTS: tuple[Verdict, ...] = ("ham", "unsure", "spam", "unscored")
 
 
 class Live(NamedTuple):
@@ -24,6 +22,6 @@ def live_figures(model: Model, days: int, now: float) -> Live:
     corrections = Counter(label for label, _ in marked)
     return Live(
         days,
-        {verdict: traffic.get(verdict, 0) for verdict in VERDICTS},
+        {verdict: traffic.get(verdict, 0) for verdict in get_args(Verdict)},
         {label: corrections[label] for label in LABELS},
     )

@@ -19,7 +19,8 @@ def snippet(version: str = "2.3", folder: Path = FOLDER, junk: str = "Junk") -> 
         f"# Dovecot {version}: file tagged mail in {junk}, and learn from moves in and out of it.\n"
         f"#   nbfilter config dovecot --version {version} --install"
         " > /etc/dovecot/conf.d/95-nbfilter.conf\n"
-        f"#   sievec {folder} && doveadm reload\n"
+        # Without -c, sievec asks the running Dovecot, whose old settings lack the extensions.
+        f"#   sievec -c /etc/dovecot/dovecot.conf {folder} && doveadm reload\n"
     )
     return heading + _filled(f"{version}.conf", FOLDER=str(folder), JUNK=_quoted(junk))
 

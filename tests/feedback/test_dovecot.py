@@ -174,6 +174,7 @@ def test_the_docs_show_the_commands_that_the_snippet_names():
     assert "imapsieve_mailbox1_name" in printed and "imapsieve_from" in printed
     for line in dovecot.snippet("2.3").splitlines()[1:3]:
         assert line.lstrip("# ") in DOCS
+    assert "sievec -c " in printed, "a running Dovecot would give sievec its old settings"
 
 
 def test_installing_for_an_unknown_group_says_what_to_do(model_path, tmp_path):
