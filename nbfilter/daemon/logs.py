@@ -4,6 +4,7 @@ import logging
 import os
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ import msgspec
 
 from nbfilter.values import printable
 
-_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}
+_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 
 
 class LineHandler(logging.Handler):
@@ -21,21 +22,19 @@ class LineHandler(logging.Handler):
         self._journal = _goes_to_journal()
 
     def emit(self, record: logging.LogRecord) -> None:
+        text = _message(record)
+        self.write(record.levelname.lower(), text, {"message": text})
+
+    def write(self, level: str, text: str, fields: Mapping[str, object]) -> None:
+        """`text`, which must be printable, or in JSON the `fields`."""
         if self._json:
-            entry = {
-                "time": _timestamp(record),
-                "level": record.levelname.lower(),
-                "pid": record.process,
-            }
-            fields = getattr(record, "fields", None) or {"message": _message(record)}
+            entry = {"time": _timestamp(), "level": level, "pid": os.getpid()}
             entry |= {k: printable(v) if isinstance(v, str) else v for k, v in fields.items()}
             line = msgspec.json.encode(entry).decode()
-        elif self._journal:
-            line = _message(record)
         else:
-            line = f"{_timestamp(record)} {record.levelname.lower()} {_message(record)}"
+            line = text if self._journal else f"{_timestamp()} {level} {text}"
         if self._journal:
-            line = f"<{_PRIORITIES.get(record.levelname, 6)}>{line}"
+            line = f"<{_PRIORITIES.get(level, 6)}>{line}"
         # One write keeps the lines of several processes apart. A full disk must not stop mail.
         with suppress(OSError):
             os.write(2, f"{line}\n".encode())
@@ -57,8 +56,9 @@ def _message(record: logging.LogRecord) -> str:
     return printable(text)
 
 
-def _timestamp(record: logging.LogRecord) -> str:
-    return f"{_second(int(record.created))}.{int(record.msecs):03d}Z"
+def _timestamp() -> str:
+    second, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_second(second)}.{milliseconds:03d}Z"
 
 
 @lru_cache(maxsize=1)

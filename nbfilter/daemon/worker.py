@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import uvloop
 
@@ -14,6 +14,7 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
+from nbfilter.daemon.logs import LineHandler
 from nbfilter.feedback.reports import ReportAddresses
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.frontends import listeners
@@ -25,8 +26,13 @@ HEARTBEAT = 0.5
 
 
 class Counting(Observer):
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: Row, log: LineHandler) -> None:
         self._row = row
+        self._log = log
+
+    def log_line(self, line: str, fields: Mapping[str, object]) -> None:
+        # Going through `logging` would cost more than the write.
+        self._log.write("info", line, fields)
 
     def message(self, listener: Listener, judgement: Judgement, disposition: Disposition) -> None:
         row = self._row
@@ -47,7 +53,7 @@ class Worker:
         self._row = row
         self._channel = channel
         self._gate = Gate(config.thresholds, config.limits, config.serve.subject_tag)
-        self._gate.observer = Counting(row)
+        self._gate.observer = Counting(row, LineHandler(config.serve.log_format))
         self._gate.spool = Spool(spool_path(config.state_dir)).drop
         if config.feedback.spam_addresses or config.feedback.ham_addresses:
             self._gate.reports = ReportAddresses(config.feedback)

@@ -6,7 +6,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
@@ -56,6 +56,9 @@ class Judgement(NamedTuple):
 
 class Observer:
     """Hears of every message and fault. The daemon's subclass counts them."""
+
+    def log_line(self, line: str, fields: Mapping[str, object]) -> None:
+        log.info("%s", line, extra={"fields": fields})
 
     def message(self, listener: Listener, judgement: Judgement, disposition: Disposition) -> None:
         pass
@@ -133,8 +136,6 @@ class Gate:
     ) -> None:
         """Write a message's one log line. `envelope` may hold addresses, but never content."""
         self.observer.message(listener, judgement, disposition)
-        if not log.isEnabledFor(logging.INFO):
-            return
         result = judgement.result
         fields = {
             "id": judgement.id,
@@ -151,10 +152,7 @@ class Gate:
             if value:
                 fields[key] = value = value[:1000]
                 line += f" {key}={_quoted(value)}"
-        # log.info() would walk the stack to find out who called it.
-        entry = log.makeRecord(log.name, logging.INFO, "", 0, line, (), None)
-        entry.fields = fields
-        log.handle(entry)
+        self.observer.log_line(line, fields)
 
     def fault(self, fault: Fault, cause: str) -> None:
         self.observer.fault(fault)

@@ -31,7 +31,7 @@ BAD_SYNTAX = b"501 5.5.4 Bad syntax\r\n"
 BAD_SEQUENCE = b"503 5.5.1 Bad sequence of commands\r\n"
 
 _COMMANDS = "DATA EHLO HELO LHLO MAIL NOOP QUIT RCPT RSET STARTTLS VRFY XFORWARD"
-_METHODS = [f"smtp_{command}" for command in _COMMANDS.split()]
+_METHODS = {command: f"smtp_{command}" for command in _COMMANDS.split()}
 
 # aiosmtpd logs what clients send, and prepares each command for that even when nobody listens.
 aiosmtpd.smtp.log.disabled = True
@@ -76,6 +76,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
             ident="LMTP nbfilter" if self._is_lmtp else "ESMTP nbfilter",
             loop=asyncio.get_running_loop(),
         )
+        self._smtp_methods = {command: getattr(self, name) for command, name in _METHODS.items()}
         self._relay = Relay(service.next_hop, service.gate, self.loop)
         self._deadline = Deadline(self.loop, self._time_out)
         self._timeout_handle = cast(Any, self._deadline)  # aiosmtpd cancels it with the connection
@@ -88,8 +89,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._message_due = self._closing_time = math.inf
 
     def __dir__(self) -> list[str]:
-        """aiosmtpd finds commands by inspecting all that `dir` lists, for every connection."""
-        return _METHODS
+        """aiosmtpd would inspect all that this lists, twice for every connection."""
+        return []
 
     # The connection
 
