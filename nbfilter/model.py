@@ -152,11 +152,11 @@ class Model:
         return self._teacher.teach(teachings)
 
     def learn(self, raw: Mail, label: Label) -> Outcome:
-        return self._teach_one(raw, label, "training", None)
+        return self._teach_one(raw, _given(label), "training", None)
 
     def mark(self, raw: Mail, label: Label, user: str | None = None) -> Outcome:
         """Learn, and also fix the verdict of this message and its near copies."""
-        return self._teach_one(raw, label, "mark", user)
+        return self._teach_one(raw, _given(label), "mark", user)
 
     def forget(self, raw: Mail, user: str | None = None) -> Outcome:
         return self._teach_one(raw, None, "mark", user)
@@ -227,6 +227,12 @@ class Model:
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:
         [outcome] = self.teach([Teaching(raw, label, kind, user or ADMINISTRATOR)])
         return outcome
+
+
+def _given(label: Label | None) -> Label:
+    if label is None:  # To the teacher that means to forget.
+        raise ValueError("the label must be 'ham' or 'spam', not None")
+    return label
 
 
 def _normalised(selection: Selection) -> Selection:

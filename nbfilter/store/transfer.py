@@ -17,6 +17,8 @@ def back_up(source: Database, path: str) -> None:
     """Writes an SQLite model, which appears under its name only when it is complete."""
     if is_url(path):
         raise StoreError("a backup is a file; move a model with `nbfilter --db URL restore FILE`")
+    if path.endswith("/"):
+        raise StoreError(f"{path} names a folder; name the backup's file")
     if os.path.exists(path) and not _may_overwrite(path):
         raise StoreError(f"{path} exists and is no backup; name another file")
     path = os.path.realpath(path)

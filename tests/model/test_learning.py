@@ -163,3 +163,12 @@ def test_a_flood_of_marks_pushes_out_only_that_users_own(model, monkeypatch):
     assert model.status().marks == 11
     assert model.classify(ham(1000), CAROL).reason == "marked"
     model.verify()
+
+
+@pytest.mark.parametrize("label", [None, "Spam"])
+def test_a_bad_label_changes_nothing(model, label):
+    version = model.version()
+    for teach in (model.learn, model.mark):
+        with pytest.raises(ValueError, match="label"):
+            teach(spam(0), label)
+    assert model.version() == version

@@ -122,6 +122,8 @@ def test_a_backup_replaces_no_model_and_no_special_file(
     for path in (model_path, empty_model_path, tmp_path / "pipe", tmp_path):
         with pytest.raises(StoreError, match="no backup"):
             model.backup(path)
+    with pytest.raises(StoreError, match="folder"):
+        model.backup(f"{tmp_path}/new/")
 
 
 def test_a_backup_follows_a_link(model, tmp_path):
