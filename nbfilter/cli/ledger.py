@@ -91,7 +91,7 @@ def mark_command(
 
 @click.command("history")
 @_selection_options
-@click.option("--limit", metavar="N", type=click.IntRange(1), help="Only the newest N.")
+@click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), help="Only the newest N.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
 def history_command(
