@@ -127,8 +127,10 @@ class Supervisor:
             if (config.db, config.state_dir) != (self._config.db, self._config.state_dir):
                 raise ConfigError("a change of db or state_dir needs a restart")
             self._apply(config)
-        except NbfilterError as error:
-            log.error("not reloaded, so the old config stays in force: %s", error)
+        except Exception as error:
+            # Another error's text could quote a password.
+            cause = error if isinstance(error, NbfilterError) else type(error).__name__
+            log.error("not reloaded, so the old config stays in force: %s", cause)
             self._row["reload_failed"] = 1
         else:
             log.info("reloaded the config")

@@ -77,8 +77,8 @@ class Reports(Protocol):
 
     def is_address(self, recipient: str) -> bool: ...
 
-    def teachings(self, raw: bytes, recipient: str, login: str | None) -> list[Teaching]:
-        """Empty unless the sender was authenticated. Only a milter is told the `login`."""
+    def teachings(self, raw: bytes, recipient: str, login: str) -> list[Teaching]:
+        """Empty without a `login`, which only a milter is told."""
 
 
 class Gate:

@@ -3,12 +3,14 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import TypeVar, cast
 
 from nbfilter.frontends.deadline import Deadline
 from nbfilter.frontends.gate import Fault, Gate
 from nbfilter.frontends.settings import Listener
 from nbfilter.values import Teaching
+
+T = TypeVar("T")
 
 
 class Session(asyncio.Protocol):
@@ -42,8 +44,11 @@ class Session(asyncio.Protocol):
             self._listen()
 
     def data_received(self, data: bytes) -> None:
+        self._take_turn(self.receive, data)
+
+    def _take_turn(self, step: Callable[[T], None], argument: T) -> None:
         try:
-            self.receive(data)
+            step(argument)
         except Exception as error:
             # The error's text could quote the message.
             self.gate.fault("internal", f"{self.listener.protocol} met {type(error).__name__}")
@@ -81,8 +86,7 @@ class Session(asyncio.Protocol):
             self._task = None
             if not self.transport.is_closing():
                 self.transport.resume_reading()
-                then(kept)
-                self._listen()
+                self._take_turn(then, kept)
 
         self.transport.pause_reading()
         self._task = asyncio.create_task(wait())

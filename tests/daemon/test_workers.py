@@ -131,6 +131,7 @@ def test_a_bad_config_leaves_the_old_in_force(daemon, sink):
         "missing.pem": {"tls_cert": daemon.folder / "missing.pem"},
         "Address already in use": {"metrics": sink.address},
         "is not an address": {"listen": "127.0.0..1:10025"},
+        "in force: ValueError": {"tls_cert": "a\0b"},
         "cannot listen on unix:": {"listen": f"unix:{daemon.folder}/a\0b"},
     }.items():
         daemon.serve = good | change

@@ -164,3 +164,9 @@ def test_a_report_that_teaches_nothing_is_not_swallowed(report):
     assert report(scoring(1), b"spam@x.test")[0][1].startswith(b"550 5.6.0 Forward")
     report.milter.gate.spool = None
     assert report(REPORT, b"spam@x.test") == [TRY_LATER]
+
+
+def test_a_bug_after_a_report_is_spooled_closes_the_connection(report, monkeypatch):
+    monkeypatch.setattr(server.wire, "delete_recipient", None)
+    assert report(scoring(1), b"spam@x.test", b"bob@x.test") == []
+    assert report.milter.faults == ["internal"]
