@@ -38,6 +38,10 @@ class Config(Section, frozen=True):
     sync: SyncSettings = SyncSettings()
     report: ReportSettings = ReportSettings()
 
+    @property
+    def listeners(self) -> tuple[Listener, ...]:
+        return self.listener or (self.serve,)
+
 
 def find_file(given: str | None) -> Path | None:
     """The config file in force, if there is one."""

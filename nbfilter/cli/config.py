@@ -75,7 +75,7 @@ config_command.add_command(dovecot_command, "dovecot")
 def _print(invocation: Invocation, snippet: Callable[[Listener], str], *kinds: str) -> None:
     """For the first listener of one of these kinds, or else for an example of the first kind."""
     config = invocation.config()
-    listeners = config.listener or (config.serve,)
+    listeners = config.listeners
     listener = next((each for each in listeners if _kind(each) in kinds), None)
     if listener is None:
         listener = _EXAMPLES[kinds[0]]

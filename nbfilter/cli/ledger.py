@@ -21,7 +21,8 @@ def _user(context: click.Context, option: click.Parameter, value: str | None) ->
     # An unset shell variable must not turn a user's request into the administrator's.
     if value is not None and not user_id(value):
         raise click.BadParameter("it is empty.")
-    return value
+    invocation: Invocation = context.obj
+    return value and invocation.config().feedback.user(value)
 
 
 def _sender(context: click.Context, option: click.Parameter, value: str | None) -> str | None:

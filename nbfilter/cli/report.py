@@ -98,11 +98,11 @@ def _route(config: Config) -> mailing.Route:
             return mailing.Route(parse_address(config.report.next_hop))
         except ValueError as error:
             raise ConfigError(f"bad next_hop for the report: {error}") from None
-    for listener in config.listener or [config.serve]:
+    for listener in config.listeners:
         if listener.relays:
             return mailing.Route(
                 parse_address(listener.next_hop),
-                (listener.next_hop_protocol or listener.protocol) == "lmtp",
+                listener.next_hop_is_lmtp,
                 listener.next_hop_tls,
                 listener.next_hop_ca,
             )

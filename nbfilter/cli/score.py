@@ -41,6 +41,7 @@ def classify_command(
                 names.append(message.source)
                 yield message.raw
 
+    user = invocation.config().feedback.user(user)
     with invocation.model() as model:
         if lacking := model.scorer().lacking:
             note(f"Note: {lacking}.")
@@ -64,7 +65,7 @@ def filter_command(invocation: Invocation, user: str | None) -> None:
         config = invocation.config()
         threshold = config.thresholds.tag
         with invocation.model() as model:
-            result = model.classify(raw, user)
+            result = model.classify(raw, config.feedback.user(user))
         subject_tag = config.serve.subject_tag if result.verdict == "spam" else ""
     except NbfilterError as error:
         note(f"Not scored: {error}")
@@ -86,6 +87,7 @@ def explain_command(
 ) -> None:
     """Show the words and header fields that decided a score. Their points add up to it."""
     reader = Reader()
+    user = invocation.config().feedback.user(user)
     with invocation.model() as model:
         if lacking := model.scorer().lacking:
             note(f"Note: {lacking}.")

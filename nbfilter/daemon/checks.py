@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from nbfilter.config import Config
 from nbfilter.daemon import probes
 from nbfilter.daemon.health import Health, StatusFile
-from nbfilter.daemon.supervisor import check_listeners, listeners_of
+from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import spool_path
 from nbfilter.frontends.settings import Listener, is_loopback, parse_address
@@ -72,7 +72,7 @@ def examine(config: Config) -> Iterator[Finding]:
     with suppress(OSError):
         yield _disk(config.state_dir)
     running = False
-    for listener in listeners_of(config):
+    for listener in config.listeners:
         yield (answer := _listener(listener))
         running |= answer.state != "FAIL"
         if listener.relays:
@@ -180,9 +180,11 @@ def _daemon(health: Health | None, state_dir: str) -> Iterator[Finding]:
     problems = [_DAEMON_PROBLEMS[name] for name in health.problems if name in _DAEMON_PROBLEMS]
     yield from problems or [Finding("ok", "daemon", f"workers serving: {health.workers}")]
     if health.stale_since:
-        text = f"the daemon's model is stale: it last reached the store {_age(health.stale_since)}"
+        text = (
+            f"the daemon's model is stale: it has not read the store for {_age(health.stale_since)}"
+        )
         remedy = f"mend the store, and it catches up by itself; {_LOG}"
-        yield Finding("FAIL", "staleness", f"{text} ago", remedy)
+        yield Finding("FAIL", "staleness", text, remedy)
     else:
         yield Finding("ok", "staleness", "the daemon's model is up to date")
 

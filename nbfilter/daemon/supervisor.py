@@ -20,7 +20,6 @@ from nbfilter.daemon.worker import Worker
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
 from nbfilter.frontends.gate import Gate
 from nbfilter.frontends.listeners import protocol_factory
-from nbfilter.frontends.settings import Listener
 
 log = logging.getLogger("nbfilter")
 
@@ -34,13 +33,9 @@ WORKER_SILENCE = 60
 KEEPER_SILENCE = 900
 
 
-def listeners_of(config: Config) -> Sequence[Listener]:
-    return config.listener or (config.serve,)
-
-
 def check_listeners(config: Config) -> None:
     """Raises ConfigError where a worker would fail to start."""
-    for listener in listeners_of(config):
+    for listener in config.listeners:
         protocol_factory(listener, Gate(config.thresholds, config.limits))
 
 
@@ -108,7 +103,7 @@ class Supervisor:
         free = sorted(set(range(KEEPER + 1, ROWS)) - {worker.number for worker in self._workers})
         if len(free) < count:
             raise ConfigError("too many workers are still finishing; try again in a minute")
-        self._sockets.arrange(listeners_of(config), config.serve.metrics)
+        self._sockets.arrange(config.listeners, config.serve.metrics)
         self._config = config
         logs.configure(config.serve.log_format)
         self._retire_workers()
@@ -221,7 +216,7 @@ class Supervisor:
 
     def _start_worker(self, worker: WorkerChild) -> None:
         def work() -> None:
-            listeners = listeners_of(self._config)
+            listeners = self._config.listeners
             self._let_go([listener.listen for listener in listeners])
             bound = [(listener, self._sockets[listener.listen]) for listener in listeners]
             Worker(self._config, worker.row, its_end).run(bound)
@@ -244,7 +239,7 @@ class Supervisor:
         if self._announced or self._row["workers"] < self._row["workers_wanted"]:
             return
         self._announced = True
-        for listener in listeners_of(self._config):
+        for listener in self._config.listeners:
             name = name_of(self._sockets[listener.listen])
             relay = f", next hop {listener.next_hop}" if listener.relays else ""
             mode = "rejecting" if listener.reject else "tagging"

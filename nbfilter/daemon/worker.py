@@ -55,6 +55,7 @@ class Worker:
         self._gate = Gate(config.thresholds, config.limits, config.serve.subject_tag)
         self._gate.observer = Counting(row, LineHandler(config.serve.log_format))
         self._gate.spool = Spool(spool_path(config.state_dir)).drop
+        self._gate.user_of = config.feedback.user
         if config.feedback.spam_addresses or config.feedback.ham_addresses:
             self._gate.reports = ReportAddresses(config.feedback)
 

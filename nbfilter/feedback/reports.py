@@ -14,10 +14,10 @@ class ReportAddresses:
     def is_address(self, recipient: str) -> bool:
         return user_id(recipient) in self._labels
 
-    def teachings(self, raw: bytes, recipient: str, login: str | None) -> list[Teaching]:
+    def teachings(self, raw: bytes, recipient: str, login: str) -> list[Teaching]:
         """`login` is the mail server's word on who logged in. No header can stand in for it."""
         label = self._labels.get(user_id(recipient))
-        if label is None or login is None or not user_id(login):
+        if label is None or not user_id(login):
             return []
         user = self._settings.user(login)
         return [Teaching(part, label, "mark", user, "report") for part in attached_messages(raw)]

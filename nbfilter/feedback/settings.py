@@ -21,8 +21,9 @@ class FeedbackSettings(Section, frozen=True):
         if set(map(user_id, self.spam_addresses)) & set(map(user_id, self.ham_addresses)):
             raise ValueError("an address cannot be in both spam_addresses and ham_addresses")
 
-    def user(self, login: str) -> str:
-        return user_id(login if "@" in login or not self.domain else f"{login}@{self.domain}")
+    def user(self, login: str | None) -> str:
+        user = user_id(login)
+        return f"{user}@{self.domain.lower()}" if user and self.domain and "@" not in user else user
 
 
 class SyncSettings(Section, frozen=True):

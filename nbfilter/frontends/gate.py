@@ -14,7 +14,7 @@ from nbfilter import policy
 from nbfilter.frontends.settings import Limits, Listener
 from nbfilter.mail.stamp import stamp, verdict_headers
 from nbfilter.settings import Thresholds
-from nbfilter.values import UNSCORED, Result, Teaching, printable
+from nbfilter.values import UNSCORED, Result, Teaching, printable, user_id
 
 if TYPE_CHECKING:
     from nbfilter.scoring.scorer import Scorer
@@ -93,6 +93,8 @@ class Gate:
         self.spool: Callable[[Teaching], object] | None = None
         """Stores a mark durably, or raises. It is called in a thread."""
         self.reports: Reports | None = None
+        self.user_of: Callable[[str | None], str] = user_id
+        """From a login or a recipient to the user whose marks apply."""
         self.connections: set[Connection] = set()
         self.buffered = 0
         self.draining = False
@@ -110,7 +112,7 @@ class Gate:
         results = [UNSCORED] * len(users)
         if self.scorer is not None:
             try:
-                scored = self.scorer.classify_for(raw, users)
+                scored = self.scorer.classify_for(raw, [self.user_of(u) for u in users])
                 if not all(math.isfinite(result.score) for result in scored):
                     raise ArithmeticError
                 results = scored

@@ -162,3 +162,10 @@ def test_names_and_subjects_that_the_locale_lacks(tmp_path):
     assert b"m\\udcf6del.db" in output("init")
     output("mark", "spam", "-")
     assert output("history").endswith(b"\\u4e2d\n")
+
+
+def test_a_bare_login_is_the_user_in_the_sites_domain(nb, monkeypatch):
+    monkeypatch.setenv("NBFILTER_FEEDBACK_DOMAIN", "Example.com")
+    nb("mark", "spam", "--user", "bob@example.com", "-", input=ham(1000))
+    assert nb("classify", "--user", "Bob+x", "-", input=ham(1000)).stdout.startswith("spam")
+    assert nb("undo", "--user", "bob").stdout.endswith(": 1.\n")

@@ -9,7 +9,7 @@ from benchmarks.faults.load import Load, Tally
 from benchmarks.faults.next_hop import NextHop
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Teaching
-from tests.support.daemon import Daemon, verdict
+from tests.support.daemon import Daemon, usual_delay_of_a_mark, verdict
 from tests.support.mail import ham, spam
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.servers import wait_for
@@ -33,6 +33,7 @@ def test_a_mark_beside_one_daemon_reaches_the_other(url, sink):
         assert verdict(other, sink, ham(1000)) == "ham"
         Spool(spool_path(one.state_dir)).drop(Teaching(ham(1000), "spam", "mark", "", "spamd"))
         wait_for(lambda: verdict(other, sink, ham(1000)) == "spam", one.log)
+        assert usual_delay_of_a_mark(other, sink) < 2
 
 
 def test_an_outage_under_load_loses_no_mail_and_no_mark(server, url, tmp_path):

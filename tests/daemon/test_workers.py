@@ -10,7 +10,7 @@ import pytest
 
 import nbfilter
 from nbfilter.daemon import children
-from tests.support.daemon import Daemon, is_alive, verdict
+from tests.support.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
 from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, is_listening, wait_for
 
@@ -182,3 +182,7 @@ def test_a_bad_start_is_one_line(model_path, args, config, cause):
         done = daemon.run("serve", *args)
     [line] = done.stderr.decode().splitlines()
     assert done.returncode == 1 and cause in line
+
+
+def test_a_mark_is_followed_within_a_second(daemon, sink):
+    assert usual_delay_of_a_mark(daemon, sink) < 1

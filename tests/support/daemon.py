@@ -6,14 +6,19 @@ import re
 import shutil
 import signal
 import smtplib
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+import nbfilter
+from tests.support.mail import ham
 from tests.support.servers import PATIENCE, free_port, wait_for
 
 
@@ -179,6 +184,22 @@ def verdict(daemon, sink, raw, to="bob@example.com"):
     """Send a message through, and return the verdict with which it arrives."""
     daemon.send(raw, to)
     return re.search(rb"^X-Nbfilter: verdict=(\w+)", sink.messages[-1].data, re.M)[1].decode()
+
+
+def usual_delay_of_a_mark(daemon, sink):
+    """Seconds until a verdict follows. As a median, it is not moved by a stall of the machine."""
+
+    def is_marked(raw):
+        return verdict(daemon, sink, raw) == "spam" and b"reason=marked" in sink.messages[-1].data
+
+    delays = []
+    with nbfilter.open(daemon.db) as model:
+        for raw in map(ham, range(5000, 5005)):
+            model.mark(raw, "spam")
+            marked = time.monotonic()
+            wait_for(partial(is_marked, raw), daemon.log)
+            delays.append(time.monotonic() - marked)
+    return statistics.median(delays)
 
 
 def memory(pid, *fields):

@@ -81,7 +81,7 @@ class SpamdSession(Session):
         label = codec.label_told(request)
         if not request.raw.strip():
             raise Refusal("there is no message to learn")
-        teaching = Teaching(request.raw, label, "mark", request.user, "spamd")
+        teaching = Teaching(request.raw, label, "mark", self.gate.user_of(request.user), "spamd")
         self.teach([teaching], partial(self._told, label))
 
     def _told(self, label: Label | None, kept: bool) -> None:
