@@ -13,11 +13,10 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.mail import ham, spam
-
 from benchmarks.faults.load import Load, Tally
 from benchmarks.faults.next_hop import NextHop
 from tests.support.daemon import Daemon, memory
+from tests.support.mail import ham, spam
 from tests.support.servers import wait_for
 
 

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from tests.support.mail import ham, spam
 
 import nbfilter
 from nbfilter.frontends.settings import Listener
@@ -15,6 +14,7 @@ from nbfilter.frontends.spamd import snippets
 from nbfilter.values import Selection
 from tests.support.daemon import Daemon
 from tests.support.exim import Exim
+from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, wait_for
 
 EX_IOERR = 74
