@@ -16,7 +16,7 @@ def test_the_user_and_the_expanded_message_reach_the_scorer():
         answer = ask(spamd.port, request("CHECK", scoring(7.31), "User: Bob@x", compress=True))
         ask(spamd.port, b"CHECK SPAMC/1.4\r\n\r\n" + scoring(1))
     assert answer == b"SPAMD/1.1 0 EX_OK\r\nSpam: True ; 7.3 / 5.0\r\n\r\n"
-    assert spamd.scored == [(scoring(7.31), "Bob@x"), (scoring(1), None)]
+    assert spamd.scored == [(scoring(7.31), "bob@x"), (scoring(1), "")]
 
 
 def test_rounding_never_makes_spam():
