@@ -22,7 +22,7 @@ POINTS_PER_MARGIN = 12.5
 SAFETY = 0.65
 # Mail of which nothing is known has a margin near 0, and must not be tagged.
 _FLOOR = 0.25
-_LOWEST_CEILING = 1.25
+_LOWEST_CEILING = 1.0
 
 _LOG_ODDS_AT_TAG = 4.0
 _LOG_ODDS_PER_POINT = 0.6
