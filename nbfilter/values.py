@@ -21,6 +21,9 @@ Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "skipped"]
 
 ADMINISTRATOR = ""
 
+Address = str | tuple[str, int]
+"""The path of a Unix socket, or a host and a port."""
+
 
 class Sample(NamedTuple):
     """The bounded part of a message that is scored, and kept in the ledger. All text is UTF-8."""

@@ -1,12 +1,10 @@
 """Short conversations that show whether a listener or a next hop answers. They send no mail."""
 
-import smtplib
-import socket
 from contextlib import closing, suppress
 
-from nbfilter.daemon.sockets import connect
+from nbfilter.dialing import MailClient, connect
 from nbfilter.frontends.milter import wire
-from nbfilter.frontends.settings import Address, Listener, parse_address
+from nbfilter.frontends.settings import Listener, parse_address
 from nbfilter.frontends.smtp.tls import next_hop_context
 from nbfilter.frontends.spamd import codec
 
@@ -26,7 +24,8 @@ def probe_listener(listener: Listener) -> None:
 
 def probe_next_hop(listener: Listener) -> None:
     """Raises OSError, or ConfigError for `next_hop_ca`."""
-    with closing(_Client(parse_address(listener.next_hop), listener.next_hop_is_lmtp)) as client:
+    address = parse_address(listener.next_hop)
+    with closing(MailClient(address, listener.next_hop_is_lmtp, TIMEOUT)) as client:
         code, text = client.ehlo()
         if code != 250:
             raise _unexpected(b"%d %s" % (code, text))
@@ -34,18 +33,6 @@ def probe_next_hop(listener: Listener) -> None:
             client.starttls(context=context)
         with suppress(OSError):
             client.quit()
-
-
-class _Client(smtplib.SMTP):
-    def __init__(self, address: Address, lmtp: bool) -> None:
-        self._address = address
-        self.ehlo_msg = "lhlo" if lmtp else "ehlo"
-        # The name is for verifying a certificate; _get_socket decides where to connect.
-        host = address[0] if isinstance(address, tuple) else "localhost"
-        super().__init__(host, 1, local_hostname=socket.gethostname())
-
-    def _get_socket(self, *_: object) -> socket.socket:
-        return connect(self._address, TIMEOUT)
 
 
 def _unexpected(reply: bytes) -> OSError:

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from nbfilter.dialing import connect
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Address, Listener, parse_address
+from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.values import Address
 
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that uses it, or choose another address",
@@ -89,19 +91,6 @@ def name_of(sock: socket.socket) -> str:
     if sock.family == socket.AF_UNIX:
         return f"unix:{os.fsdecode(name)}"
     return f"[{name[0]}]:{name[1]}" if ":" in name[0] else f"{name[0]}:{name[1]}"
-
-
-def connect(address: Address, timeout: float) -> socket.socket:
-    if isinstance(address, tuple):
-        return socket.create_connection(address, timeout)
-    sock = socket.socket(socket.AF_UNIX)
-    try:
-        sock.settimeout(timeout)
-        sock.connect(address)
-    except OSError:
-        sock.close()
-        raise
-    return sock
 
 
 def _resolve(address: tuple[str, int]) -> tuple[socket.AddressFamily, tuple[str, int]]:

@@ -8,13 +8,15 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import NamedTuple
 
+from nbfilter.dialing import MailClient
 from nbfilter.errors import NbfilterError
+from nbfilter.values import Address
 
 _TIMEOUT_SECONDS = 60
 
 
 class Route(NamedTuple):
-    address: str | tuple[str, int]
+    address: Address
     lmtp: bool = False
     tls: bool = False
     ca_file: str = ""
@@ -40,7 +42,7 @@ def send(message: EmailMessage, sender: str, to: Sequence[str], route: Route) ->
     for recipient in to:
         try:
             # One recipient at a time, as smtplib reads only the first of LMTP's replies.
-            with _Client(route) as client:
+            with MailClient(route.address, route.lmtp, _TIMEOUT_SECONDS) as client:
                 if route.tls:
                     client.starttls(
                         context=ssl.create_default_context(cafile=route.ca_file or None)
@@ -54,24 +56,6 @@ def send(message: EmailMessage, sender: str, to: Sequence[str], route: Route) ->
             f"the report is stored, but {where} did not take it for {'; '.join(failures)}; "
             "check mail_to and next_hop in [report]"
         )
-
-
-class _Client(smtplib.SMTP):
-    """smtplib has Unix sockets for LMTP only."""
-
-    def __init__(self, route: Route) -> None:
-        self._address = route.address
-        self.ehlo_msg = "lhlo" if route.lmtp else "ehlo"
-        host, port = ("localhost", 0) if isinstance(route.address, str) else route.address
-        super().__init__(host, port, socket.gethostname(), _TIMEOUT_SECONDS)
-
-    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
-        if not isinstance(self._address, str):
-            return socket.create_connection(self._address, timeout)
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(timeout)
-        self.sock.connect(self._address)
-        return self.sock
 
 
 def _cause(error: OSError) -> str:

@@ -7,13 +7,11 @@ from typing import Annotated, Literal
 import msgspec
 
 from nbfilter.settings import Positive, Section
+from nbfilter.values import Address
 
 Protocol = Literal["smtp", "lmtp", "milter", "spamd"]
 Position = Literal["before-queue", "after-queue"]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86_400)]
-
-Address = str | tuple[str, int]
-"""The path of a Unix socket, or a host and a port."""
 
 # The resolver raises UnicodeError, not OSError, for an empty or overlong label.
 _HOST = r"(?a)[\w:%-]{1,63}(\.[\w:%-]{1,63})*\.?"

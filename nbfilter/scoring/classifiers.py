@@ -1,6 +1,7 @@
 """The two classifiers behind one face: points for each feature, and a constant."""
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -74,4 +75,7 @@ class Textbook:
         return calibration.logistic(score - TAG_POINTS)
 
 
-CLASSIFIERS: dict[str, type[Weighted | Textbook]] = {"weighted": Weighted, "textbook": Textbook}
+CLASSIFIERS: dict[str, Callable[[State, bool], Classifier]] = {
+    "weighted": Weighted,
+    "textbook": Textbook,
+}

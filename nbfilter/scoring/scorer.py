@@ -25,7 +25,7 @@ class Scorer:
         self._thresholds = thresholds
         self.lacking = _lacking(state, settings.min_lessons)
         """Why the model tags nothing by itself; None once it is ready."""
-        self._classifier = CLASSIFIERS[settings.classifier](state, ready=not self.lacking)
+        self._classifier = CLASSIFIERS[settings.classifier](state, not self.lacking)
         self._blank = state.features_version != hashing.VERSION or not any(state.lessons)
 
     @classmethod
