@@ -19,6 +19,8 @@ from nbfilter.store.database import Database
 
 # Bounds the work of opening a model.
 MAX_CHANGES = 400
+# Read in pieces, a checkpoint is in memory once instead of three times.
+_PIECE_BYTES = 256 * 1024
 
 _Stored = tuple[int, bytes, bool, int, float | None, tuple[int, ...], int, int]
 
@@ -49,10 +51,8 @@ class Journal:
     def load(self, head: Head, features_version: int) -> State:
         if head.sequence == 0:
             return State.empty(features_version)
-        sql = "SELECT state FROM checkpoints WHERE sequence = ?"
         try:
-            [(dump,)] = self._database.query(sql, [head.checkpointed])
-            state = State.load(dump)
+            state = State.load(self._read_checkpoint())
         except ValueError:
             raise self._damaged() from None
         for change in self._decode(self._rows_after(head.checkpointed)):
@@ -71,12 +71,29 @@ class Journal:
             query(
                 "DELETE FROM changes WHERE sequence <= ?", [checkpointed if changes else sequence]
             )
-            query("DELETE FROM checkpoints")
-            query("INSERT INTO checkpoints VALUES (?, ?)", [sequence, state.dump()])
+            self._write_checkpoint(state.dump())
             checkpointed = sequence
         head = Head(sequence, int.from_bytes(os.urandom(7)), checkpointed)
         query("UPDATE head SET sequence = ?, stamp = ?, checkpointed = ?", head)
         return head
+
+    def _write_checkpoint(self, dump: bytes) -> None:
+        pieces = (dump[start : start + _PIECE_BYTES] for start in range(0, len(dump), _PIECE_BYTES))
+        self._database.query("DELETE FROM checkpoint")
+        self._database.execute_many("INSERT INTO checkpoint VALUES (?, ?)", enumerate(pieces))
+
+    def _read_checkpoint(self) -> memoryview:
+        sizes = self._database.query("SELECT piece, length(state) FROM checkpoint ORDER BY piece")
+        # numpy asks for huge pages, in which a slot is found sooner.
+        dump = np.empty(sum(size for _, size in sizes), np.uint8).data
+        start = 0
+        for piece, size in sizes:
+            [(data,)] = self._database.query(
+                "SELECT state FROM checkpoint WHERE piece = ?", [piece]
+            )
+            dump[start : start + size] = data
+            start += size
+        return dump
 
     def _rows_after(self, sequence: int) -> list[tuple[int, bytes]]:
         sql = "SELECT parent_stamp, change FROM changes WHERE sequence > ? ORDER BY sequence"

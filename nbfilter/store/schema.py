@@ -37,7 +37,7 @@ MIGRATIONS: list[list[str]] = [
             last_lesson BIGINT NOT NULL
         )""",
         "INSERT INTO head VALUES (0, 0, 0, 0)",
-        "CREATE TABLE checkpoints (sequence {id} PRIMARY KEY, state {bytes} NOT NULL)",
+        "CREATE TABLE checkpoint (piece {id} PRIMARY KEY, state {bytes} NOT NULL)",
         """CREATE TABLE changes (
             sequence {id} PRIMARY KEY,
             parent_stamp BIGINT NOT NULL,
@@ -62,7 +62,7 @@ TABLES = {
     "samples": "id",
     "pools": None,
     "head": None,
-    "checkpoints": None,
+    "checkpoint": None,
     "changes": None,
     "notes": "name",
     "traffic": None,

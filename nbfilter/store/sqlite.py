@@ -41,7 +41,11 @@ class SQLite:
         uri = MEMORY if path == MEMORY else Path(self.location).as_uri() + "?mode=rw"
         with self._errors():
             self._connection = sqlite3.connect(
-                uri, self._wait_at_once, isolation_level=None, uri=True, check_same_thread=False
+                uri,
+                timeout=self._wait_at_once,
+                isolation_level=None,
+                uri=True,
+                check_same_thread=False,
             )
             # A forgotten sample must not linger in a free page.
             self._connection.execute("PRAGMA secure_delete = ON")

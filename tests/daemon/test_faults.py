@@ -63,7 +63,7 @@ def test_an_untrained_model_tags_nothing_until_it_is_trained(empty_model_path, s
 
 
 def test_locked(daemon, sink, model_path):
-    with closing(sqlite3.connect(model_path, 60, isolation_level=None)) as holder:
+    with closing(sqlite3.connect(model_path, timeout=60, isolation_level=None)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
         spool = spool_a_mark(model_path.parent)
         daemon.wait_for_log("cannot learn marks")

@@ -55,7 +55,7 @@ def test_damaged_counts_are_noticed_and_rebuilt(model_path):
     with nbfilter.open(model_path) as model:
         before = model.classify(spam(1000))
     with closing(sqlite3.connect(model_path)) as connection, connection:
-        connection.execute("UPDATE checkpoints SET state = zeroblob(length(state))")
+        connection.execute("UPDATE checkpoint SET state = zeroblob(length(state))")
     with nbfilter.open(model_path) as model:
         with pytest.raises(DamagedModelError, match="retrain"):
             model.classify(spam(1000))

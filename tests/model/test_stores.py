@@ -54,7 +54,7 @@ def test_readers_follow_changes_without_loading_the_whole(location, monkeypatch)
 def test_scoring_does_not_wait_for_a_writer_and_a_writer_says_that_it_did(location):
     other = connect(location)
     with other.writing(), nbfilter.open(location, wait=0.05) as model:
-        other.query("DELETE FROM checkpoints")
+        other.query("DELETE FROM checkpoint")
         assert model.classify(spam(1000)).verdict == "spam"
         with pytest.raises(StoreError, match=r"lock.*another process"):
             model.learn(spam(1000), "spam")
