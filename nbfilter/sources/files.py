@@ -15,6 +15,7 @@ from itertools import chain, islice
 from typing import IO, NamedTuple
 
 from nbfilter.errors import SourceError
+from nbfilter.mail.line_ends import to_lf
 from nbfilter.sources import mbox
 from nbfilter.sources.folders import role_of
 from nbfilter.values import LABELS, Label
@@ -177,7 +178,7 @@ def _plain_message(path: str) -> bytes | None:
         return None
     if len(raw) == _CHUNK or b"\n" not in raw:
         return None
-    raw = raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw
+    raw = to_lf(raw)
     return raw if _MAIL.match(raw) else None
 
 
@@ -206,14 +207,14 @@ def _text(stream: IO[bytes]) -> Iterator[bytes]:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         texts = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
         chunks = chain([head := next(texts, b"")], texts)
-    line_end = b"\r\n" if b"\n" in head else b"\r"
+    mended = to_lf if b"\n" in head else lambda text: text.replace(b"\r", b"\n")
     held = next(chunks).removeprefix(codecs.BOM_UTF8)
     for chunk in chunks:
         if held.endswith(b"\r"):
             held, chunk = held[:-1], b"\r" + chunk
-        yield held.replace(line_end, b"\n")
+        yield mended(held)
         held = chunk
-    yield held.replace(line_end, b"\n")
+    yield mended(held)
 
 
 def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:

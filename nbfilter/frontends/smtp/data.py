@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from nbfilter.mail.line_ends import all_crlf, to_lf
+
 END = b".\r\n"
 PIECE_BYTES = 128 * 1024
 
@@ -68,9 +70,8 @@ def encode(message: bytes, piece_bytes: int = PIECE_BYTES, start: int = 0) -> It
 
 def _mend_line_ends(lines: bytes) -> bytes:
     """A bare LF becomes CRLF. So does a bare CR, but only where CR.CR could end the message."""
-    without_bare = lines.replace(b"\r", b"").replace(b"\n", b"\r\n")
-    if without_bare == lines or b"\r" not in lines:
-        return without_bare
-    lines = lines.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    if all_crlf(lines):
+        return lines
+    lines = to_lf(lines).replace(b"\n", b"\r\n")
     # Twice, because matches overlap in CR.CR.CR.
     return lines.replace(b"\r.\r", b"\r\n.\r").replace(b"\r.\r", b"\r\n.\r")
