@@ -8,7 +8,8 @@ def all_crlf(text: bytes) -> bool:
     if text.startswith(b"\n") or text.endswith(b"\r"):
         return False
     array = np.frombuffer(text, np.uint8)
-    return np.array_equal(array[:-1] == ord("\r"), array[1:] == ord("\n"))
+    # Not `==`: with that on arrays, memory grows without end under the fuzzer's instrumentation.
+    return np.array_equal(np.equal(array[:-1], ord("\r")), np.equal(array[1:], ord("\n")))
 
 
 def to_lf(text: bytes) -> bytes:
