@@ -2,12 +2,11 @@
 
 import imaplib
 import shutil
-import subprocess
 
 from tests.support.servers import (
     PATIENCE,
+    PrivateServer,
     free_port,
-    is_listening,
     program_for_root,
     public_folder,
     wait_for,
@@ -78,7 +77,7 @@ plugin {{
 MAILBOX = "  mailbox {0} {{\n    auto = create\n    special_use = \\{0}\n  }}\n"
 
 
-class Dovecot:
+class Dovecot(PrivateServer):
     """`with Dovecot(["bob@example.test"]) as dovecot`, on `lmtp_port` and `imap_port`.
 
     Mail belongs to the user `nobody`. The users in `full` are over quota. `extra` is appended to
@@ -103,24 +102,7 @@ class Dovecot:
         (self.folder / "log").touch()
 
     def __enter__(self):
-        self._master = subprocess.Popen([self._program, "-F", "-c", self.config])
-        try:
-            wait_for(
-                lambda: self._master.poll() is not None or is_listening(self.lmtp_port), self.log
-            )
-            assert self._master.poll() is None, self.log()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self._master.terminate()
-        self._master.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def log(self):
-        return (self.folder / "log").read_text(errors="replace")
+        return self._start([self._program, "-F", "-c", self.config], self.lmtp_port)
 
     def maildir(self, user):
         return self.folder / "home" / user / "Maildir"

@@ -8,8 +8,8 @@ import subprocess
 
 from tests.support.servers import (
     PATIENCE,
+    PrivateServer,
     free_port,
-    is_listening,
     program_for_root,
     public_folder,
     wait_for,
@@ -64,7 +64,7 @@ postlog unix-dgram n - n - 1 postlogd
 QUEUES = "active bounce corrupt defer deferred flush hold incoming maildrop private public trace"
 
 
-class Postfix:
+class Postfix(PrivateServer):
     """`with Postfix(config, relay=sink.port) as postfix` takes mail on `postfix.port`.
 
     `config` is as the docs show it: main.cf lines, and master.cf entries after a comment that
@@ -100,22 +100,7 @@ class Postfix:
     def __enter__(self):
         query = [self._postconf, "-c", self.folder, "-h", "daemon_directory"]
         daemons = subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip()
-        self._master = subprocess.Popen([f"{daemons}/master", "-c", self.folder])
-        try:
-            wait_for(lambda: self._master.poll() is not None or is_listening(self.port), self.log)
-            assert self._master.poll() is None, self.log()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self._master.terminate()
-        self._master.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def log(self):
-        return (self.folder / "log").read_text(errors="replace")
+        return self._start([f"{daemons}/master", "-c", self.folder], self.port)
 
     def wait_for_log(self, pattern, count=1):
         """The matches of a regular expression in the log, once there are at least `count`."""

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import socket
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -66,3 +67,25 @@ def public_folder():
     folder = Path(tempfile.mkdtemp(prefix="nbfilter-"))
     folder.chmod(0o755)
     return folder
+
+
+class PrivateServer:
+    """A master process in the foreground, whose `folder` holds its `log` and goes when it ends."""
+
+    def _start(self, command, port):
+        self._master = subprocess.Popen(command)
+        try:
+            wait_for(lambda: self._master.poll() is not None or is_listening(port), self.log)
+            assert self._master.poll() is None, self.log()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._master.terminate()
+        self._master.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
