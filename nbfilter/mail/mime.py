@@ -12,6 +12,7 @@ from nbfilter.mail.headers import (
     header_end,
     header_start,
 )
+from nbfilter.mail.line_ends import to_lf
 
 MAX_PARTS = 200
 MAX_DEPTH = 12
@@ -55,14 +56,14 @@ class Part(NamedTuple):
         charset = _parameter(_CHARSET, self.fields.get(b"content-type", b"")).strip(b"'")
         data = self.content(raw, limit)
         if b"16" in charset:  # Where a CR was added in transport, it would misalign UTF-16.
-            data = data.replace(b"\r\n", b"\n")
+            data = to_lf(data)
         return charsets.to_utf8(data, charset)
 
     def content(self, raw: bytes, limit: int) -> bytes:
         """At most `limit` decoded bytes: the same ones whatever the encoding and line ends."""
         encoded = raw[self.start : min(self.end, self.start + 4 * limit)]
         data = transfer.decode(encoded, self.fields.get(b"content-transfer-encoding", b""))
-        return data if len(data) <= limit else data.replace(b"\r\n", b"\n")[:limit]
+        return data if len(data) <= limit else to_lf(data)[:limit]
 
 
 def leaves(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> list[Part]:
