@@ -1,0 +1,40 @@
+"""Stored models rest on these values.
+
+A key never changes. The other values change only together with the version of the features.
+"""
+
+import zlib
+
+import pytest
+
+from nbfilter.features import hashing
+from nbfilter.features.fingerprint import fingerprint
+from nbfilter.mail.sample import read_sample
+from tests.release.golden import MESSAGES
+
+FEATURES_VERSION = 1
+# The key, the fingerprint, the number of slots and their checksum.
+GOLDEN = {
+    "plain": ("f7bc3b1abba41fc1dd313ffc24e2ddfa", -5013237829738277857, 183, 4108455925),
+    "tagged": ("f37631340c03453b6c5fc69564f3dfad", -8755028850192873643, 139, 3099745425),
+    "latin": ("dc1c36ad0f253e404fb806129e56f9c7", -5144444928520374351, 142, 938122455),
+    "cp932": ("a3cd1095f33f89aea5a1dffb77722a4e", 5600165051870008898, 140, 4109774315),
+    "html": ("9361ccb3722f39b1bceccc0c7082d011", -8907742976510249610, 132, 797383989),
+    "meta": ("bdbb01f06fdaac2c3b4ff994ad307638", -5719602499668080791, 126, 289484831),
+    "alternative": ("0109ee8e1eea0fe22c01e9c14707413d", 3755245105075476878, 128, 4155588543),
+    "attachments": ("5f45a62ad545623d881084053b3575f1", 7798493921933747392, 192, 1178994402),
+    "forwarded": ("526fa02a2fb23b74346114393fb320e3", -8319924063528963384, 162, 134473328),
+}
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+def test_keys(name):
+    assert read_sample(MESSAGES[name]).key.hex() == GOLDEN[name][0]
+
+
+@pytest.mark.parametrize("name", MESSAGES)
+def test_features(name):
+    sample = read_sample(MESSAGES[name])
+    slots = hashing.extract([sample]).slots.astype("<u4")
+    assert hashing.VERSION == FEATURES_VERSION
+    assert (fingerprint(sample), len(slots), zlib.crc32(slots.tobytes())) == GOLDEN[name][1:]
