@@ -19,7 +19,7 @@ from benchmarks.markdown import figure, print_head, print_row
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.model import Model
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.values import ADMINISTRATOR, LABELS, Selection, Teaching
+from nbfilter.values import ADMINISTRATOR, LABELS, Selection, Vote
 from tests.support.mail_server import mail_server, move_all
 from tests.support.servers import wait_for
 
@@ -43,7 +43,7 @@ def main(index: Path, only: tuple[str, ...]) -> None:
         older, newer = split(mails)
         nbfilter.init(str(folder / "model.db"))
         with nbfilter.open(str(folder / "model.db")) as model:
-            model.teach(Teaching(mail.raw, mail.label) for mail in older)
+            model.teach(Vote(mail.raw, mail.label) for mail in older)
         parts = only or PARTS
         if "moves" in parts:
             moves(folder / "model.db", newer)
@@ -174,7 +174,7 @@ def _replayed(older: Sequence[Mail], newer: Sequence[Mail], corrector: str) -> l
     shared, seen = {"ham": 0, "spam": 0}, {"ham": 0, "spam": 0}
     marks = 0
     with Model.scratch(ModelSettings(), Thresholds()) as model:
-        model.teach(Teaching(mail.raw, mail.label) for mail in older)
+        model.teach(Vote(mail.raw, mail.label) for mail in older)
         for mail in newer:
             user = f"user{chance.randrange(USERS)}@example.test"
             wrong_shared, wrong_seen = (

@@ -31,7 +31,7 @@ from benchmarks.markdown import print_head, print_row
 from nbfilter.frontends.settings import Listener, Position
 from nbfilter.frontends.smtp import snippets
 from nbfilter.sources.files import Reader
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.daemon import Daemon
 from tests.support.postfix import Postfix
 from tests.support.servers import free_port
@@ -163,7 +163,7 @@ def main(index: Path, folders: tuple[str, ...]) -> None:
         db = Path(name, "model.db")
         nbfilter.init(str(db))
         with nbfilter.open(str(db)) as model:
-            model.teach(Teaching(each.raw, each.label) for each in training)
+            model.teach(Vote(each.raw, each.label) for each in training)
         raws = [each.raw for each in held_out]
         raws += [found.raw for folder in folders for found in Reader().messages(folder)]
         results = [run(position, db, raws) for position in POSITIONS]

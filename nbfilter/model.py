@@ -14,7 +14,7 @@ from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
 from nbfilter.learning.replica import Replica
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.scoring.scorer import Scorer
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.store import transfer
@@ -37,7 +37,7 @@ from nbfilter.values import (
     Retraining,
     Selection,
     Status,
-    Teaching,
+    Vote,
     printable,
 )
 
@@ -128,28 +128,28 @@ class Model:
         return self.scorer().classify(raw, user)
 
     def classify_many(self, raws: Iterable[Mail], user: str | None = None) -> Iterator[Result]:
-        for samples in batched((read_sample(raw, identify=False) for raw in raws), hashing.BATCH):
-            yield from self.scorer().classify_batch(samples, hashing.extract(samples), user)
+        for excerpts in batched((read_excerpt(raw, identify=False) for raw in raws), hashing.BATCH):
+            yield from self.scorer().classify_batch(excerpts, hashing.extract(excerpts), user)
 
     def explain(self, raw: Mail, user: str | None = None) -> Explanation:
         return self.scorer().explain(raw, user)
 
     def assess(self, raws: Iterable[Mail]) -> Iterator[Assessment]:
         textbook = msgspec.structs.replace(self.settings, classifier="textbook")
-        for samples in batched(map(read_sample, raws), hashing.BATCH):
-            features = hashing.extract(samples)
-            keys = [sample.key for sample in samples]
+        for excerpts in batched(map(read_excerpt, raws), hashing.BATCH):
+            features = hashing.extract(excerpts)
+            keys = [excerpt.key for excerpt in excerpts]
             learned = {lesson.key for lesson in self._ledger.with_keys(keys)}
-            results = self.scorer().classify_batch(samples, features)
+            results = self.scorer().classify_batch(excerpts, features)
             baseline = Scorer(self._replica.current()[1], textbook, self.thresholds)
             for key, *both in zip(
-                keys, results, baseline.classify_batch(samples, features), strict=True
+                keys, results, baseline.classify_batch(excerpts, features), strict=True
             ):
                 yield Assessment(key, key in learned, *both)
 
-    def teach(self, teachings: Iterable[Teaching]) -> Counter[Outcome]:
-        """All of them or, after a failure, none. Teaching the same again changes nothing."""
-        return self._teacher.teach(teachings)
+    def teach(self, votes: Iterable[Vote]) -> Counter[Outcome]:
+        """All of them or, after a failure, none. Vote the same again changes nothing."""
+        return self._teacher.teach(votes)
 
     def learn(self, raw: Mail, label: Label) -> Outcome:
         return self._teach_one(raw, _given(label), "training", None)
@@ -168,16 +168,16 @@ class Model:
     def history(self, selection: Selection, limit: int | None = None) -> Iterator[HistoryEntry]:
         """Newest first."""
         lessons = islice(self._ledger.selected(_normalised(selection), newest_first=True), limit)
-        for one, sample in self._ledger.with_samples(lessons):
+        for one, excerpt in self._ledger.with_samples(lessons):
             yield HistoryEntry(
                 one.learned_at, one.user, one.label, one.kind, one.source, one.sender,
-                sample.subject, one.key,
+                excerpt.subject, one.key,
             )  # fmt: skip
 
-    def lessons(self) -> Iterator[Teaching]:
+    def lessons(self) -> Iterator[Vote]:
         """The ledger in the order learned, in a form that another model can be taught."""
-        for one, sample in self._ledger.with_samples(self._ledger.selected(Selection())):
-            yield Teaching(sample, one.label, one.kind, one.user, one.source)
+        for one, excerpt in self._ledger.with_samples(self._ledger.selected(Selection())):
+            yield Vote(excerpt, one.label, one.kind, one.user, one.source)
 
     def retrain(self, force: bool = False) -> Retraining:
         from nbfilter.learning.retrain import retrain
@@ -225,7 +225,7 @@ class Model:
         return Teacher(self._replica, self._ledger, self.settings)
 
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:
-        [outcome] = self.teach([Teaching(raw, label, kind, user or ADMINISTRATOR)])
+        [outcome] = self.teach([Vote(raw, label, kind, user or ADMINISTRATOR)])
         return outcome
 
 

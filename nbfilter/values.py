@@ -25,7 +25,7 @@ Address = str | tuple[str, int]
 """The path of a Unix socket, or a host and a port."""
 
 
-class Sample(NamedTuple):
+class Excerpt(NamedTuple):
     """The bounded part of a message that is scored, and kept in the ledger. All text is UTF-8."""
 
     fields: dict[bytes, bytes]
@@ -47,7 +47,7 @@ class Sample(NamedTuple):
         return self.fields.get(b"subject", b"").decode(errors="replace")
 
 
-Mail = bytes | Sample
+Mail = bytes | Excerpt
 
 
 class Result(NamedTuple):
@@ -85,7 +85,7 @@ class Assessment(NamedTuple):
     """The textbook classifier's result, from the same lessons."""
 
 
-class Teaching(NamedTuple):
+class Vote(NamedTuple):
     """A request to learn one message or, without a label, to forget it."""
 
     raw: Mail

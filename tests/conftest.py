@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import nbfilter
 from nbfilter import config
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.mail import ham, spam
 
 settings.register_profile(
@@ -55,7 +55,7 @@ def _trained(tmp_path_factory):
     nbfilter.init(path)
     with nbfilter.open(path) as model:
         model.teach(
-            Teaching(make(number), label, source="train")
+            Vote(make(number), label, source="train")
             for label, make in (("ham", ham), ("spam", spam))
             for number in range(200)
         )

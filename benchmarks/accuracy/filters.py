@@ -11,7 +11,7 @@ from benchmarks.mail import Mail
 from benchmarks.peers import bogofilter, rspamd
 from nbfilter.model import Model
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.values import Teaching, Verdict
+from nbfilter.values import Verdict, Vote
 
 
 class Judgement(NamedTuple):
@@ -31,7 +31,7 @@ class Filter(NamedTuple):
 def _nbfilter(settings: ModelSettings, _work: Path) -> Iterator[Filter]:
     with Model.scratch(settings, Thresholds()) as model:
         yield Filter(
-            lambda mails: model.teach(Teaching(mail.raw, mail.label) for mail in mails),
+            lambda mails: model.teach(Vote(mail.raw, mail.label) for mail in mails),
             lambda mails: [
                 Judgement(result.verdict, result.score, result.rejectable)
                 for result in model.classify_many(mail.raw for mail in mails)

@@ -9,7 +9,7 @@ import click
 import nbfilter
 from benchmarks.faults.run import FAULTS, run
 from benchmarks.markdown import figure, print_head, print_row
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.mail import ham, spam
 
 
@@ -23,8 +23,8 @@ def main(messages: int, connections: int, rounds: int) -> None:
         path = Path(folder, "model.db")
         nbfilter.init(path)
         with nbfilter.open(path) as model:
-            model.teach(Teaching(ham(n), "ham") for n in range(500))
-            model.teach(Teaching(spam(n), "spam") for n in range(500))
+            model.teach(Vote(ham(n), "ham") for n in range(500))
+            model.teach(Vote(spam(n), "spam") for n in range(500))
         outcome = run(path, messages, connections, [*FAULTS] * rounds)
     tally = outcome.tally
     print_head(f"{messages:,} messages over {connections} connections", "", "Count")

@@ -10,7 +10,7 @@ from nbfilter.frontends.milter.codec import Conversation, Message, ProtocolError
 from nbfilter.frontends.smtp import commands, replies
 from nbfilter.frontends.smtp.data import END, DataDecoder, encode
 from nbfilter.frontends.spamd import codec as spamd_codec
-from nbfilter.mail import sample
+from nbfilter.mail import excerpt
 from nbfilter.mail.html import html_text
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS
@@ -143,16 +143,16 @@ def _smtp_arguments(argument: str) -> None:
 
 
 def mime(data: bytes) -> None:
-    found = sample.read_sample(data)
-    assert len(found.text) <= sample.MAX_TEXT_BYTES
-    assert len(found.hidden_text) <= sample.MAX_HIDDEN_BYTES
-    assert all(len(value) <= sample.MAX_FIELD_BYTES for value in found.fields.values())
-    assert sample.read_sample(data, identify=False) == found._replace(key=b"", date=None)
+    found = excerpt.read_excerpt(data)
+    assert len(found.text) <= excerpt.MAX_TEXT_BYTES
+    assert len(found.hidden_text) <= excerpt.MAX_HIDDEN_BYTES
+    assert all(len(value) <= excerpt.MAX_FIELD_BYTES for value in found.fields.values())
+    assert excerpt.read_excerpt(data, identify=False) == found._replace(key=b"", date=None)
     attached_messages(data)
     # A mark must find the message that was scored, after we and then a mailbox have handled it.
     if b"\r" not in data and re.match(rb"([!-9;-~]{1,200}:.*\n([ \t].*\n)*)+\n", data):
         for copy in (stamped(data, OURS, "[SPAM]"), data.replace(b"\n", b"\r\n")):
-            again = sample.read_sample(copy)
+            again = excerpt.read_excerpt(copy)
             assert (again.key, again.fields) == (found.key, found.fields)
 
 

@@ -12,7 +12,7 @@ from benchmarks.speed import made_mail, meter, startup
 from benchmarks.speed.bench import Bench, Site
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 
 SIZES = (1_000, 10_000, 100_000)
 USERS = [f"user{number}@example.org" for number in range(1_000)]
@@ -55,7 +55,7 @@ def _fill(bench: Bench, site: Site, size: int) -> Cost:
     with nbfilter.open(str(site.db)) as model:
         if (learned := sum(model.status().lessons.values())) < size * 0.99:
             raise click.ClickException(f"only {learned:,} of {size:,} lessons were learned")
-        model.teach(Teaching(raw, label, "mark", user) for (label, raw), user in marks)
+        model.teach(Vote(raw, label, "mark", user) for (label, raw), user in marks)
     return cost
 
 

@@ -24,7 +24,7 @@ from nbfilter.frontends.smtp.mailbox import mailbox
 from nbfilter.mail.headers import first_value
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader
-from nbfilter.values import LABELS, Label, Teaching, Verdict, printable
+from nbfilter.values import LABELS, Label, Verdict, Vote, printable
 
 _PATIENCE_SECONDS = 60
 _SHOWN_OF_EACH_LABEL = 5
@@ -89,7 +89,7 @@ def _sample(part: str) -> list[tuple[Label, bytes]]:
 
 
 def _train(model: Model) -> None:
-    model.teach(Teaching(raw, label, source="train") for label, raw in _sample("train"))
+    model.teach(Vote(raw, label, source="train") for label, raw in _sample("train"))
     lessons = model.status().lessons
     click.echo(f"1. Trained on {lessons['ham']} ham and {lessons['spam']} spam messages.")
 

@@ -13,9 +13,9 @@ from nbfilter.config import Config
 from nbfilter.evaluation import history
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.holdout import Labelled, by_date
+from nbfilter.evaluation.scored_set import Replay, ScoredSet
 from nbfilter.evaluation.settings import ReportSettings
 from nbfilter.evaluation.text import summary
-from nbfilter.evaluation.trial import Replay, Trial
 from nbfilter.evaluation.wording import percent, target
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader
@@ -73,15 +73,15 @@ def evaluate_command(
     if replay:
         what = "each message" if replay == "all" else "each error"
         method = f"A replay of {index or folder} from an empty model that learned {what} in turn."
-        trial = Trial(method, explain=bool(html))
+        scored = ScoredSet(method, explain=bool(html))
         with Model.scratch(config.model, config.thresholds) as scratch:
-            trial.replay(scratch, mail if index else by_date(mail), replay)
+            scored.replay(scratch, mail if index else by_date(mail), replay)
     else:
-        trial = Trial(f"Held-out mail from {index or folder}.", explain=bool(html))
+        scored = ScoredSet(f"Held-out mail from {index or folder}.", explain=bool(html))
         with invocation.model() as model:
-            trial.hold_out(model, mail)
+            scored.hold_out(model, mail)
             past = history.past_runs(model)
-    evaluation = Evaluation(trial, config.thresholds, config.report)
+    evaluation = Evaluation(scored, config.thresholds, config.report)
     show(evaluation, as_json)
     if html:
         from nbfilter.evaluation import page
@@ -92,9 +92,9 @@ def evaluate_command(
 
 def print_evaluation(model: Model, settings: ReportSettings, mail: Labelled) -> None:
     """For `train --holdout`."""
-    trial = Trial("The newest mail of each class, kept out of training.", explain=False)
-    trial.hold_out(model, mail)
-    show(Evaluation(trial, model.thresholds, settings), as_json=False)
+    scored = ScoredSet("The newest mail of each class, kept out of training.", explain=False)
+    scored.hold_out(model, mail)
+    show(Evaluation(scored, model.thresholds, settings), as_json=False)
 
 
 def config_with(invocation: Invocation, flags: dict[str, Any]) -> Config:

@@ -10,9 +10,9 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_unread, say, tally, when
 from nbfilter.errors import SourceError
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.sources.files import Reader
-from nbfilter.values import HistoryEntry, Kind, Label, Selection, Teaching, printable, user_id
+from nbfilter.values import HistoryEntry, Kind, Label, Selection, Vote, printable, user_id
 
 _SOURCES = ("train", "mark", "imapsieve", "sync", "report", "spamd", "library")
 
@@ -73,17 +73,17 @@ def mark_command(
     reader = Reader()
     with invocation.model() as model:
         messages = [
-            (name, read_sample(raw))
+            (name, read_excerpt(raw))
             for source in sources
             for name, raw in reader.messages(source, label)
         ]
         note_unread(reader)
         if not messages:
             raise SourceError("found no mail to mark; check the paths")
-        samples = [sample for _, sample in messages]
-        before = list(model.classify_many(samples, user))
-        outcomes = model.teach(Teaching(s, label, "mark", user_id(user), "mark") for s in samples)
-        after = model.classify_many(samples, user)
+        excerpts = [excerpt for _, excerpt in messages]
+        before = list(model.classify_many(excerpts, user))
+        outcomes = model.teach(Vote(s, label, "mark", user_id(user), "mark") for s in excerpts)
+        after = model.classify_many(excerpts, user)
         for (name, _), old, new in zip(messages, before, after, strict=True):
             change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
             say(f"{change}  {name}")
@@ -110,7 +110,7 @@ def history_command(
 @click.option("--dry-run", is_flag=True, help="List the lessons, and change nothing.")
 @click.pass_obj
 def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> None:
-    """Take back the lessons that match all the options given, and erase their samples."""
+    """Take back the lessons that match all the options given, and erase their excerpts."""
     selection = Selection(**wanted)
     if selection == Selection():
         raise click.UsageError("Say which lessons, as with --user, --sender, --source or --since.")

@@ -22,8 +22,8 @@ from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
 from nbfilter.evaluation.live import live_figures
 from nbfilter.evaluation.rehearsal import rehearse
+from nbfilter.evaluation.scored_set import ScoredSet
 from nbfilter.evaluation.text import summary
-from nbfilter.evaluation.trial import Trial
 from nbfilter.frontends.settings import parse_address
 from nbfilter.model import Model
 
@@ -53,8 +53,8 @@ def report_command(
     settings = config.report
     route = _route(config) if settings.mail_to else None
     with invocation.model() as model:
-        trial = _trial(model, folder or (None if index else settings.folder), index)
-        evaluation = Evaluation(trial, config.thresholds, settings)
+        scored = _scored_set(model, folder or (None if index else settings.folder), index)
+        evaluation = Evaluation(scored, config.thresholds, settings)
         evaluation.live = live_figures(model, settings.days, evaluation.time)
         past = history.past_runs(model)
         evaluation.previous = past[-1] if past else None
@@ -72,12 +72,12 @@ def report_command(
     enforce_minimums(evaluation)
 
 
-def _trial(model: Model, folder: str | None, index: str | None) -> Trial:
+def _scored_set(model: Model, folder: str | None, index: str | None) -> ScoredSet:
     if not (folder or index):
         return rehearse(model)
-    trial = Trial(f"Held-out mail from {index or folder}.", explain=True)
-    trial.hold_out(model, labelled_mail(folder, index))
-    return trial
+    scored = ScoredSet(f"Held-out mail from {index or folder}.", explain=True)
+    scored.hold_out(model, labelled_mail(folder, index))
+    return scored
 
 
 def _write(rendered: str, path: Path | None, config: Config) -> Path:

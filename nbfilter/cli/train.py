@@ -12,7 +12,7 @@ from nbfilter.cli.printing import note, note_unread, say, tally
 from nbfilter.errors import SourceError
 from nbfilter.model import Model
 from nbfilter.sources.files import Message, Reader
-from nbfilter.values import Label, Mail, Teaching
+from nbfilter.values import Label, Mail, Vote
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ def train_command(
 
 def _train(model: Model, labelled: Iterable[tuple[Label, Mail]], reader: Reader) -> None:
     with _progress(labelled) as messages:
-        outcomes = model.teach(Teaching(raw, label, source="train") for label, raw in messages)
+        outcomes = model.teach(Vote(raw, label, source="train") for label, raw in messages)
     note_unread(reader)
     if not outcomes:
         raise SourceError("found no mail to learn; check the paths")

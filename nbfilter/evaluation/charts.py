@@ -20,7 +20,7 @@ _PROBABILITY_BINS = [0, 0.003, 0.03, 0.25, 0.75, 0.97, 0.997, 1]
 
 def distribution(evaluation: Evaluation) -> Plot:
     """Ham above the middle line and spam below, on a log scale that shows a single message."""
-    points, thresholds = evaluation.trial.scores.points, evaluation.thresholds
+    points, thresholds = evaluation.scored.scores.points, evaluation.thresholds
     rules = {"unsure": thresholds.unsure, "tag": thresholds.tag, "reject": thresholds.reject}
     rules = {name: score for name, score in rules.items() if abs(score) < _WIDEST}
     low, high = np.quantile(points["ham"] + points["spam"], [0.005, 0.995]).clip(-_WIDEST, _WIDEST)
@@ -47,13 +47,13 @@ def distribution(evaluation: Evaluation) -> Plot:
 
 def curves(evaluation: Evaluation) -> tuple[Plot, Plot]:
     """ROC and precision-recall. Both are drawn as error rates, on log scales."""
-    confusion, trial = evaluation.confusion, evaluation.trial
+    confusion, scored = evaluation.confusion, evaluation.scored
     ham, spam = confusion.ham, confusion.spam
     legend = {"model": "Model", "baseline": "Textbook", "now": "Tag threshold"}
     caught = error_axis("Spam caught (recall), %", spam, as_success=True)
     roc = Plot(error_axis("Good mail tagged, %", ham), caught, legend)
     precision_recall = Plot(caught, error_axis("Precision, %", spam, as_success=True), legend)
-    for style, scores in (("baseline", trial.baseline), ("model", trial.scores)):
+    for style, scores in (("baseline", scored.baseline), ("model", scored.scores)):
         _, fp, tp = sweep(scores.points["ham"], scores.points["spam"])
         roc.line(style, np.append(0, fp / ham), np.append(1, 1 - tp / spam))
         precision_recall.line(style, 1 - tp / spam, fp / (tp + fp))
@@ -65,7 +65,7 @@ def curves(evaluation: Evaluation) -> tuple[Plot, Plot]:
 
 
 def calibration(evaluation: Evaluation) -> Plot:
-    probabilities = evaluation.trial.scores.probabilities
+    probabilities = evaluation.scored.scores.probabilities
     everything = np.asarray(probabilities["ham"] + probabilities["spam"])
     totals = np.histogram(everything, _PROBABILITY_BINS)[0]
     sums = np.histogram(everything, _PROBABILITY_BINS, weights=everything)[0]

@@ -1,4 +1,4 @@
-"""The figures of one trial: what the text, the page and the JSON all show."""
+"""The figures of one scored: what the text, the page and the JSON all show."""
 
 import time
 from typing import Any
@@ -7,8 +7,8 @@ from nbfilter.evaluation.advice import Advice, Cut, advise
 from nbfilter.evaluation.history import Run
 from nbfilter.evaluation.live import Live
 from nbfilter.evaluation.measures import Confusion, Rate
+from nbfilter.evaluation.scored_set import ScoredSet, Scores
 from nbfilter.evaluation.settings import ReportSettings
-from nbfilter.evaluation.trial import Scores, Trial
 from nbfilter.settings import Thresholds
 
 ENOUGH = 30
@@ -16,13 +16,13 @@ ENOUGH = 30
 
 
 class Evaluation:
-    def __init__(self, trial: Trial, thresholds: Thresholds, settings: ReportSettings) -> None:
+    def __init__(self, scored: ScoredSet, thresholds: Thresholds, settings: ReportSettings) -> None:
         self.time = time.time()
-        self.trial = trial
+        self.scored = scored
         self.thresholds = thresholds
         self.settings = settings
-        self.confusion = trial.scores.confusion()
-        ham, spam = trial.scores.points["ham"], trial.scores.points["spam"]
+        self.confusion = scored.scores.confusion()
+        ham, spam = scored.scores.points["ham"], scored.scores.points["spam"]
         self.tag = advise("tag", thresholds.tag, settings.tag_fpr, ham, spam)
         self.reject = advise("reject", thresholds.reject, settings.reject_fpr, ham, spam)
         # What `report` adds
@@ -32,7 +32,7 @@ class Evaluation:
     @property
     def measured(self) -> bool:
         """Whether there was mail, and a model that could score it."""
-        return bool(self.confusion.ham + self.confusion.spam) and not self.trial.lacking
+        return bool(self.confusion.ham + self.confusion.spam) and not self.scored.lacking
 
     @property
     def too_small(self) -> bool:
@@ -58,24 +58,24 @@ class Evaluation:
             precision=confusion.precision.value,
             recall=confusion.recall.value,
             false_positive_rate=confusion.false_positive_rate.value,
-            one_minus_roca_percent=self.trial.scores.one_minus_roca_percent(),
+            one_minus_roca_percent=self.scored.scores.one_minus_roca_percent(),
         )
 
     def as_json(self) -> dict[str, Any]:
-        trial = self.trial
+        scored = self.scored
         return {
-            **_scores_json(trial.scores, self.settings.beta),
+            **_scores_json(scored.scores, self.settings.beta),
             "beta": self.settings.beta,
-            "overlap": trial.overlap,
-            "repeats": trial.repeats,
+            "overlap": scored.overlap,
+            "repeats": scored.repeats,
             "too_small": self.too_small,
-            "baseline": _scores_json(trial.baseline, self.settings.beta),
+            "baseline": _scores_json(scored.baseline, self.settings.beta),
             "advice": {advice.name: _advice_json(advice) for advice in (self.tag, self.reject)},
             "under_minimum": [name for name, _, _ in self.shortfalls],
             "mistakes": [
                 {"source": m.source, "label": label, "verdict": m.result.verdict}
                 | {"score": m.result.score}
-                for label, mistakes in trial.mistakes.items()
+                for label, mistakes in scored.mistakes.items()
                 for m in mistakes
             ],
         }

@@ -55,15 +55,15 @@ def _evidence(evaluation: Evaluation) -> str:
 
 def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
     """What makes every figure meaningless."""
-    trial = evaluation.trial
-    if trial.lacking:
-        yield Point("unknown", "Too little training to measure", f"So far {trial.lacking}.")
+    scored = evaluation.scored
+    if scored.lacking:
+        yield Point("unknown", "Too little training to measure", f"So far {scored.lacking}.")
     elif not evaluation.measured:
         yield Point(
             "unknown",
             "There is nothing to measure",
             "The model has learned all of this mail. Use other mail, or `evaluate --replay all`."
-            if trial.overlap
+            if scored.overlap
             else "The sample holds no mail: check its path.",
         )
 
@@ -144,11 +144,11 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             "Teach it more recent spam with `nbfilter train --spam`, or from users' Junk folders "
             f"with `nbfilter sync`.{_room_to_lower(evaluation)}",
         )
-    if evaluation.trial.stale_since:
+    if evaluation.scored.stale_since:
         yield Point(
             "warning",
             "The sample is getting old",
-            f"The newest good mail in it is of {day(evaluation.trial.stale_since)}. To measure "
+            f"The newest good mail in it is of {day(evaluation.scored.stale_since)}. To measure "
             "today's mail, train on newer mail or set `folder` in `[report]`.",
         )
 
@@ -172,7 +172,7 @@ def _room_to_lower(evaluation: Evaluation) -> str:
     if not (tag.advised and tag.confirmed):
         return ""
     threshold = max(tag.advised.threshold, evaluation.thresholds.unsure)
-    lower = cut(threshold, *evaluation.trial.scores.points.values())
+    lower = cut(threshold, *evaluation.scored.scores.points.values())
     gain = lower.recall.hits - tag.current.recall.hits
     if gain <= WORTHWHILE_GAIN * lower.recall.trials:
         return ""

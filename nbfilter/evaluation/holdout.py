@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.sources.files import Message
 from nbfilter.values import LABELS, Label, Mail
 
@@ -65,7 +65,7 @@ class Holdout:
         return map(self._get, self._newest)
 
     def _put(self, label: Label, specimen: Specimen) -> _Entry:
-        sample = read_sample(specimen.raw)
+        sample = read_excerpt(specimen.raw)
         entry = _Entry(sample.date or 0, self._file.tell(), label)
         pickle.dump(specimen._replace(raw=sample), self._file)
         return entry

@@ -49,7 +49,7 @@ def _measures(evaluation: Evaluation) -> Iterator[list[str]]:
     ]
     worst = [
         f"  {label:4} judged {m.result.verdict:6} {m.result.score:6.1f}  {printable(m.source)}"
-        for label, mistakes in evaluation.trial.mistakes.items()
+        for label, mistakes in evaluation.scored.mistakes.items()
         for m in mistakes[:3]
     ]
     if worst:

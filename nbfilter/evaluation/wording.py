@@ -8,7 +8,7 @@ from nbfilter.evaluation.evaluation import ENOUGH, Evaluation, rates
 from nbfilter.evaluation.history import Run
 from nbfilter.evaluation.live import Live
 from nbfilter.evaluation.measures import Rate
-from nbfilter.evaluation.trial import Scores
+from nbfilter.evaluation.scored_set import Scores
 
 NOT_MEASURED = "not measured"
 TOO_FEW = "too few to tell"
@@ -75,8 +75,8 @@ def rows(evaluation: Evaluation) -> dict[str, Row]:
         "f_beta": (f"F-beta ({beta:g})", f"with recall weighed {beta:g} times precision"),
         "ranking": ("(1-ROCA)%", "pairs ranked the wrong way; lower is better"),
     }
-    model = _figures(evaluation.trial.scores, beta, evaluation.too_small)
-    baseline = _figures(evaluation.trial.baseline, beta, evaluation.too_small)
+    model = _figures(evaluation.scored.scores, beta, evaluation.too_small)
+    baseline = _figures(evaluation.scored.baseline, beta, evaluation.too_small)
     return {key: Row(*words, model[key], baseline[key]) for key, words in names.items()}
 
 
@@ -112,11 +112,13 @@ def matrix(evaluation: Evaluation) -> dict[str, tuple[int, int]]:
 
 
 def sample(evaluation: Evaluation) -> str:
-    trial, confusion = evaluation.trial, evaluation.confusion
-    relabelled = f" ({trial.contradictions:,} with the other label)" if trial.contradictions else ""
+    scored, confusion = evaluation.scored, evaluation.confusion
+    relabelled = (
+        f" ({scored.contradictions:,} with the other label)" if scored.contradictions else ""
+    )
     return (
-        f"{trial.method} Measured: {confusion.ham:,} ham and {confusion.spam:,} spam. "
-        f"Left out: {trial.overlap:,} already learned and {count(trial.repeats, 'repeat')}"
+        f"{scored.method} Measured: {confusion.ham:,} ham and {confusion.spam:,} spam. "
+        f"Left out: {scored.overlap:,} already learned and {count(scored.repeats, 'repeat')}"
         f"{relabelled}."
     )
 

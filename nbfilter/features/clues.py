@@ -9,15 +9,15 @@ from nbfilter.bayes.state import Slots
 from nbfilter.features.folding import fold
 from nbfilter.features.hashing import SECTION_MARK, locate
 from nbfilter.features.sections import NAMES, sections
-from nbfilter.values import Clue, Sample
+from nbfilter.values import Clue, Excerpt
 
 
-def clues(sample: Sample, slots: Slots, points: NDArray[np.float64]) -> list[Clue]:
+def clues(excerpt: Excerpt, slots: Slots, points: NDArray[np.float64]) -> list[Clue]:
     """Each slot's points are shared among the words that it came from, so none are lost."""
-    occurrences, offsets = locate(sample)
+    occurrences, offsets = locate(excerpt)
     index = slots.searchsorted(occurrences)
     shares = (points / np.bincount(index))[index]
-    starts, words = _words_as_written(sample)
+    starts, words = _words_as_written(excerpt)
     by_word = np.bincount(np.searchsorted(starts, offsets, "right") - 1, shares, len(words))
     totals: dict[tuple[str, str], float] = defaultdict(float)
     for word, share in zip(words, by_word.tolist(), strict=True):
@@ -25,10 +25,10 @@ def clues(sample: Sample, slots: Slots, points: NDArray[np.float64]) -> list[Clu
     return [Clue(field, text, total) for (field, text), total in totals.items()]
 
 
-def _words_as_written(sample: Sample) -> tuple[list[int], list[tuple[str, str]]]:
+def _words_as_written(excerpt: Excerpt) -> tuple[list[int], list[tuple[str, str]]]:
     starts, words = [], []
     offset = 0
-    for name, text in zip(NAMES, sections(sample), strict=True):
+    for name, text in zip(NAMES, sections(excerpt), strict=True):
         starts.append(offset)
         words.append((name, "(present)" if text else "(absent)"))
         offset += len(SECTION_MARK) - 1

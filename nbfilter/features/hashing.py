@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from nbfilter.bayes.state import SLOT_BITS, Slots
 from nbfilter.features.folding import fold
 from nbfilter.features.sections import BODY, NAMES, sections
-from nbfilter.values import Sample
+from nbfilter.values import Excerpt
 
-# Raise this with any change to the features of a stored sample; models then ask for `retrain`.
+# Raise this with any change to the features of a stored excerpt; models then ask for `retrain`.
 VERSION = 1
 
 BATCH = 64
@@ -45,9 +45,9 @@ class Features(NamedTuple):
         return [self.slots[start:end] for start, end in pairwise(bounds)]
 
 
-def extract(samples: Sequence[Sample]) -> Features:
-    """Takes 1 to BATCH samples."""
-    pages, fronts = zip(*map(_page, samples), strict=True)
+def extract(excerpts: Sequence[Excerpt]) -> Features:
+    """Takes 1 to BATCH excerpts."""
+    pages, fronts = zip(*map(_page, excerpts), strict=True)
     words, pairs, _ = _words(b"".join(pages))
     tagged = np.concatenate((words, pairs, _grams(fronts)))
     tagged.sort()
@@ -55,14 +55,14 @@ def extract(samples: Sequence[Sample]) -> Features:
     distinct[0] = True
     np.not_equal(tagged[1:], tagged[:-1], out=distinct[1:])
     tagged = tagged.compress(distinct)
-    bounds = tagged.searchsorted(_MESSAGE_TAGS[: len(samples) + 1])
+    bounds = tagged.searchsorted(_MESSAGE_TAGS[: len(excerpts) + 1])
     tagged &= (1 << SLOT_BITS) - 1
     return Features(tagged, bounds)
 
 
-def locate(sample: Sample) -> tuple[Slots, NDArray[np.intp]]:
+def locate(excerpt: Excerpt) -> tuple[Slots, NDArray[np.intp]]:
     """Each occurrence of a feature: its slot, and its offset in the marked, folded sections."""
-    page, front = _page(sample)
+    page, front = _page(excerpt)
     words, pairs, starts = _words(page)
     grams = _grams([front])
     # A pair counts for both of its words, and a 4-gram for the word at its middle.
@@ -70,9 +70,9 @@ def locate(sample: Sample) -> tuple[Slots, NDArray[np.intp]]:
     return slots, np.concatenate((starts, starts, np.roll(starts, -1), np.arange(len(grams)) + 1))
 
 
-def _page(sample: Sample) -> tuple[bytes, bytes]:
+def _page(excerpt: Excerpt) -> tuple[bytes, bytes]:
     """All sections as one text, and the front of that text that gives 4-grams."""
-    texts = sections(sample)
+    texts = sections(excerpt)
     if not b"".join(texts).isascii():
         texts = [text if text.isascii() else fold(text) for text in texts]
     page = SECTION_MARK.join((b"", *texts)).lower()

@@ -1,9 +1,9 @@
-"""The texts of a sample that features are drawn from, each under its own name."""
+"""The texts of an excerpt that features are drawn from, each under its own name."""
 
 import re
 from itertools import repeat
 
-from nbfilter.values import Sample
+from nbfilter.values import Excerpt
 
 # These come first: with the start of the body they also give 4-grams.
 LEADING_FIELDS = (b"from", b"to", b"message-id", b"x-mailer", b"subject")
@@ -27,17 +27,17 @@ _AUTHENTICATION = re.compile(rb"(?:spf|dkim|dmarc)=[a-z]+")
 _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
 
 
-def sections(sample: Sample) -> list[bytes]:
+def sections(excerpt: Excerpt) -> list[bytes]:
     """In the order of NAMES; empty where the message has no such text."""
-    field = sample.fields.get
+    field = excerpt.fields.get
     return [
         *map(field, LEADING_FIELDS, _ABSENT),
-        sample.text,
+        excerpt.text,
         *map(field, _OTHER_FIELDS, _ABSENT),
-        sample.links,
-        sample.parts,
-        sample.hidden_text,
-        _checks(sample.fields),
+        excerpt.links,
+        excerpt.parts,
+        excerpt.hidden_text,
+        _checks(excerpt.fields),
     ]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, cast, get_args
 
 import msgspec
 
-from nbfilter.values import Label, Sample, Teaching, user_id
+from nbfilter.values import Excerpt, Label, Vote, user_id
 
 if TYPE_CHECKING:
     from nbfilter.model import Model
@@ -41,11 +41,11 @@ def receipts(model: "Model", user: str) -> dict[bytes, Receipt]:
     return msgspec.msgpack.decode(stored, type=dict[bytes, Receipt]) if stored else {}
 
 
-def add_receipts(model: "Model", marks: Iterable[Teaching]) -> None:
+def add_receipts(model: "Model", marks: Iterable[Vote]) -> None:
     by_user: dict[str, dict[bytes, Receipt]] = defaultdict(dict)
     for mark in marks:
         if mark.label and (user := user_id(mark.user)):
-            by_user[user][cast(Sample, mark.raw).key] = Receipt(mark.label, time.time_ns())
+            by_user[user][cast(Excerpt, mark.raw).key] = Receipt(mark.label, time.time_ns())
     for user, new in by_user.items():
         older = [entry for entry in receipts(model, user).items() if entry[0] not in new]
         kept = dict([*older, *new.items()][-MAX_RECEIPTS:])

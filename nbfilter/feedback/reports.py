@@ -2,7 +2,7 @@
 
 from nbfilter.feedback.settings import FeedbackSettings
 from nbfilter.mail.mime import attached_messages
-from nbfilter.values import Label, Teaching, user_id
+from nbfilter.values import Label, Vote, user_id
 
 
 class ReportAddresses:
@@ -14,10 +14,10 @@ class ReportAddresses:
     def is_address(self, recipient: str) -> bool:
         return user_id(recipient) in self._labels
 
-    def teachings(self, raw: bytes, recipient: str, login: str) -> list[Teaching]:
+    def votes(self, raw: bytes, recipient: str, login: str) -> list[Vote]:
         """`login` is the mail server's word on who logged in. No header can stand in for it."""
         label = self._labels.get(user_id(recipient))
         if label is None or not user_id(login):
             return []
         user = self._settings.user(login)
-        return [Teaching(part, label, "mark", user, "report") for part in attached_messages(raw)]
+        return [Vote(part, label, "mark", user, "report") for part in attached_messages(raw)]

@@ -11,21 +11,21 @@ from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 from nbfilter.model import Model
-from nbfilter.values import LABELS, Label, Sample, Teaching
+from nbfilter.values import LABELS, Excerpt, Label, Vote
 
 # Of each class in each half. It bounds the time and memory, whatever the size of the site.
 MAX_EXAMPLES = 2000
 
 
 class Judge(Protocol):
-    def __call__(self, samples: Sequence[Sample], user: str) -> set[bytes]:
+    def __call__(self, excerpts: Sequence[Excerpt], user: str) -> set[bytes]:
         """The keys of those that may well be spam."""
 
 
 def judge_by(model: Model) -> Judge:
-    def doubted(samples: Sequence[Sample], user: str) -> set[bytes]:
-        results = zip(samples, model.classify_many(samples, user), strict=True)
-        return {sample.key for sample, result in results if result.verdict in ("unsure", "spam")}
+    def doubted(excerpts: Sequence[Excerpt], user: str) -> set[bytes]:
+        results = zip(excerpts, model.classify_many(excerpts, user), strict=True)
+        return {excerpt.key for excerpt, result in results if result.verdict in ("unsure", "spam")}
 
     return doubted
 
@@ -34,18 +34,18 @@ class Examples:
     """An even draw from all the mail that is added."""
 
     def __init__(self) -> None:
-        self._drawn: dict[tuple[int, Label], list[Sample]] = defaultdict(list)
+        self._drawn: dict[tuple[int, Label], list[Excerpt]] = defaultdict(list)
         self._seen: Counter[tuple[int, Label]] = Counter()
         self._random = random.Random(0)
 
-    def add(self, sample: Sample, label: Label) -> None:
-        group = _half(sample), label
+    def add(self, excerpt: Excerpt, label: Label) -> None:
+        group = _half(excerpt), label
         drawn = self._drawn[group]
         self._seen[group] += 1
         if len(drawn) < MAX_EXAMPLES:
-            drawn.append(sample)
+            drawn.append(excerpt)
         elif (place := self._random.randrange(self._seen[group])) < MAX_EXAMPLES:
-            drawn[place] = sample
+            drawn[place] = excerpt
 
     @contextmanager
     def judge(self, model: Model) -> Iterator[Judge]:
@@ -55,21 +55,23 @@ class Examples:
             for other in (1, 0):
                 scratch = stack.enter_context(Model.scratch(model.settings))
                 scratch.teach(
-                    Teaching(sample, label)
+                    Vote(excerpt, label)
                     for label in LABELS
-                    for sample in self._drawn[other, label]
+                    for excerpt in self._drawn[other, label]
                 )
                 judges.append(judge_by(model if scratch.scorer().lacking else scratch))
 
-            def doubted(samples: Sequence[Sample], user: str) -> set[bytes]:
+            def doubted(excerpts: Sequence[Excerpt], user: str) -> set[bytes]:
                 return {
                     key
                     for half, judge in enumerate(judges)
-                    for key in judge([sample for sample in samples if _half(sample) == half], user)
+                    for key in judge(
+                        [excerpt for excerpt in excerpts if _half(excerpt) == half], user
+                    )
                 }
 
             yield doubted
 
 
-def _half(sample: Sample) -> int:
-    return sample.key[0] % 2
+def _half(excerpt: Excerpt) -> int:
+    return excerpt.key[0] % 2

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
 from nbfilter.feedback.notes import add_receipts
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.sources.files import MAX_MESSAGE_BYTES, open_plain
-from nbfilter.values import Teaching, printable, user_id
+from nbfilter.values import Vote, printable, user_id
 
 if TYPE_CHECKING:
     from nbfilter.model import Model
@@ -40,16 +40,16 @@ class Spool:
         self.path = Path(path)
         self._queue: deque[str] = deque()
 
-    def drop(self, teaching: Teaching) -> None:
+    def drop(self, vote: Vote) -> None:
         """Keep a mark on disk, or raise. Any thread or process may call this."""
         self.path.mkdir(mode=0o700, exist_ok=True)
         self._check()
-        line = f"{teaching.label or 'forget'} {teaching.kind} {teaching.source} "
+        line = f"{vote.label or 'forget'} {vote.kind} {vote.source} "
         unfinished = self.path / f"{time.time_ns()}-{os.urandom(16).hex()}"
         try:
             with open(unfinished, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
-                file.write(f"{line}{printable(teaching.user)}\n".encode())
-                file.write(cast(bytes, teaching.raw))
+                file.write(f"{line}{printable(vote.user)}\n".encode())
+                file.write(cast(bytes, vote.raw))
                 file.flush()
                 os.fsync(file.fileno())
             unfinished.rename(f"{unfinished}.mark")
@@ -102,7 +102,7 @@ class Spool:
             raise ConfigError(f"any local user can reach marks in {self.path}: chmod o= it")
 
 
-def _read(path: str) -> Teaching | None:
+def _read(path: str) -> Vote | None:
     try:
         with open_plain(path) as file:
             status = os.fstat(file.fileno())
@@ -119,8 +119,6 @@ def _read(path: str) -> Teaching | None:
         label, kind, source, user = fields
         # The mail user speaks for its users, never for the administrator.
         if status.st_uid in (0, os.geteuid()) or (kind == "mark" and user_id(user)):
-            return Teaching(
-                read_sample(raw), None if label == "forget" else label, kind, user, source
-            )
+            return Vote(read_excerpt(raw), None if label == "forget" else label, kind, user, source)
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))
     return None

@@ -17,11 +17,11 @@ from nbfilter.batches import batched
 from nbfilter.feedback import notes
 from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
 from nbfilter.feedback.screening import Examples, Judge, judge_by
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item
 from nbfilter.sources.folders import Role
-from nbfilter.values import Kind, Label, Sample, Teaching
+from nbfilter.values import Excerpt, Kind, Label, Vote
 
 _STARTED = "sync:started"
 _SILENT: tuple[Role | None, ...] = ("trash", "drafts", "sent")
@@ -56,7 +56,7 @@ class Change(NamedTuple):
     fingerprint: int
     filing: Filing
     view: Opinion
-    sample: Sample
+    excerpt: Excerpt
 
     @property
     def merely_read(self) -> bool:
@@ -93,7 +93,7 @@ class Sync:
         if training:
             start = self._shelf.tell()
             for change in changes:
-                self._examples.add(change.sample, change.view.label)
+                self._examples.add(change.excerpt, change.view.label)
                 pickle.dump(change, self._shelf)
             pickle.dump(None, self._shelf)
             self._shelved.append((user, msgspec.msgpack.encode(memory), start))
@@ -116,27 +116,27 @@ class Sync:
         receipts = notes.receipts(self._model, user)
         lessons: Counter[tuple[Label, Kind]] = Counter()
 
-        def teachings() -> Iterator[Teaching]:
+        def votes() -> Iterator[Vote]:
             for batch in batched(changes, _BATCH):
-                doubted = judge([change.sample for change in batch if change.merely_read], user)
+                doubted = judge([change.excerpt for change in batch if change.merely_read], user)
                 for change in batch:
-                    fingerprint, filing, view, sample = change
+                    fingerprint, filing, view, excerpt = change
                     trace = memory.traces[fingerprint]
                     trace.filing = filing
-                    if change.merely_read and sample.key in doubted:
+                    if change.merely_read and excerpt.key in doubted:
                         self.doubted += 1
                         continue
                     trace.taught = view
-                    receipt = receipts.get(sample.key)
+                    receipt = receipts.get(excerpt.key)
                     if receipt and receipt.time_ns != trace.receipt:
                         trace.receipt = receipt.time_ns
                         if receipt.label == view.label or not view.deliberate:
                             continue
                     kind = _kind(view, trace.tagger, training)
                     lessons[view.label, kind] += 1
-                    yield Teaching(sample, view.label, kind, user, "sync")
+                    yield Vote(excerpt, view.label, kind, user, "sync")
 
-        self._model.teach(teachings())
+        self._model.teach(votes())
         self.lessons += lessons
         name, encoded = notes.note_name("sync", user), msgspec.msgpack.encode(memory)
         if encoded != self._model.records.note(name):
@@ -193,7 +193,7 @@ def _changes(account: Account, copies: dict[int, list[Item]], memory: Memory) ->
             trace.filing = filing
     for item, raw in account.fetch(list(changed)):
         if raw:
-            yield Change(*changed[item], read_sample(raw))
+            yield Change(*changed[item], read_excerpt(raw))
 
 
 def _unshelved(shelf: IO[bytes], start: int) -> Iterator[Change]:

@@ -14,7 +14,7 @@ from nbfilter import policy
 from nbfilter.frontends.settings import Limits, Listener
 from nbfilter.mail.stamp import stamp, verdict_headers
 from nbfilter.settings import Thresholds
-from nbfilter.values import UNSCORED, Result, Teaching, printable, user_id
+from nbfilter.values import UNSCORED, Result, Vote, printable, user_id
 
 if TYPE_CHECKING:
     from nbfilter.scoring.scorer import Scorer
@@ -77,7 +77,7 @@ class Reports(Protocol):
 
     def is_address(self, recipient: str) -> bool: ...
 
-    def teachings(self, raw: bytes, recipient: str, login: str) -> list[Teaching]:
+    def votes(self, raw: bytes, recipient: str, login: str) -> list[Vote]:
         """Empty without a `login`, which only a milter is told."""
 
 
@@ -90,7 +90,7 @@ class Gate:
         self.subject_tag = subject_tag
         self.scorer: Scorer | None = None
         self.observer = Observer()
-        self.spool: Callable[[Teaching], object] | None = None
+        self.spool: Callable[[Vote], object] | None = None
         """Stores a mark durably, or raises. It is called in a thread."""
         self.reports: Reports | None = None
         self.user_of: Callable[[str | None], str] = user_id
@@ -160,13 +160,13 @@ class Gate:
         self.observer.fault(fault)
         log.warning("%s: %s", fault, printable(cause))
 
-    async def teach(self, teachings: Sequence[Teaching]) -> bool:
+    async def teach(self, votes: Sequence[Vote]) -> bool:
         """Hand marks to the spool. False means that the client should try again later."""
         if self.spool is None:
             return False
         try:
-            for teaching in teachings:
-                await asyncio.to_thread(self.spool, teaching)
+            for vote in votes:
+                await asyncio.to_thread(self.spool, vote)
         except Exception as error:
             self.fault("spool", f"cannot keep a mark: {error}")
             return False

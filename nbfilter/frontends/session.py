@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from nbfilter.frontends.deadline import Deadline
 from nbfilter.frontends.gate import Fault, Gate
 from nbfilter.frontends.settings import Listener
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 
 T = TypeVar("T")
 
@@ -78,11 +78,11 @@ class Session(asyncio.Protocol):
         self._held = size
         return True
 
-    def teach(self, teachings: Sequence[Teaching], then: Callable[[bool], None]) -> None:
+    def teach(self, votes: Sequence[Vote], then: Callable[[bool], None]) -> None:
         """Read nothing until the marks are on disk, and tell `then` whether they are."""
 
         async def wait() -> None:
-            kept = not teachings or await self.gate.teach(teachings)
+            kept = not votes or await self.gate.teach(votes)
             self._task = None
             if not self.transport.is_closing():
                 self.transport.resume_reading()

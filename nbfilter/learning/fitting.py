@@ -66,7 +66,7 @@ def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> No
         edit.apply(Change(LABELS.index(lesson.label), slots_of(lesson), counted=True))
     if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
         return
-    # Marks are mostly errors, so no fair sample. Those on ham rightly raise the threshold;
+    # Marks are mostly errors, so no fair excerpt. Those on ham rightly raise the threshold;
     # those on spam would lower it, and so calibrate only where little else does.
     trained_spam = sum(one.kind == "training" and one.label == "spam" for one in distinct)
     few_spam = edit.state.unseen[SPAM].sum() + trained_spam < ENOUGH_TO_CALIBRATE

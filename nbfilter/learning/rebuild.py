@@ -13,7 +13,7 @@ from nbfilter.values import Selection
 
 
 class Rebuild:
-    """The ledger's lessons, with the features that this release draws from their samples."""
+    """The ledger's lessons, with the features that this release draws from their excerpts."""
 
     def __init__(self, ledger: Ledger, shelf: Shelf) -> None:
         self._ledger = ledger
@@ -22,8 +22,8 @@ class Rebuild:
 
     def shelve(self, lessons: Iterable[Lesson]) -> list[Lesson]:
         shelved = []
-        for lesson, sample, slots in with_slots(self._ledger.with_samples(lessons)):
-            lesson.fingerprint = fingerprint(sample)
+        for lesson, excerpt, slots in with_slots(self._ledger.with_samples(lessons)):
+            lesson.fingerprint = fingerprint(excerpt)
             self._shelf.put(lesson, slots)
             shelved.append(lesson)
         return shelved

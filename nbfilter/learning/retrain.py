@@ -65,7 +65,7 @@ def _reconcile(
 
 
 def _compare(old: State, rebuild: Rebuild, shelf: Shelf) -> Retraining:
-    """Takes a sample of the lessons out of the old model, and never gives them to the new."""
+    """Takes an excerpt of the lessons out of the old model, and never gives them to the new."""
     sampled = [lesson for lesson in rebuild.lessons if lesson.key[-1] % _COMPARE_ONE_IN == 0]
     trial = [[lesson for lesson in sampled if lesson.pool == label] for label in LABELS]
     if not all(trial):

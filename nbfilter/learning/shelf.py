@@ -1,4 +1,4 @@
-"""Where a batch's features and samples wait, so that memory does not grow with the mail."""
+"""Where a batch's features and excerpts wait, so that memory does not grow with the mail."""
 
 import struct
 from collections import defaultdict
@@ -13,20 +13,20 @@ from nbfilter.bayes.state import Slots
 from nbfilter.errors import StoreError
 from nbfilter.features import hashing
 from nbfilter.store.ledger import Lesson, pack
-from nbfilter.values import Sample
+from nbfilter.values import Excerpt
 
 T = TypeVar("T")
 
 _IN_MEMORY_BYTES = 16 * 1024 * 1024
-# Begins an entry: the bytes of its slots, and of its sample.
+# Begins an entry: the bytes of its slots, and of its excerpt.
 _SIZES = struct.Struct("II")
 
 
-def with_slots(items: Iterable[tuple[T, Sample]]) -> Iterator[tuple[T, Sample, Slots]]:
+def with_slots(items: Iterable[tuple[T, Excerpt]]) -> Iterator[tuple[T, Excerpt, Slots]]:
     for batch in batched(items, hashing.BATCH):
-        features = hashing.extract([sample for _, sample in batch])
-        for (item, sample), slots in zip(batch, features.split(), strict=True):
-            yield item, sample, slots
+        features = hashing.extract([excerpt for _, excerpt in batch])
+        for (item, excerpt), slots in zip(batch, features.split(), strict=True):
+            yield item, excerpt, slots
 
 
 class Shelf:
@@ -39,8 +39,8 @@ class Shelf:
         self._end = 0
         self._places: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
 
-    def put(self, lesson: Lesson, slots: Slots, sample: Sample | None = None) -> None:
-        packed = pack(sample) if sample else b""
+    def put(self, lesson: Lesson, slots: Slots, excerpt: Excerpt | None = None) -> None:
+        packed = pack(excerpt) if excerpt else b""
         entry = b"".join((_SIZES.pack(slots.nbytes, len(packed)), slots.tobytes(), packed))
         self._places[lesson.user][lesson.key] = self._end
         try:

@@ -13,7 +13,7 @@ from nbfilter.learning.shelf import Shelf, with_slots
 from nbfilter.scoring.marks import marked_as
 from nbfilter.settings import ModelSettings
 from nbfilter.store.ledger import Ledger, Lesson
-from nbfilter.values import Outcome, Selection, Teaching
+from nbfilter.values import Outcome, Selection, Vote
 
 # So that one user cannot push the others' lessons out of a pool.
 MAX_LESSONS_OF_USER = 5000
@@ -27,9 +27,9 @@ class Teacher:
         self._ledger = ledger
         self._settings = settings
 
-    def teach(self, teachings: Iterable[Teaching]) -> Counter[Outcome]:
+    def teach(self, votes: Iterable[Vote]) -> Counter[Outcome]:
         with closing(Shelf()) as shelf:
-            requests = Requests(teachings, shelf, self._settings)
+            requests = Requests(votes, shelf, self._settings)
             if requests.wanted:
                 with self._replica.editing() as edit:
                     new = self._make_way(edit, requests)

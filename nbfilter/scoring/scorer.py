@@ -9,11 +9,11 @@ from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.features.clues import clues
 from nbfilter.features.fingerprint import fingerprint
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.scoring import marks
 from nbfilter.scoring.classifiers import CLASSIFIERS
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.values import LABELS, Clue, Explanation, Mail, Reason, Result, Sample, user_id
+from nbfilter.values import LABELS, Clue, Excerpt, Explanation, Mail, Reason, Result, user_id
 
 GTUBE_POINTS = 1000.0
 OTHER_FEATURES = "the model was built with another release's features; run `nbfilter retrain`"
@@ -47,26 +47,26 @@ class Scorer:
         return self.classify_for(raw, [user])[0]
 
     def classify_for(self, raw: Mail, users: Sequence[str | None]) -> list[Result]:
-        sample = read_sample(raw, identify=False)
-        [score] = self._shared_scores(hashing.extract([sample]))
-        copy = self._fingerprint(sample)
-        return [self._judge(sample, copy, score, user)[0] for user in users]
+        excerpt = read_excerpt(raw, identify=False)
+        [score] = self._shared_scores(hashing.extract([excerpt]))
+        copy = self._fingerprint(excerpt)
+        return [self._judge(excerpt, copy, score, user)[0] for user in users]
 
     def classify_batch(
-        self, samples: Sequence[Sample], features: hashing.Features, user: str | None = None
+        self, excerpts: Sequence[Excerpt], features: hashing.Features, user: str | None = None
     ) -> list[Result]:
         return [
-            self._judge(sample, self._fingerprint(sample), score, user)[0]
-            for sample, score in zip(samples, self._shared_scores(features), strict=True)
+            self._judge(excerpt, self._fingerprint(excerpt), score, user)[0]
+            for excerpt, score in zip(excerpts, self._shared_scores(features), strict=True)
         ]
 
     def explain(self, raw: Mail, user: str | None = None) -> Explanation:
-        sample = read_sample(raw, identify=False)
-        features = hashing.extract([sample])
+        excerpt = read_excerpt(raw, identify=False)
+        features = hashing.extract([excerpt])
         [score] = self._shared_scores(features)
-        result, found = self._judge(sample, self._fingerprint(sample), score, user)
+        result, found = self._judge(excerpt, self._fingerprint(excerpt), score, user)
         if not self._blank:
-            words = clues(sample, features.slots, self._classifier.terms(features))
+            words = clues(excerpt, features.slots, self._classifier.terms(features))
             # Taken as the remainder, the constant also absorbs the rounding of the terms.
             constant = score - sum(clue.points for clue in words)
             found += [*words, Clue("(start)", "before any evidence", constant)]
@@ -77,14 +77,14 @@ class Scorer:
             return [0.0] * (len(features.bounds) - 1)
         return self._classifier.scores(features).tolist()  # type: ignore[no-any-return]
 
-    def _fingerprint(self, sample: Sample) -> int | None:
-        return fingerprint(sample) if self._state.has_marks else None
+    def _fingerprint(self, excerpt: Excerpt) -> int | None:
+        return fingerprint(excerpt) if self._state.has_marks else None
 
     def _judge(
-        self, sample: Sample, copy: int | None, shared: float, user: str | None
+        self, excerpt: Excerpt, copy: int | None, shared: float, user: str | None
     ) -> tuple[Result, list[Clue]]:
         """The result, and the points that it has beyond the shared model's."""
-        if sample.gtube:
+        if excerpt.gtube:
             clue = Clue("(GTUBE)", "the standard test string", GTUBE_POINTS - shared)
             return Result("spam", 1.0, GTUBE_POINTS, "gtube", rejectable=True), [clue]
         score = shared
@@ -93,7 +93,7 @@ class Scorer:
         if copy is not None:
             who = user_id(user)
             extra = marks.adjustments(
-                self._state, who, copy, sample.sender, shared, self._thresholds
+                self._state, who, copy, excerpt.sender, shared, self._thresholds
             )
             for clue in extra:
                 score += clue.points

@@ -20,6 +20,8 @@ class Item(NamedTuple):
     """What the account needs to fetch it."""
     flags: frozenset[str]
     """IMAP's flags and keywords, in lower case."""
+    arrived: float
+    """When the mailbox says that it came: IMAP's INTERNALDATE, a file's time of modification."""
 
     @property
     def keyword(self) -> Label | None:

@@ -77,9 +77,10 @@ class ImapAccount:
             for folder, role in self._folders().items():
                 if role in skip or not (status := self._examine(folder)) or not status[b"EXISTS"]:
                     continue
-                for uid, data in self._fetch(self._client.search(), ["FLAGS"]):
+                for uid, data in self._fetch(self._client.search(), ["FLAGS", "INTERNALDATE"]):
                     id = f"{status[b'UIDVALIDITY']}/{uid}"
-                    yield Item(folder, role, id, str(uid), _lowered(data[b"FLAGS"]))
+                    arrived = data[b"INTERNALDATE"].timestamp() if data[b"INTERNALDATE"] else 0
+                    yield Item(folder, role, id, str(uid), _lowered(data[b"FLAGS"]), arrived)
 
     def glance(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
         with _failures(self._url):

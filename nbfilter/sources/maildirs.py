@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nbfilter.errors import SourceError
@@ -51,7 +52,9 @@ class Maildir:
                         id, _, letters = entry.name.partition(":2,")
                         if letters not in known:
                             known[letters] = frozenset(meanings.get(c, c) for c in letters)
-                        yield Item(name, role, id, entry.path, known[letters])
+                        with suppress(FileNotFoundError):
+                            arrived = entry.stat(follow_symlinks=False).st_mtime
+                            yield Item(name, role, id, entry.path, known[letters], arrived)
 
     def fetch(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
         for item in items:

@@ -11,7 +11,7 @@ import msgspec
 from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError
 from nbfilter.store.database import Database
-from nbfilter.values import Kind, Label, Sample, Selection, user_id
+from nbfilter.values import Excerpt, Kind, Label, Selection, user_id
 
 # Each pool ages by itself, so that a flood of one sort of lesson never pushes out another.
 # Lessons that count in full are pooled by label, and users' bounded ones by kind.
@@ -20,7 +20,7 @@ Pool = Literal["ham", "spam", "mark", "observed"]
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 500
-_DECODER = msgspec.msgpack.Decoder(Sample)
+_DECODER = msgspec.msgpack.Decoder(Excerpt)
 
 
 class Lesson(msgspec.Struct, gc=False):
@@ -56,7 +56,7 @@ def stored_user(address: str) -> str:
     return intern(user_id(address).encode(errors="replace").decode().replace("\0", "?"))
 
 
-def pack(sample: Sample) -> bytes:
+def pack(sample: Excerpt) -> bytes:
     # A small window is as good for a few kilobytes, and much quicker to set up.
     compressor = zlib.compressobj(level=1, wbits=13, memLevel=6)
     return compressor.compress(msgspec.msgpack.encode(sample)) + compressor.flush()
@@ -94,7 +94,7 @@ class Ledger:
         limit = f"SELECT id FROM lessons WHERE {mine} ORDER BY id DESC LIMIT 1 OFFSET ?"
         return self._lessons(f"{mine} AND id <= ({limit})", [user, pool, user, pool, kept])
 
-    def with_samples(self, lessons: Iterable[Lesson]) -> Iterator[tuple[Lesson, Sample]]:
+    def with_samples(self, lessons: Iterable[Lesson]) -> Iterator[tuple[Lesson, Excerpt]]:
         """Leaves out a lesson that another process has forgotten since it was read."""
         for piece, places in _pieces(lessons):
             rows = self._database.query(

@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from nbfilter.feedback.spool import Spool, spool_path
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.cli import run
 from tests.support.daemon import Daemon
 from tests.support.mail import ham
@@ -115,7 +115,7 @@ def test_open_relay(examine, model_path, listen, network, state):
 
 def test_marks_that_have_waited_long(examine, model_path):
     spool = Spool(spool_path(model_path.parent))
-    spool.drop(Teaching(ham(1000), "spam"))
+    spool.drop(Vote(ham(1000), "spam"))
     assert "ok spool" in examine(model_path)
     os.utime(next(spool.path.iterdir()), (1, 1))
     assert "start the daemon" in examine(model_path)["FAIL spool"]

@@ -12,7 +12,7 @@ import pytest
 
 import nbfilter
 from nbfilter.feedback.spool import Spool, spool_path
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.daemon import Daemon, verdict
 from tests.support.mail import ham, spam
 from tests.support.servers import wait_for
@@ -24,7 +24,7 @@ def assert_verdicts_are_right(daemon, sink):
 
 def spool_a_mark(folder):
     spool = Spool(spool_path(folder))
-    spool.drop(Teaching(ham(1000), "spam", "mark", "", "spamd"))
+    spool.drop(Vote(ham(1000), "spam", "mark", "", "spamd"))
     return spool
 
 
@@ -56,9 +56,7 @@ def test_an_untrained_model_tags_nothing_until_it_is_trained(empty_model_path, s
         assert daemon.health()["problems"] == ["model_not_ready"]
         with nbfilter.open(empty_model_path) as model:
             assert model.status().lacking in daemon.log()
-            model.teach(
-                Teaching(make(n), make.__name__) for n in range(100) for make in (ham, spam)
-            )
+            model.teach(Vote(make(n), make.__name__) for n in range(100) for make in (ham, spam))
         wait_for(lambda: verdict(daemon, sink, spam(1000)) == "spam")
 
 
@@ -166,7 +164,7 @@ def test_many_marks_are_learned_once_though_the_keeper_is_killed(daemon, sink, m
     spool = Spool(spool_path(model_path.parent))
     [keeper] = daemon.children("keeper")
     for n in range(600):
-        spool.drop(Teaching(spam(3000 + n), "spam", "mark", "bob@example.com", "imapsieve"))
+        spool.drop(Vote(spam(3000 + n), "spam", "mark", "bob@example.com", "imapsieve"))
         if n == 500:
             os.kill(keeper, 9)
     assert_verdicts_are_right(daemon, sink)

@@ -8,7 +8,7 @@ import nbfilter
 from benchmarks.faults.load import Load, Tally
 from benchmarks.faults.next_hop import NextHop
 from nbfilter.feedback.spool import Spool, spool_path
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.daemon import Daemon, usual_delay_of_a_mark, verdict
 from tests.support.mail import ham, spam
 from tests.support.postgres import PASSWORD, Postgres
@@ -31,7 +31,7 @@ def url(server, model_path):
 def test_a_mark_beside_one_daemon_reaches_the_other(url, sink):
     with Daemon(url, next_hop=sink.address) as one, Daemon(url, next_hop=sink.address) as other:
         assert verdict(other, sink, ham(1000)) == "ham"
-        Spool(spool_path(one.state_dir)).drop(Teaching(ham(1000), "spam", "mark", "", "spamd"))
+        Spool(spool_path(one.state_dir)).drop(Vote(ham(1000), "spam", "mark", "", "spamd"))
         wait_for(lambda: verdict(other, sink, ham(1000)) == "spam", one.log)
         assert usual_delay_of_a_mark(other, sink) < 2
 
@@ -46,7 +46,7 @@ def test_an_outage_under_load_loses_no_mail_and_no_mark(server, url, tmp_path):
             load.allowed += 500
             for n in range(50):
                 raw = spam(2000 + 50 * step + n)
-                spool.drop(Teaching(raw, "spam", "mark", "bob@example.com", "imapsieve"))
+                spool.drop(Vote(raw, "spam", "mark", "bob@example.com", "imapsieve"))
             if step == 1:
                 assert spool.waiting() >= 50
             wait_for(lambda: len(load.acknowledged) >= load.allowed - 250, daemon.log)

@@ -4,23 +4,23 @@ from nbfilter.evaluation import page, wording
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
 from nbfilter.evaluation.live import Live
+from nbfilter.evaluation.scored_set import ScoredSet
 from nbfilter.evaluation.settings import ReportSettings
 from nbfilter.evaluation.text import summary
-from nbfilter.evaluation.trial import Trial
 from nbfilter.settings import Thresholds
 from nbfilter.values import Result
 
 
 def evaluation(ham, spam, **settings):
     """`ham` and `spam` map a score to the number of messages that have it."""
-    trial = Trial("Made-up scores.", explain=False)
+    scored = ScoredSet("Made-up scores.", explain=False)
     for label, scores in (("ham", ham), ("spam", spam)):
         for score, number in scores.items():
             verdict = "spam" if score >= 5 else "unsure" if score >= 0 else "ham"
             for _ in range(number):
-                for classifier in (trial.scores, trial.baseline):
+                for classifier in (scored.scores, scored.baseline):
                     classifier.add(label, Result(verdict, float(score > 0), score, "model"))
-    return Evaluation(trial, Thresholds(0, 5, 15), ReportSettings(**settings))
+    return Evaluation(scored, Thresholds(0, 5, 15), ReportSettings(**settings))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import trustme
 
 import nbfilter
 from nbfilter.evaluation.history import latest_figures
-from nbfilter.values import Teaching
+from nbfilter.values import Vote
 from tests.support.cli import run
 from tests.support.mail import ham, spam
 from tests.support.postfix import Postfix
@@ -78,8 +78,8 @@ def test_without_a_folder_the_newest_training_is_the_sample(report, model):
 def test_users_marks_do_not_pass_for_a_sample_of_the_spam(report, model):
     before = json.loads(report("--json").stdout)
     missed = dated(ham, range(5000, 5060), time.time() - 86_400)
-    model.teach(Teaching(raw, "spam", "mark", "ann@example.com") for raw in missed)
-    model.teach([Teaching(ham(6000), "ham", "observed", "ann@example.com", "sync")])
+    model.teach(Vote(raw, "spam", "mark", "ann@example.com") for raw in missed)
+    model.teach([Vote(ham(6000), "ham", "observed", "ann@example.com", "sync")])
     after = json.loads(report("--json").stdout)
     assert after["tp"] + after["fn"] == 40
     assert after["recall"] >= before["recall"] - 0.05
@@ -87,20 +87,20 @@ def test_users_marks_do_not_pass_for_a_sample_of_the_spam(report, model):
 
 def test_harm_done_by_feedback_shows(report, model):
     before = json.loads(report("--json").stdout)
-    model.teach(Teaching(ham(n), "spam", "mark") for n in range(5000, 5200))
+    model.teach(Vote(ham(n), "spam", "mark") for n in range(5000, 5200))
     after = json.loads(report("--json").stdout)
     assert after["one_minus_roca_percent"] > before["one_minus_roca_percent"]
 
 
 @pytest.mark.parametrize(("days", "warned"), [(20, False), (200, True)])
 def test_an_old_ledger_is_pointed_out(report, model, days, warned):
-    model.teach(Teaching(raw, "ham") for raw in dated(ham, [7000], time.time() - days * 86_400))
+    model.teach(Vote(raw, "ham") for raw in dated(ham, [7000], time.time() - days * 86_400))
     assert ("The sample is getting old" in report().stdout) == warned
 
 
 def test_a_ledger_too_small_to_split_gives_no_figures(empty_model_path):
     with nbfilter.open(empty_model_path) as model:
-        model.teach(Teaching(make(n), make.__name__) for make in (ham, spam) for n in range(26))
+        model.teach(Vote(make(n), make.__name__) for make in (ham, spam) for n in range(26))
         assert "too little to spare a sample" in run("--db", empty_model_path, "report").stdout
         assert "recall" not in latest_figures(model)
 

@@ -80,10 +80,10 @@ def test_a_report_counts_only_for_the_user_who_logged_in(model_path, request):
 @pytest.mark.parametrize("login", [None, "", " ", "<>"])
 def test_no_header_stands_in_for_a_login(login):
     addresses = ReportAddresses(FeedbackSettings(spam_addresses=(SPAM_ADDRESS,)))
-    assert addresses.teachings(report(ham(1000)), SPAM_ADDRESS, login) == []
+    assert addresses.votes(report(ham(1000)), SPAM_ADDRESS, login) == []
 
 
 def test_a_bare_login_gets_the_domain():
     addresses = ReportAddresses(FeedbackSettings("example.test", ham_addresses=(HAM_ADDRESS,)))
-    [teaching] = addresses.teachings(report(spam(1000)), f"<{HAM_ADDRESS}>", "Bob")
-    assert teaching[1:] == ("ham", "mark", BOB, "report")
+    [vote] = addresses.votes(report(spam(1000)), f"<{HAM_ADDRESS}>", "Bob")
+    assert vote[1:] == ("ham", "mark", BOB, "report")

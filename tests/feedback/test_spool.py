@@ -5,7 +5,7 @@ import pytest
 
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import BATCH_MARKS, Spool
-from nbfilter.values import Selection, Teaching
+from nbfilter.values import Selection, Vote
 from tests.support.cli import run
 from tests.support.mail import ham, message, spam
 
@@ -18,7 +18,7 @@ def spool(tmp_path):
 
 
 def mark(raw, label):
-    return Teaching(raw, label, "mark", BOB, "spamd")
+    return Vote(raw, label, "mark", BOB, "spamd")
 
 
 def labels(model):
@@ -84,8 +84,8 @@ def test_marks_outlast_a_store_fault(spool, model, monkeypatch):
 
 @pytest.mark.parametrize("deleted", range(3))
 def test_a_crash_after_learning_counts_nothing_twice(spool, model, monkeypatch, deleted):
-    for teaching in (mark(ham(1000), "spam"), mark(ham(1001), "ham"), mark(ham(1000), "ham")):
-        spool.drop(teaching)
+    for vote in (mark(ham(1000), "spam"), mark(ham(1001), "ham"), mark(ham(1000), "ham")):
+        spool.drop(vote)
     lives = iter(range(deleted))
 
     def unlink_or_crash(path, missing_ok):

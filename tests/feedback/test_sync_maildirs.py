@@ -6,7 +6,7 @@ import pytest
 
 import nbfilter
 from nbfilter.feedback.spool import Spool
-from nbfilter.values import Selection, Teaching
+from nbfilter.values import Selection, Vote
 from tests.support.cli import run
 from tests.support.mail import ham, spam
 
@@ -45,7 +45,7 @@ class Site:
     def hook(self, raw, label):
         """As Dovecot's hook and the daemon do at a move."""
         spool = Spool(self.root.parent / "spool")
-        spool.drop(Teaching(raw.replace(b"\n", b"\r\n"), label, "mark", BOB.upper(), "imapsieve"))
+        spool.drop(Vote(raw.replace(b"\n", b"\r\n"), label, "mark", BOB.upper(), "imapsieve"))
         with nbfilter.open(self.db) as model:
             spool.learn_batch(model)
 

@@ -5,7 +5,7 @@ import pytest
 import nbfilter
 from nbfilter.learning import fitting, teacher
 from nbfilter.settings import ModelSettings
-from nbfilter.values import Selection, Teaching
+from nbfilter.values import Selection, Vote
 from tests.support.mail import ham, message, spam
 
 BOB, CAROL = "bob@example.com", "carol@example.com"
@@ -17,8 +17,8 @@ def scores(model, user=None):
 
 
 def lessons(hams, spams):
-    return [Teaching(ham(n), "ham") for n in range(hams)] + [
-        Teaching(spam(n), "spam") for n in range(spams)
+    return [Vote(ham(n), "ham") for n in range(hams)] + [
+        Vote(spam(n), "spam") for n in range(spams)
     ]
 
 
@@ -57,7 +57,7 @@ def test_lopsided_training_one_message_at_a_time_tags_no_ham(hams, spams):
 
 
 def test_mail_given_as_both_classes_is_skipped(model):
-    assert model.teach([Teaching(ham(900), "ham"), Teaching(ham(900), "spam")]) == {"skipped": 2}
+    assert model.teach([Vote(ham(900), "ham"), Vote(ham(900), "spam")]) == {"skipped": 2}
 
 
 def test_a_bad_label_is_refused(model):
@@ -119,7 +119,7 @@ def test_it_takes_two_users_to_get_a_doubtful_message_tagged_for_others(model):
 def test_one_users_sway_is_bounded_and_can_be_undone(model):
     before = scores(model)
     for start in (2000, 2100):
-        model.teach(Teaching(ham(n), "spam", "mark", BOB) for n in range(start, start + 100))
+        model.teach(Vote(ham(n), "spam", "mark", BOB) for n in range(start, start + 100))
     assert len(model._ledger.swaying(BOB)) == fitting.SWAYING_LESSONS
     assert "spam" not in {model.classify(ham(n), CAROL).verdict for n in range(2000, 2300)}
     assert model.undo(Selection(user="BOB@example.com")) == 200
@@ -135,18 +135,18 @@ def test_trusted_users_count_in_full():
 
 def test_a_guess_never_replaces_a_mark(model):
     model.mark(ham(1000), "spam", BOB)
-    assert model.teach([Teaching(ham(1000), "ham", "observed", BOB)]) == {"unchanged": 1}
+    assert model.teach([Vote(ham(1000), "ham", "observed", BOB)]) == {"unchanged": 1}
 
 
 def test_undoing_bad_bulk_training_restores_every_score(model):
     before = scores(model)
-    model.teach(Teaching(ham(n), "spam", source="sync") for n in range(2000, 2300))
+    model.teach(Vote(ham(n), "spam", source="sync") for n in range(2000, 2300))
     assert model.undo(Selection(source="sync")) == 300
     assert scores(model) == before
 
 
 def test_the_oldest_mail_ages_out_and_stays_out():
-    dated = [Teaching(ham(n, Date=formatdate(1e9 + n * 86400)), "ham") for n in range(60)]
+    dated = [Vote(ham(n, Date=formatdate(1e9 + n * 86400)), "ham") for n in range(60)]
     with nbfilter.Model.scratch(ModelSettings(max_lessons=40)) as model:
         model.teach(lessons(0, 30) + dated[:30])
         assert model.teach(dated[30:]) == {"learned": 30}
@@ -159,7 +159,7 @@ def test_the_oldest_mail_ages_out_and_stays_out():
 def test_a_flood_of_marks_pushes_out_only_that_users_own(model, monkeypatch):
     monkeypatch.setattr(teacher, "MAX_LESSONS_OF_USER", 10)
     model.mark(ham(1000), "spam", CAROL)
-    model.teach(Teaching(ham(n), "spam", "mark", BOB) for n in range(2000, 2050))
+    model.teach(Vote(ham(n), "spam", "mark", BOB) for n in range(2000, 2050))
     assert model.status().marks == 11
     assert model.classify(ham(1000), CAROL).reason == "marked"
     model.verify()

@@ -9,17 +9,17 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import nbfilter
 from nbfilter.learning import fitting
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
 from nbfilter.store import journal
-from nbfilter.values import Selection, Teaching
+from nbfilter.values import Selection, Vote
 from tests.support.mail import ham, spam
 
 SETTINGS = ModelSettings(min_lessons=2, max_lessons=6)
-SAMPLES = [read_sample(make(number)) for make in (ham, spam) for number in range(6)]
+SAMPLES = [read_excerpt(make(number)) for make in (ham, spam) for number in range(6)]
 USERS = st.sampled_from(["", "bob@example.com", "carol@example.com"])
 TEACHINGS = st.builds(
-    Teaching,
+    Vote,
     st.sampled_from(SAMPLES),
     st.sampled_from(["ham", "spam", None]),
     st.sampled_from(["training", "mark", "observed"]),
@@ -37,13 +37,11 @@ class Ledger(RuleBasedStateMachine):
         super().__init__()
         self.writers = [nbfilter.open(location, SETTINGS) for _ in range(2)]
         self.writers[0].undo(Selection())
-        self.writers[0].teach(
-            Teaching(s, "ham" if n < 6 else "spam") for n, s in enumerate(SAMPLES)
-        )
+        self.writers[0].teach(Vote(s, "ham" if n < 6 else "spam") for n, s in enumerate(SAMPLES))
 
-    @rule(who=st.booleans(), teachings=st.lists(TEACHINGS, max_size=8))
-    def teach(self, who, teachings):
-        assert self.writers[who].teach(teachings).total() == len(teachings)
+    @rule(who=st.booleans(), votes=st.lists(TEACHINGS, max_size=8))
+    def teach(self, who, votes):
+        assert self.writers[who].teach(votes).total() == len(votes)
 
     @rule(who=st.booleans(), user=USERS)
     def undo(self, who, user):
@@ -54,8 +52,8 @@ class Ledger(RuleBasedStateMachine):
     def retrain(self, who):
         self.writers[who].retrain(force=True)
 
-    @rule(who=st.booleans(), teachings=st.lists(TEACHINGS, max_size=3))
-    def crash_before_the_commit(self, who, teachings):
+    @rule(who=st.booleans(), votes=st.lists(TEACHINGS, max_size=3))
+    def crash_before_the_commit(self, who, votes):
         model = self.writers[who]
         before = list(model.history(Selection()))
         commit = journal.Journal.commit
@@ -65,7 +63,7 @@ class Ledger(RuleBasedStateMachine):
             raise Crash
 
         with patch.object(journal.Journal, "commit", crash), pytest.raises(Crash):
-            model.teach([*teachings, Teaching(spam(1000), "spam", "mark", "dave@example.com")])
+            model.teach([*votes, Vote(spam(1000), "spam", "mark", "dave@example.com")])
         assert list(model.history(Selection())) == before
 
     @invariant()

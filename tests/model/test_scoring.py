@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 import nbfilter
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.scoring.scorer import Scorer
 from tests.support.mail import GTUBE, ham, message, spam
 
 
 def slots(raw):
-    return set(hashing.extract([read_sample(raw)]).slots.tolist())
+    return set(hashing.extract([read_excerpt(raw)]).slots.tolist())
 
 
 def test_verdicts(model):

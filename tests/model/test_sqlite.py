@@ -11,7 +11,7 @@ import pytest
 import nbfilter
 from nbfilter.errors import StoreError
 from nbfilter.learning import shelf
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.store.database import connect
 from nbfilter.store.ledger import pack
 from tests.support.mail import ham, spam
@@ -75,7 +75,7 @@ def test_forgetting_erases_the_sample_from_the_files(model, tmp_path):
         return b"".join(file.read_bytes() for file in tmp_path.iterdir())
 
     raw = ham(1000, sender="erase-me@example.org")
-    traces = (pack(read_sample(raw)), b"erase-me", b"leaver@example.com")
+    traces = (pack(read_excerpt(raw)), b"erase-me", b"leaver@example.com")
     model.mark(raw, "spam", "leaver@example.com")
     assert all(trace in stored() for trace in traces)
     model.forget(raw, "leaver@example.com")

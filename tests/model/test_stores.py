@@ -11,7 +11,7 @@ import nbfilter
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.store.database import connect
 from nbfilter.store.journal import Journal
-from nbfilter.values import Selection, Teaching
+from nbfilter.values import Selection, Vote
 from tests.support.cli import run
 from tests.support.mail import ham, message, spam
 
@@ -85,7 +85,7 @@ def test_selections(location):
     with nbfilter.open(location) as model:
         start = time.time()
         odd = message(sender="<%_'\0?@Sub.Example.org>")
-        model.teach([Teaching(odd, "spam", "mark", BOB, "imapsieve")])
+        model.teach([Vote(odd, "spam", "mark", BOB, "imapsieve")])
         for selection in (
             Selection(user=BOB),
             Selection(sender="@sub.example.ORG"),

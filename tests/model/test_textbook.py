@@ -4,7 +4,7 @@ import pytest
 
 import nbfilter
 from nbfilter.features import hashing
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
 from tests.support.mail import ham, spam
 
@@ -37,7 +37,7 @@ def test_characters_as_tokens():
 
 def test_the_selectable_baseline_is_this_classifier(model_path):
     def tokens(raw):
-        return hashing.extract([read_sample(raw)]).slots.tolist()
+        return hashing.extract([read_excerpt(raw)]).slots.tolist()
 
     classifier = nbfilter.MultinomialNB()
     for number in range(200):

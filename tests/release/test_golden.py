@@ -9,7 +9,7 @@ import pytest
 
 from nbfilter.features import hashing
 from nbfilter.features.fingerprint import fingerprint
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from tests.release.golden import MESSAGES
 
 FEATURES_VERSION = 1
@@ -29,12 +29,12 @@ GOLDEN = {
 
 @pytest.mark.parametrize("name", MESSAGES)
 def test_keys(name):
-    assert read_sample(MESSAGES[name]).key.hex() == GOLDEN[name][0]
+    assert read_excerpt(MESSAGES[name]).key.hex() == GOLDEN[name][0]
 
 
 @pytest.mark.parametrize("name", MESSAGES)
 def test_features(name):
-    sample = read_sample(MESSAGES[name])
-    slots = hashing.extract([sample]).slots.astype("<u4")
+    excerpt = read_excerpt(MESSAGES[name])
+    slots = hashing.extract([excerpt]).slots.astype("<u4")
     assert hashing.VERSION == FEATURES_VERSION
-    assert (fingerprint(sample), len(slots), zlib.crc32(slots.tobytes())) == GOLDEN[name][1:]
+    assert (fingerprint(excerpt), len(slots), zlib.crc32(slots.tobytes())) == GOLDEN[name][1:]

@@ -64,7 +64,7 @@ def test_tell_is_answered_once_the_mark_is_kept():
 def test_a_slow_disk_stalls_no_other_client():
     entered, written = threading.Event(), threading.Event()
     with Listening("spamd", allow_tell=True) as spamd, connect(spamd.port) as teller:
-        spamd.gate.spool = lambda teaching: (entered.set(), written.wait(PATIENCE))
+        spamd.gate.spool = lambda vote: (entered.set(), written.wait(PATIENCE))
         teller.sendall(TELL)
         assert entered.wait(PATIENCE)
         assert b"Spam: False" in ask(spamd.port, request("CHECK", scoring(1)))

@@ -3,9 +3,9 @@
 import random
 import textwrap
 
-from nbfilter.mail import sample
+from nbfilter.mail import excerpt
 
-GTUBE = sample.GTUBE.decode()
+GTUBE = excerpt.GTUBE.decode()
 
 _COMMON = "the and you for with this that have will from your about today please our can"
 _HAM = (

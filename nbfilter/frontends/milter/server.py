@@ -8,7 +8,7 @@ from nbfilter.frontends.milter import wire
 from nbfilter.frontends.milter.codec import Conversation, Envelope, Event, Message, ProtocolError
 from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
-from nbfilter.values import Teaching, user_id
+from nbfilter.values import Vote, user_id
 
 # A quiet connection stands for an SMTP client that may be about to send, and closing it costs
 # that client a 451. So a worker that is stopping waits this long for it.
@@ -58,8 +58,8 @@ class MilterSession(Session):
                     self._answer_data(event)
                 elif answered or event.envelope.reports:
                     # Between two messages that came in one read, other clients get their turn.
-                    teachings = self._teachings(event)
-                    self.teach(teachings, partial(self._resume, event, teachings, events))
+                    votes = self._votes(event)
+                    self.teach(votes, partial(self._resume, event, votes, events))
                     return
                 else:
                     self.transport.write(self._decide(event))
@@ -114,24 +114,24 @@ class MilterSession(Session):
         edits = self._conversation.edits(message, judgement.headers, judgement.subject_tag)
         return edits + wire.CONTINUE
 
-    def _teachings(self, message: Message) -> list[Teaching]:
+    def _votes(self, message: Message) -> list[Vote]:
         envelope, reports = message.envelope, self.gate.reports
         if reports is None or message.excess:
             return []
         return [
-            teaching
+            vote
             for address in dict.fromkeys(map(user_id, envelope.reports))
-            for teaching in reports.teachings(message.raw, address, envelope.login)
+            for vote in reports.votes(message.raw, address, envelope.login)
         ]
 
     def _resume(
-        self, message: Message, teachings: list[Teaching], events: Iterator[Event], kept: bool
+        self, message: Message, votes: list[Vote], events: Iterator[Event], kept: bool
     ) -> None:
         envelope = message.envelope
         if not kept:
             answer = _TRY_LATER
         elif envelope.reports and not envelope.recipients and not message.excess:
-            answer = wire.DISCARD if teachings else _NOTHING_ATTACHED
+            answer = wire.DISCARD if votes else _NOTHING_ATTACHED
         else:
             answer = b"".join(map(wire.delete_recipient, envelope.reports)) + self._decide(message)
         self.transport.write(answer)

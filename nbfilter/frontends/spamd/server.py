@@ -9,7 +9,7 @@ from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.spamd import codec
 from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
 from nbfilter.mail.stamp import shown_score
-from nbfilter.values import Label, Teaching
+from nbfilter.values import Label, Vote
 
 # A client sends as soon as it has connected, and hangs up as soon as it has its answer.
 GRACE_SECONDS = 1.0
@@ -81,8 +81,8 @@ class SpamdSession(Session):
         label = codec.label_told(request)
         if not request.raw.strip():
             raise Refusal("there is no message to learn")
-        teaching = Teaching(request.raw, label, "mark", self.gate.user_of(request.user), "spamd")
-        self.teach([teaching], partial(self._told, label))
+        vote = Vote(request.raw, label, "mark", self.gate.user_of(request.user), "spamd")
+        self.teach([vote], partial(self._told, label))
 
     def _told(self, label: Label | None, kept: bool) -> None:
         self._answer(codec.told_response(label) if kept else _BUSY.response())

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.holdout import Labelled
 from nbfilter.evaluation.measures import Confusion
-from nbfilter.mail.sample import read_sample
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.model import Model
-from nbfilter.values import LABELS, Assessment, Clue, Label, Result, Sample, Verdict
+from nbfilter.values import LABELS, Assessment, Clue, Excerpt, Label, Result, Verdict
 
 Replay = Literal["all", "errors"]
 
@@ -51,7 +51,7 @@ class Mistake(NamedTuple):
     """Those that pulled hardest the wrong way."""
 
 
-class Trial:
+class ScoredSet:
     def __init__(self, method: str, explain: bool) -> None:
         self.method = method
         """Where the mail came from and how it was scored, as a sentence."""
@@ -71,24 +71,24 @@ class Trial:
 
     def hold_out(self, model: Model, mail: Labelled) -> None:
         """Score the mail, and leave the model as it is."""
-        read, ahead = tee((label, m.source, read_sample(m.raw)) for label, m in mail)
-        assessments = model.assess(sample for _, _, sample in ahead)
-        for assessment, (label, source, sample) in zip(assessments, read, strict=True):
+        read, ahead = tee((label, m.source, read_excerpt(m.raw)) for label, m in mail)
+        assessments = model.assess(excerpt for _, _, excerpt in ahead)
+        for assessment, (label, source, excerpt) in zip(assessments, read, strict=True):
             if assessment.learned:
                 self.overlap += 1
             elif self._is_new(label, assessment):
-                self._add(model, label, source, sample, assessment)
+                self._add(model, label, source, excerpt, assessment)
         self.lacking = model.scorer().lacking
 
     def replay(self, scratch: Model, mail: Labelled, learn: Replay) -> None:
         """Score each message, then learn it. An unsure verdict counts as an error to learn from."""
         for label, message in mail:
-            sample = read_sample(message.raw)
-            (assessment,) = scratch.assess([sample])
+            excerpt = read_excerpt(message.raw)
+            (assessment,) = scratch.assess([excerpt])
             if self._is_new(label, assessment):
-                self._add(scratch, label, message.source, sample, assessment)
+                self._add(scratch, label, message.source, excerpt, assessment)
                 if learn == "all" or assessment.result.verdict != label:
-                    scratch.learn(sample, label)
+                    scratch.learn(excerpt, label)
         self.lacking = scratch.scorer().lacking
 
     def _is_new(self, label: Label, assessment: Assessment) -> bool:
@@ -100,7 +100,7 @@ class Trial:
         return True
 
     def _add(
-        self, model: Model, label: Label, source: str, sample: Sample, assessment: Assessment
+        self, model: Model, label: Label, source: str, excerpt: Excerpt, assessment: Assessment
     ) -> None:
         result = assessment.result
         self.scores.add(label, result)
@@ -112,8 +112,8 @@ class Trial:
         if len(worst) == MISTAKES_KEPT and wrong_way * (result.score - worst[-1].result.score) <= 0:
             return
         # Explained at once, because in a replay the model is about to change.
-        clues = model.explain(sample).clues if self._explain else []
+        clues = model.explain(excerpt).clues if self._explain else []
         decisive = [clue for clue in clues if wrong_way * clue.points > 0 and clue.field[0] != "("]
-        mistake = Mistake(source, sample.sender, sample.subject, result, decisive[:CLUES_KEPT])
+        mistake = Mistake(source, excerpt.sender, excerpt.subject, result, decisive[:CLUES_KEPT])
         insort(worst, mistake, key=lambda kept: -wrong_way * kept.result.score)
         del worst[MISTAKES_KEPT:]

@@ -1,6 +1,6 @@
-"""From a message's bytes to its Sample.
+"""From a message's bytes to its Excerpt.
 
-A sample is the same however the message was stored, encoded or delivered. So it takes only the
+An excerpt is the same however the message was stored, encoded or delivered. So it takes only the
 fields named here: none that a relay, a mailbox or another filter adds.
 """
 
@@ -13,7 +13,7 @@ from nbfilter.mail.dates import parse_date
 from nbfilter.mail.headers import FieldFinder, address, decode_value, header_end, header_start
 from nbfilter.mail.spacing import squeeze
 from nbfilter.mail.stamp import SUBJECT_TAG
-from nbfilter.values import Mail, Sample
+from nbfilter.values import Excerpt, Mail
 
 MAX_TEXT_BYTES = 6 * 1024
 # Where room is short, long links and the like must not take it all.
@@ -40,9 +40,9 @@ _KEYED_FIELDS = (b"from", b"date", b"message-id", b"subject")
 _KEYED_ATTACHMENT_BYTES = 16 * 1024
 
 
-def read_sample(mail: Mail, identify: bool = True) -> Sample:
+def read_excerpt(mail: Mail, identify: bool = True) -> Excerpt:
     """Never raises. Without `identify` the key and the date, which scoring needs not, are empty."""
-    if isinstance(mail, Sample):
+    if isinstance(mail, Excerpt):
         return mail
     start = header_start(mail)
     body_start = header_end(mail, start)
@@ -54,7 +54,7 @@ def read_sample(mail: Mail, identify: bool = True) -> Sample:
         text = _MBOX_QUOTING.sub(b"", text)
     if len(text) > MAX_TEXT_BYTES:
         text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
-    return Sample(
+    return Excerpt(
         fields,
         text[:MAX_TEXT_BYTES],
         squeeze(b" ".join(body.hidden))[:MAX_HIDDEN_BYTES] if body.hidden else b"",

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbfilter.mail import mime
+from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
-from nbfilter.mail.sample import MAX_TEXT_BYTES, read_sample
 from nbfilter.mail.stamp import stamp
 from tests.support.mail import GTUBE, message
 
@@ -55,17 +55,17 @@ SAME_MESSAGE = {
 
 @pytest.mark.parametrize("form", SAME_MESSAGE)
 def test_one_message_gives_one_sample_however_it_is_kept(form):
-    assert read_sample(SAME_MESSAGE[form]) == read_sample(PLAIN)
+    assert read_excerpt(SAME_MESSAGE[form]) == read_excerpt(PLAIN)
 
 
 def test_the_key_covers_more_of_the_body_than_is_scored():
-    first, second = (read_sample(message("word " * 3000 + end)) for end in ("one", "two"))
+    first, second = (read_excerpt(message("word " * 3000 + end)) for end in ("one", "two"))
     assert first.text == second.text
     assert first.key != second.key
 
 
 def test_the_key_covers_attachments_and_the_sample_does_not():
-    first, second = (read_sample(multipart(("application/pdf", text))) for text in ("one", "two"))
+    first, second = (read_excerpt(multipart(("application/pdf", text))) for text in ("one", "two"))
     assert first.key != second.key
     assert first._replace(key=b"") == second._replace(key=b"")
 
@@ -81,18 +81,18 @@ def test_the_key_covers_attachments_and_the_sample_does_not():
     ],
 )
 def test_imperfect_base64(body, text):
-    assert read_sample(encoded(body, "base64")).text == text
+    assert read_excerpt(encoded(body, "base64")).text == text
 
 
 @pytest.mark.parametrize("charset", ["default", "idna", "hex", "\0", "x" * 5000])
 def test_a_useless_charset_means_utf8(charset):
     raw = encoded("café".encode(), content_type=f"text/plain; charset={charset}")
-    assert read_sample(raw).text.decode() == "café"
+    assert read_excerpt(raw).text.decode() == "café"
 
 
 def test_gbk_labelled_gb2312():
     raw = encoded("朱镕基".encode("gbk"), content_type="text/plain; charset=gb2312")
-    assert read_sample(raw).text.decode() == "朱镕基"
+    assert read_excerpt(raw).text.decode() == "朱镕基"
 
 
 def test_a_character_split_between_encoded_words():
@@ -102,28 +102,28 @@ def test_a_character_split_between_encoded_words():
 
 def test_a_boundary_that_never_occurs_hides_nothing():
     assert (
-        read_sample(message("pills", Content_Type="multipart/mixed; boundary=x")).text == b"pills"
+        read_excerpt(message("pills", Content_Type="multipart/mixed; boundary=x")).text == b"pills"
     )
 
 
 def test_attached_messages_and_attached_html_are_read():
     inner = message("inner words").decode()
     raw = multipart(("message/rfc822", inner), ("application/x; name=a.HTM", "<p>page</p>"))
-    sample = read_sample(raw)
-    assert sample.text == b"inner words page"
-    assert b".htm" in sample.parts
+    excerpt = read_excerpt(raw)
+    assert excerpt.text == b"inner words page"
+    assert b".htm" in excerpt.parts
     assert mime.attached_messages(raw) == [inner.encode()]
 
 
 def test_a_plain_alternative_counts_only_where_the_html_has_no_text():
     for html, text in (("<p>pills</p>", b"pills"), ("<img src=x>", b"a novel")):
         raw = multipart(("text/plain", "a novel"), ("text/html", html), kind="alternative")
-        assert read_sample(raw).text == text
+        assert read_excerpt(raw).text == text
 
 
 @pytest.mark.parametrize("padding", ["\n" * 50_000, "\u200c\xa0" * 10_000, "\u200c " * 10_000])
 def test_padding_does_not_crowd_out_the_text(padding):
-    assert read_sample(message(padding + "pills")).text == b"pills"
+    assert read_excerpt(message(padding + "pills")).text == b"pills"
 
 
 NOVEL = "novel " * 1000
@@ -147,28 +147,28 @@ DECOYS = {
 
 @pytest.mark.parametrize("name", DECOYS)
 def test_decoys_do_not_hide_the_text(name):
-    assert b"pills" in read_sample(DECOYS[name]).text[:200]
+    assert b"pills" in read_excerpt(DECOYS[name]).text[:200]
 
 
 def test_an_inline_picture_does_not_crowd_out_the_text():
     page = f'<img src="data:image/png;base64,{"A" * 300_000}">pills'
-    assert read_sample(message(page, Content_Type="text/html")).text == b"pills"
+    assert read_excerpt(message(page, Content_Type="text/html")).text == b"pills"
 
 
 def test_unencoded_utf16_reads_the_same_with_either_line_end():
     raw = encoded("one\ntwo".encode("utf-16le"), "binary", "text/plain; charset=utf-16le")
-    assert read_sample(raw.replace(b"\n", b"\r\n")).text == read_sample(raw).text == b"one two"
+    assert read_excerpt(raw.replace(b"\n", b"\r\n")).text == read_excerpt(raw).text == b"one two"
 
 
 def test_links_give_their_real_hosts():
     raw = message("http://bank.example@Evil.example/x https://b.example:81/?a=1 http://b.example")
-    assert read_sample(raw).links == b"evil.example b.example"
+    assert read_excerpt(raw).links == b"evil.example b.example"
 
 
 def test_gtube_is_found_when_encoded_and_past_the_scored_text():
     body = base64.encodebytes(("word " * 3000 + GTUBE).encode())
-    assert read_sample(encoded(body, "base64")).gtube
-    assert not read_sample(PLAIN).gtube
+    assert read_excerpt(encoded(body, "base64")).gtube
+    assert not read_excerpt(PLAIN).gtube
 
 
 def nested(depth):
@@ -188,10 +188,10 @@ COSTLY = {
 
 @pytest.mark.parametrize("name", COSTLY)
 def test_costly_input_gives_a_bounded_sample(name):
-    sample = read_sample(COSTLY[name]())
-    assert len(sample.text) <= MAX_TEXT_BYTES
-    assert len(repr(sample)) < 4 * MAX_TEXT_BYTES
-    assert sample.text or sample.subject
+    excerpt = read_excerpt(COSTLY[name]())
+    assert len(excerpt.text) <= MAX_TEXT_BYTES
+    assert len(repr(excerpt)) < 4 * MAX_TEXT_BYTES
+    assert excerpt.text or excerpt.subject
 
 
 @given(
@@ -207,9 +207,9 @@ def test_agrees_with_the_standard_library(parts, subject, encoding):
     raw = built.as_bytes()
     parsed = email.message_from_bytes(raw, policy=email.policy.default)
     texts = [p.get_content() for p in parsed.walk() if p.get_content_maintype() == "text"]
-    sample = read_sample(raw)
-    assert sample.text.decode().split() == " ".join(texts).split()
-    assert sample.subject.split() == parsed["Subject"].split()
+    excerpt = read_excerpt(raw)
+    assert excerpt.text.decode().split() == " ".join(texts).split()
+    assert excerpt.subject.split() == parsed["Subject"].split()
 
 
 PIECES = [
@@ -223,6 +223,6 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=8), max_size=30).map(b"".join))
 def test_any_bytes_give_a_sample(raw):
     assert 0 <= header_end(raw) <= len(raw)
-    sample = read_sample(raw)
-    assert len(sample.key) == 16
-    assert b"\xff" not in b"".join([sample.text, sample.links, *sample.fields.values()])
+    excerpt = read_excerpt(raw)
+    assert len(excerpt.key) == 16
+    assert b"\xff" not in b"".join([excerpt.text, excerpt.links, *excerpt.fields.values()])
