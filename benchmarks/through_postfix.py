@@ -29,7 +29,7 @@ import nbfilter
 from benchmarks import mail
 from benchmarks.markdown import print_head, print_row
 from nbfilter.frontends.settings import Listener, Position
-from nbfilter.frontends.smtp import snippets
+from nbfilter.setup import snippets
 from nbfilter.sources.files import Reader
 from nbfilter.values import Vote
 from tests.support.daemon import Daemon

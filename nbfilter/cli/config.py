@@ -9,10 +9,8 @@ import msgspec
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.sync import dovecot_command
-from nbfilter.frontends.milter import snippets as milter
 from nbfilter.frontends.settings import Listener
-from nbfilter.frontends.smtp import snippets as smtp
-from nbfilter.frontends.spamd import snippets as spamd
+from nbfilter.setup import snippets
 from nbfilter.store.location import redact
 from nbfilter.values import printable
 
@@ -45,28 +43,28 @@ def config_command(ctx: click.Context) -> None:
 @click.pass_obj
 def postfix_command(invocation: Invocation, position: str | None) -> None:
     """Print Postfix's settings for the SMTP or LMTP proxy."""
-    _print(invocation, smtp.postfix, *([position] if position else _POSITIONS))
+    _print(invocation, snippets.postfix, *([position] if position else _POSITIONS))
 
 
 @config_command.command("milter")
 @click.pass_obj
 def milter_command(invocation: Invocation) -> None:
     """Print Postfix's settings for the milter."""
-    _print(invocation, milter.postfix, "milter")
+    _print(invocation, snippets.milter, "milter")
 
 
 @config_command.command("exim")
 @click.pass_obj
 def exim_command(invocation: Invocation) -> None:
     """Print Exim's settings for the spamd listener."""
-    _print(invocation, spamd.exim, "spamd")
+    _print(invocation, snippets.exim, "spamd")
 
 
 @config_command.command("spamc")
 @click.pass_obj
 def spamc_command(invocation: Invocation) -> None:
     """Print spamc's settings for the spamd listener."""
-    _print(invocation, spamd.spamc, "spamd")
+    _print(invocation, snippets.spamc, "spamd")
 
 
 config_command.add_command(dovecot_command, "dovecot")

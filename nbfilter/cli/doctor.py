@@ -7,8 +7,9 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.serve import daemon_config
-from nbfilter.daemon.checks import Finding, examine, failure
 from nbfilter.errors import ConfigError
+from nbfilter.setup.checks import examine
+from nbfilter.setup.diagnosis import Diagnosis, failure
 from nbfilter.values import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
@@ -22,7 +23,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 def doctor_command(invocation: Invocation, /, **flags: object) -> None:
     """Check the config, the model, the daemon and the next hop. Exits 1 if anything fails."""
     failed = False
-    for state, topic, text, remedy in _findings(invocation, flags):
+    for state, topic, text, remedy in _diagnoses(invocation, flags):
         failed |= state == "FAIL"
         click.echo(f"{click.style(f'{state:4}', _COLOURS[state])}  {topic:12}  {printable(text)}")
         if remedy:
@@ -30,11 +31,11 @@ def doctor_command(invocation: Invocation, /, **flags: object) -> None:
     sys.exit(1 if failed else 0)
 
 
-def _findings(invocation: Invocation, flags: dict[str, object]) -> Iterator[Finding]:
+def _diagnoses(invocation: Invocation, flags: dict[str, object]) -> Iterator[Diagnosis]:
     try:
         config = daemon_config(invocation, flags)
     except ConfigError as error:
         yield failure("config", error)
         return
-    yield Finding("ok", "config", str(invocation.config_file or "no file; using the defaults"))
+    yield Diagnosis("ok", "config", str(invocation.config_file or "no file; using the defaults"))
     yield from examine(config)

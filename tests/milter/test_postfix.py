@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from nbfilter.frontends.milter import snippets
 from nbfilter.frontends.settings import Listener
+from nbfilter.setup import snippets
 from tests.support.daemon import Daemon
 from tests.support.mail import ham, spam
 from tests.support.postfix import Postfix
@@ -30,14 +30,14 @@ def start(model_path):
         def start(extra="", **serve):
             sink = stack.enter_context(Sink())
             daemon = stack.enter_context(Daemon(model_path, protocol="milter", **serve))
-            config = snippets.postfix(Listener(listen=daemon.address)) + extra
+            config = snippets.milter(Listener(listen=daemon.address)) + extra
             return daemon, stack.enter_context(Postfix(config, relay=sink.port)), sink
 
         yield start
 
 
 def test_the_docs_show_the_snippet():
-    assert snippets.postfix(Listener(listen="127.0.0.1:10030")) in DOCS
+    assert snippets.milter(Listener(listen="127.0.0.1:10030")) in DOCS
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_the_docs_show_the_snippet():
     ],
 )
 def test_other_addresses(listen, milter):
-    assert snippets.postfix(Listener(listen=listen)).endswith(f"smtpd_milters = {milter}\n")
+    assert snippets.milter(Listener(listen=listen)).endswith(f"smtpd_milters = {milter}\n")
 
 
 def test_only_our_headers_change(start):
@@ -116,7 +116,7 @@ def test_the_oldest_protocol_version(start):
 
 def test_while_nbfilter_is_down_mail_waits_or_passes():
     listen = f"127.0.0.1:{free_port()}"
-    with Postfix(snippets.postfix(Listener(listen=listen))) as postfix:
+    with Postfix(snippets.milter(Listener(listen=listen))) as postfix:
         with pytest.raises(smtplib.SMTPResponseException) as refusal:
             postfix.send(ham(1000))
         assert refusal.value.smtp_code == 451

@@ -10,7 +10,7 @@ import pytest
 
 import nbfilter
 from nbfilter.frontends.settings import Listener
-from nbfilter.frontends.spamd import snippets
+from nbfilter.setup import snippets
 from nbfilter.values import Selection
 from tests.support.daemon import Daemon
 from tests.support.exim import Exim

@@ -7,19 +7,18 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from nbfilter.config import Config
-from nbfilter.daemon import probes
 from nbfilter.daemon.health import Health, StatusFile
 from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import spool_path
 from nbfilter.frontends.settings import Listener, is_loopback, parse_address
 from nbfilter.model import Model
+from nbfilter.setup import probes
+from nbfilter.setup.diagnosis import Diagnosis, age, failure
 from nbfilter.values import Status
 
 LEAST_FREE_BYTES = 100 * 2**20
@@ -31,29 +30,20 @@ _UNLESS_TRAINING = f"wait for any training to end; otherwise {_LOG}"
 _PRIVATE = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc00::/7 fe80::/10"
 
 
-class Finding(NamedTuple):
-    state: Literal["ok", "warn", "FAIL"]
-    topic: str
-    text: str
-    remedy: str = ""
-
-
 _DAEMON_PROBLEMS = {
-    "workers_missing": Finding("FAIL", "daemon", "some workers are not serving", _LOG),
-    "reload_failed": Finding("FAIL", "daemon", "a reload failed; an old config is in force", _LOG),
-    "cache_failing": Finding("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
-    "spool_failing": Finding("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
-    "traffic_failing": Finding("warn", "daemon", "it cannot write to the model", _UNLESS_TRAINING),
+    "workers_missing": Diagnosis("FAIL", "daemon", "some workers are not serving", _LOG),
+    "reload_failed": Diagnosis(
+        "FAIL", "daemon", "a reload failed; an old config is in force", _LOG
+    ),
+    "cache_failing": Diagnosis("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
+    "spool_failing": Diagnosis("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
+    "traffic_failing": Diagnosis(
+        "warn", "daemon", "it cannot write to the model", _UNLESS_TRAINING
+    ),
 }
 
 
-def failure(topic: str, message: object) -> Finding:
-    """From a message that ends in its own remedy, as errors do."""
-    cause, _, remedy = str(message).rpartition("; ")
-    return Finding("FAIL", topic, cause or remedy, remedy if cause else "mend that and try again")
-
-
-def examine(config: Config) -> Iterator[Finding]:
+def examine(config: Config) -> Iterator[Diagnosis]:
     try:
         check_listeners(config)
     except ConfigError as error:
@@ -65,7 +55,7 @@ def examine(config: Config) -> Iterator[Finding]:
     except StoreError as error:
         yield failure("model", error)
     else:
-        yield Finding("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
+        yield Diagnosis("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
         yield _training(status)
     if os.path.exists(config.db):
         yield _permissions(Path(config.db))
@@ -84,18 +74,18 @@ def examine(config: Config) -> Iterator[Finding]:
     yield _spool(spool_path(config.state_dir))
     yield _last_message(health.last_message if health else None)
     if status:
-        text = f"{_age(status.last_mark)} ago" if status.last_mark else "none yet"
-        yield Finding("ok", "last mark", text)
+        text = f"{age(status.last_mark)} ago" if status.last_mark else "none yet"
+        yield Diagnosis("ok", "last mark", text)
 
 
-def _training(status: Status) -> Finding:
+def _training(status: Status) -> Diagnosis:
     if status.lacking:
         return failure("training", status.lacking)
     lessons = " and ".join(f"{count:,} {label}" for label, count in status.lessons.items())
-    return Finding("ok", "training", lessons)
+    return Diagnosis("ok", "training", lessons)
 
 
-def _permissions(model: Path) -> Finding:
+def _permissions(model: Path) -> Diagnosis:
     """The daemon is taken to run as the owner of the model's folder, as systemd arranges."""
     folder = model.parent.stat()
     for path in (model, Path(f"{model}-wal"), Path(f"{model}-shm")):
@@ -103,42 +93,44 @@ def _permissions(model: Path) -> Finding:
             file = path.stat()
             if file.st_mode & stat.S_IRWXO:
                 text = f"{path} holds samples of mail, and is open to every local user"
-                return Finding("FAIL", "permissions", text, f"run `chmod o= {model}*`")
+                return Diagnosis("FAIL", "permissions", text, f"run `chmod o= {model}*`")
             as_owner = file.st_uid == folder.st_uid and file.st_mode & 0o600 == 0o600
             as_group = file.st_gid == folder.st_gid and file.st_mode & 0o060 == 0o060
             if folder.st_uid and not (as_owner or as_group):
                 user = _user_name(folder.st_uid)
                 text = f"{user} owns the folder but cannot write {path}"
                 remedy = f"run `chown {user}: {model}* && chmod 660 {model}*`"
-                return Finding("FAIL", "permissions", text, remedy)
-    return Finding("ok", "permissions", f"private to {_user_name(model.stat().st_uid)}")
+                return Diagnosis("FAIL", "permissions", text, remedy)
+    return Diagnosis("ok", "permissions", f"private to {_user_name(model.stat().st_uid)}")
 
 
-def _disk(state_dir: str) -> Finding:
+def _disk(state_dir: str) -> Diagnosis:
     free = shutil.disk_usage(state_dir).free
     text = f"{free / 1e6:,.0f} MB free in {state_dir}"
     if free < LEAST_FREE_BYTES:
-        return Finding("FAIL", "disk", text, "free some space; mail flows, but learning will stop")
-    return Finding("ok", "disk", text)
+        return Diagnosis(
+            "FAIL", "disk", text, "free some space; mail flows, but learning will stop"
+        )
+    return Diagnosis("ok", "disk", text)
 
 
-def _listener(listener: Listener) -> Finding:
+def _listener(listener: Listener) -> Diagnosis:
     name = f"{listener.protocol} on {listener.listen}"
     try:
         probes.probe_listener(listener)
     except (ConnectionRefusedError, FileNotFoundError):
         remedy = f"run `systemctl start nbfilter` or `nbfilter serve`; if it stops, {_LOG}"
-        return Finding("FAIL", "listener", f"nothing answers {name}", remedy)
+        return Diagnosis("FAIL", "listener", f"nothing answers {name}", remedy)
     except OSError as error:
         remedy = (
             "check that no other program has this address, that trusted_networks includes this "
             "host, and that the daemon was reloaded after the last change"
         )
-        return Finding("FAIL", "listener", f"{name}: {error}", remedy)
-    return Finding("ok", "listener", f"{name} answers")
+        return Diagnosis("FAIL", "listener", f"{name}: {error}", remedy)
+    return Diagnosis("ok", "listener", f"{name} answers")
 
 
-def _next_hop(listener: Listener) -> Finding:
+def _next_hop(listener: Listener) -> Diagnosis:
     try:
         probes.probe_next_hop(listener)
     except (OSError, ConfigError) as error:
@@ -148,11 +140,11 @@ def _next_hop(listener: Listener) -> Finding:
         if listener.next_hop_tls:
             remedy += "; it must offer STARTTLS, with a certificate that next_hop_ca vouches for"
         text = f"mail is deferred, as {listener.next_hop} fails: {error}"
-        return Finding("FAIL", "next hop", text, remedy)
-    return Finding("ok", "next hop", f"{listener.next_hop} answers")
+        return Diagnosis("FAIL", "next hop", text, remedy)
+    return Diagnosis("ok", "next hop", f"{listener.next_hop} answers")
 
 
-def _exposure(listener: Listener) -> Finding:
+def _exposure(listener: Listener) -> Diagnosis:
     """The next hop trusts this host, so whoever may use a relaying listener can send anywhere."""
     topic = "open relay" if listener.relays else "exposure"
     power = "relay mail" if listener.relays else "teach" if listener.allow_tell else "test mail"
@@ -160,55 +152,55 @@ def _exposure(listener: Listener) -> Finding:
     if isinstance(address, str):
         if int(listener.socket_mode, 8) & stat.S_IWOTH:
             text = f"any local user can {power} through {address}"
-            return Finding("warn", topic, text, 'set socket_group, and socket_mode = "0660"')
+            return Diagnosis("warn", topic, text, 'set socket_group, and socket_mode = "0660"')
     elif not is_loopback(address[0]):
         if wide := [network for network in listener.trusted_networks if _is_wide(network)]:
             text = f"anyone in {', '.join(wide)} can {power} through {listener.listen}"
             remedy = "list only your own mail servers in trusted_networks"
             grave = listener.relays or listener.allow_tell
-            return Finding("FAIL" if grave else "warn", topic, text, remedy)
+            return Diagnosis("FAIL" if grave else "warn", topic, text, remedy)
         networks = ", ".join(listener.trusted_networks) or "nobody"
-        return Finding("ok", topic, f"{listener.listen} serves only {networks}")
-    return Finding("ok", topic, f"only this host can reach {listener.listen}")
+        return Diagnosis("ok", topic, f"{listener.listen} serves only {networks}")
+    return Diagnosis("ok", topic, f"only this host can reach {listener.listen}")
 
 
-def _daemon(health: Health | None, state_dir: str) -> Iterator[Finding]:
+def _daemon(health: Health | None, state_dir: str) -> Iterator[Diagnosis]:
     if health is None:
         remedy = "run doctor as root with the daemon's config, and let the daemon write there"
-        yield Finding("warn", "daemon", f"found no status of it in {state_dir}", remedy)
+        yield Diagnosis("warn", "daemon", f"found no status of it in {state_dir}", remedy)
         return
     problems = [_DAEMON_PROBLEMS[name] for name in health.problems if name in _DAEMON_PROBLEMS]
-    yield from problems or [Finding("ok", "daemon", f"workers serving: {health.workers}")]
+    yield from problems or [Diagnosis("ok", "daemon", f"workers serving: {health.workers}")]
     if health.stale_since:
         text = (
-            f"the daemon's model is stale: it has not read the store for {_age(health.stale_since)}"
+            f"the daemon's model is stale: it has not read the store for {age(health.stale_since)}"
         )
         remedy = f"mend the store, and it catches up by itself; {_LOG}"
-        yield Finding("FAIL", "staleness", text, remedy)
+        yield Diagnosis("FAIL", "staleness", text, remedy)
     else:
-        yield Finding("ok", "staleness", "the daemon's model is up to date")
+        yield Diagnosis("ok", "staleness", "the daemon's model is up to date")
 
 
-def _spool(spool: Path) -> Finding:
+def _spool(spool: Path) -> Diagnosis:
     if spool.exists() and not os.access(spool, os.R_OK):
-        return Finding("warn", "spool", f"cannot look into {spool}", "run doctor as root")
+        return Diagnosis("warn", "spool", f"cannot look into {spool}", "run doctor as root")
     times = []
     for mark in spool.glob("*.mark"):
         with suppress(FileNotFoundError):
             times.append(mark.lstat().st_mtime)
     if times and time.time() - min(times) > LONGEST_SPOOL_WAIT:
-        text = f"marks waiting: {len(times)}, the oldest for {_age(min(times))}"
+        text = f"marks waiting: {len(times)}, the oldest for {age(min(times))}"
         remedy = f"start the daemon, which learns them; if it is running, {_LOG}"
-        return Finding("FAIL", "spool", text, remedy)
-    return Finding("ok", "spool", f"marks waiting: {len(times)}")
+        return Diagnosis("FAIL", "spool", text, remedy)
+    return Diagnosis("ok", "spool", f"marks waiting: {len(times)}")
 
 
-def _last_message(when: float | None) -> Finding:
-    text = f"{_age(when)} ago" if when else "none yet"
+def _last_message(when: float | None) -> Diagnosis:
+    text = f"{age(when)} ago" if when else "none yet"
     if when and time.time() - when < LONGEST_QUIET:
-        return Finding("ok", "last message", text)
+        return Diagnosis("ok", "last message", text)
     remedy = "point the mail server at the listener; `nbfilter config --help` lists the snippets"
-    return Finding("warn", "last message", text, remedy)
+    return Diagnosis("warn", "last message", text, remedy)
 
 
 def _is_wide(text: str) -> bool:
@@ -225,8 +217,3 @@ def _user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
-
-
-def _age(when: float) -> str:
-    seconds = max(0, round(time.time() - when))
-    return f"{seconds} s" if seconds < 120 else str(timedelta(seconds=seconds))

@@ -27,6 +27,12 @@ def doctor(config_file):
 
 
 @pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield sink
+
+
+@pytest.fixture
 def examine(tmp_path):
     """With no daemon, and nothing at the listener's or the next hop's address."""
 

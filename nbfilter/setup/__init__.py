@@ -1,0 +1,1 @@
+"""Joining nbfilter to a mail server: `setup`, `doctor` and the config to paste."""
