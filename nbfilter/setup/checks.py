@@ -32,14 +32,10 @@ _PRIVATE = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc
 
 _DAEMON_PROBLEMS = {
     "workers_missing": Diagnosis("FAIL", "daemon", "some workers are not serving", _LOG),
-    "reload_failed": Diagnosis(
-        "FAIL", "daemon", "a reload failed; an old config is in force", _LOG
-    ),
+    "reload_failed": Diagnosis("FAIL", "daemon", "a reload failed; the old config holds", _LOG),
     "cache_failing": Diagnosis("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
     "spool_failing": Diagnosis("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
-    "traffic_failing": Diagnosis(
-        "warn", "daemon", "it cannot write to the model", _UNLESS_TRAINING
-    ),
+    "traffic_failing": Diagnosis("warn", "daemon", "it cannot write the model", _UNLESS_TRAINING),
 }
 
 
@@ -108,9 +104,7 @@ def _disk(state_dir: str) -> Diagnosis:
     free = shutil.disk_usage(state_dir).free
     text = f"{free / 1e6:,.0f} MB free in {state_dir}"
     if free < LEAST_FREE_BYTES:
-        return Diagnosis(
-            "FAIL", "disk", text, "free some space; mail flows, but learning will stop"
-        )
+        return Diagnosis("FAIL", "disk", text, "free some space; mail flows, but learning stops")
     return Diagnosis("ok", "disk", text)
 
 
