@@ -24,6 +24,9 @@ ADMINISTRATOR = ""
 Address = str | tuple[str, int]
 """The path of a Unix socket, or a host and a port."""
 
+Checks = tuple[tuple[str, str], ...]
+"""From Authentication-Results: pairs of an authserv-id and a result that it claims."""
+
 
 class Excerpt(NamedTuple):
     """The bounded part of a message that is scored, and kept in the ledger. All text is UTF-8."""
@@ -40,7 +43,9 @@ class Excerpt(NamedTuple):
     key: bytes
     """Names the message, however it was stored or delivered."""
     sender: str
+    """The From address."""
     date: float | None
+    checks: Checks = ()
 
     @property
     def subject(self) -> str:

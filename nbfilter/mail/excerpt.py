@@ -5,15 +5,18 @@ fields named here: none that a relay, a mailbox or another filter adds.
 """
 
 import re
+from collections.abc import Collection
 from hashlib import sha256
 
 from nbfilter.mail import mime
+from nbfilter.mail.addresses import addresses, domain_of
+from nbfilter.mail.authentication import SEVERAL_AUTHORS, read_checks
 from nbfilter.mail.body import Body
 from nbfilter.mail.dates import parse_date
-from nbfilter.mail.headers import FieldFinder, address, decode_value, header_end, header_start
+from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
 from nbfilter.mail.spacing import squeeze
 from nbfilter.mail.stamp import SUBJECT_TAG
-from nbfilter.values import Excerpt, Mail
+from nbfilter.values import Checks, Excerpt, Mail
 
 MAX_TEXT_BYTES = 6 * 1024
 # Where room is short, long links and the like must not take it all.
@@ -29,10 +32,10 @@ GTUBE = b"XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 FIELDS = (
     "from", "subject", "to", "cc", "reply-to", "date", "message-id", "in-reply-to", "list-id",
     "precedence", "auto-submitted", "organization", "x-mailer", "user-agent", "x-priority",
-    "importance", "authentication-results",
+    "importance",
 )  # fmt: skip
 
-_FINDER = FieldFinder(FIELDS + mime.CONTENT_FIELDS)
+_FINDER = FieldFinder((*FIELDS, *mime.CONTENT_FIELDS, "authentication-results"))
 _CONTENT_FIELDS = frozenset(name.encode() for name in mime.CONTENT_FIELDS)
 _SUBJECT_TAGS = re.compile(rf"(?:{SUBJECT_TAG} ?)+".encode(), re.I)
 _MBOX_QUOTING = re.compile(rb">(?<!>>)>*(?=[Ff]rom\b)")
@@ -40,13 +43,22 @@ _KEYED_FIELDS = (b"from", b"date", b"message-id", b"subject")
 _KEYED_ATTACHMENT_BYTES = 16 * 1024
 
 
-def read_excerpt(mail: Mail, identify: bool = True) -> Excerpt:
-    """Never raises. Without `identify` the key and the date, which scoring needs not, are empty."""
+def read_excerpt(
+    mail: Mail, identify: bool = True, authserv_ids: Collection[str] | None = None
+) -> Excerpt:
+    """Never raises.
+
+    Scoring can do with less. Without `identify` the key and the date are empty, and with
+    `authserv_ids` the checks of other servers may be left out.
+    """
     if isinstance(mail, Excerpt):
         return mail
     start = header_start(mail)
     body_start = header_end(mail, start)
-    found = _FINDER.find(mail[start:body_start])
+    every = _FINDER.find_all(mail[start:body_start])
+    found = dict(reversed(every))
+    found.pop(b"authentication-results", None)
+    sender, checks = _authorship(every, authserv_ids)
     body = Body(mail, mime.leaves(mail, found, body_start))
     fields = _decode_fields(found)
     text = squeeze(b" ".join(body.visible))
@@ -62,9 +74,21 @@ def read_excerpt(mail: Mail, identify: bool = True) -> Excerpt:
         b" ".join(dict.fromkeys(body.kinds))[:MAX_FIELD_BYTES],
         GTUBE in b"".join((fields.get(b"subject", b""), *body.sources)),
         _key(mail, fields, body) if identify else b"",
-        address(fields.get(b"from", b"")),
+        sender,
         parse_date(fields.get(b"date", b"")) if identify else None,
+        checks,
     )
+
+
+def _authorship(
+    fields: list[tuple[bytes, bytes]], authserv_ids: Collection[str] | None
+) -> tuple[str, Checks]:
+    authors = [address for name, value in fields if name == b"from" for address in addresses(value)]
+    sender = authors[0] if authors else ""
+    checks: Checks = (SEVERAL_AUTHORS,) if authors.count(sender) < len(authors) else ()
+    if results := [value for name, value in fields if name == b"authentication-results"]:
+        checks += read_checks(results, domain_of(sender), authserv_ids)
+    return sender, checks
 
 
 def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:

@@ -48,7 +48,11 @@ class FieldFinder:
 
     def find(self, header: bytes) -> dict[bytes, bytes]:
         """The first value of each field, still folded and encoded."""
-        return {name.lower(): value for name, value in reversed(self._findall(b"\n" + header))}
+        return dict(reversed(self.find_all(header)))
+
+    def find_all(self, header: bytes) -> list[tuple[bytes, bytes]]:
+        """Each field's name in lower case, and its value, from the top down."""
+        return [(name.lower(), value) for name, value in self._findall(b"\n" + header)]
 
 
 def decode_value(value: bytes) -> bytes:
@@ -63,14 +67,6 @@ def first_value(raw: bytes, name: str) -> str:
     name = name.lower()
     header = raw[header_start(raw) : header_end(raw)]
     return decode_value(FieldFinder([name]).find(header).get(name.encode(), b"")).decode()
-
-
-def address(value: bytes) -> str:
-    """The address in a decoded From value, in lower case; empty if there is none."""
-    found = value.rpartition(b"<")[2].partition(b">")[0]
-    if b" " in found:
-        found = next((word for word in found.split() if b"@" in word), b"")
-    return found.strip(b",;\"'()").decode(errors="replace").lower() if b"@" in found else ""
 
 
 def _decode_words(run: re.Match[bytes]) -> bytes:

@@ -1,0 +1,56 @@
+"""The addresses in a From, To or Cc field.
+
+They are read before any encoded word is decoded, so that no display name can pose as one.
+"""
+
+import re
+
+from nbfilter.mail.tokens import QUOTED, without_comments
+
+MAX_FIELD_BYTES = 32 * 1024
+MAX_ADDRESS = 320
+
+_USUAL = re.compile(r'\s*+(?:"[^"\\]*+"|[^"(<,;:]*+)\s*+<([\w.+=-]++@[\w.-]*\w)>\s*+')
+_MAILBOX = re.compile(rf"(?:{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
+_WORD = re.compile(rf"<([^<>]*+)>?|((?:{QUOTED}|[^\s\"<]++)++)", re.S)
+_ADDRESS = re.compile(rf"({QUOTED}|[^\s\"@]++)@([^\s\"@]++)", re.S)
+
+
+def addresses(value: bytes) -> list[str]:
+    """In lower case."""
+    if len(value) > MAX_FIELD_BYTES:  # What is cut in two could read as another address.
+        value = value[: max(value.rfind(b",", 0, MAX_FIELD_BYTES), 0)]
+    text = value.decode(errors="replace").lower()
+    if usual := _USUAL.fullmatch(text):
+        found = [usual[1]]
+    else:
+        found = [a for box in _MAILBOX.findall(without_comments(text)) for a in _in_mailbox(box)]
+    return [address for address in found if len(address) <= MAX_ADDRESS]
+
+
+def domain_of(address: str) -> str:
+    """In lower-case ASCII, as DNS has it. Empty if there is none."""
+    _, at, domain = address.lower().rpartition("@")
+    return ascii_domain(domain) if at else ""
+
+
+def ascii_domain(domain: str) -> str:
+    if not domain.isascii():
+        labels = domain.split(".")
+        domain = ".".join(
+            label if label.isascii() else "xn--" + label.encode("punycode").decode()
+            for label in labels
+        )
+    return domain.rstrip(".")
+
+
+def _in_mailbox(mailbox: str) -> list[str]:
+    words = _WORD.findall(mailbox)
+    # Beside an address in angle brackets, all else is a display name.
+    candidates = [inside.strip() for inside, _ in words if inside] or [word for _, word in words]
+    matches = map(_ADDRESS.fullmatch, candidates)
+    return [f"{_unquoted(match[1])}@{match[2].rstrip('.')}" for match in matches if match]
+
+
+def _unquoted(local_part: str) -> str:
+    return local_part[1:-1] if re.fullmatch(r'"[\w.+=-]+"', local_part) else local_part

@@ -1,0 +1,93 @@
+"""What Authentication-Results fields (RFC 8601) say of a message's From address.
+
+A sender can write such a field, so each result is kept under the authserv-id of the server that
+claims it, and `site_checks` picks out those of the site's own servers.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
+
+from nbfilter.mail.addresses import ascii_domain
+from nbfilter.mail.tokens import QUOTED, without_comments
+from nbfilter.values import Checks
+
+Identity = Literal["verified", "failed", "unknown"]
+
+# The site's fields are on top, so a sender cannot push them past these bounds.
+MAX_FIELDS = 32
+MAX_FIELD_BYTES = 8192
+MAX_CHECKS = 32
+
+SEVERAL_AUTHORS = "", "several_authors"
+"""Our own finding, which needs no authserv-id to be believed."""
+
+# For each method, the properties that name the domain that it checked.
+_DOMAIN_IN = {
+    "dmarc": ("header.from",),
+    "dkim": ("header.d", "header.i"),
+    "spf": ("smtp.mailfrom",),
+}
+_RESULTS = frozenset({"pass", "fail", "softfail", "neutral", "none", "policy", "permerror"})
+# The site checked another From address than the one that was read here.
+_OTHER_AUTHOR = {SEVERAL_AUTHORS[1], *(f"dmarc_{result}" for result in _RESULTS)}
+
+_STATEMENT = re.compile(rf'(?:{QUOTED}|[^";]++)++', re.S)
+_ID = re.compile(r'\s*+"?([^\s";=]{1,253})"?(?:\s++1)?\s*+')
+_METHOD = re.compile(r"\s*+([\w-]++)\s*+(?:/\s*+1\s*+)?=\s*+(\w++)")
+_VALUE = rf'(?:{QUOTED}|[^\s"]++)++'
+# The last choice steps over whatever is no property, such as a quoted reason, in one piece.
+_PROPERTY = re.compile(rf"(\w++)\s*+\.\s*+([\w-]++)\s*+=\s*+({_VALUE})|{_VALUE}", re.S)
+
+
+def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | None) -> Checks:
+    """Results such as `dkim_pass`, with `_aligned` added where they speak of `domain`."""
+    found: dict[tuple[str, str], None] = {}
+    for value in values[:MAX_FIELDS]:
+        text = value[:MAX_FIELD_BYTES].decode(errors="replace").lower()
+        if only is not None and not any(id in text for id in only):
+            continue
+        first, *statements = _STATEMENT.findall(without_comments(text)) or [""]
+        if len(value) > MAX_FIELD_BYTES:
+            del statements[-1:]
+        if server := _ID.fullmatch(first):
+            found |= dict.fromkeys((server[1], word) for word in _words(statements, domain))
+    return tuple(found)[:MAX_CHECKS]
+
+
+def site_checks(checks: Checks, authserv_ids: Collection[str]) -> set[str]:
+    """The results that the site believes. `authserv_ids` are in lower case."""
+    return {word for server, word in checks if not server or server in authserv_ids}
+
+
+def failed_dmarc(believed: Collection[str]) -> bool:
+    return "dmarc_fail" in believed or "dmarc_fail_aligned" in believed
+
+
+def identity(believed: set[str]) -> Identity:
+    """Whether the From address is real. A failure outweighs any pass."""
+    if not believed:
+        return "unknown"
+    if failed_dmarc(believed) or believed & _OTHER_AUTHOR:
+        return "failed"
+    if believed & {"dmarc_pass_aligned", "dkim_pass_aligned", "spf_pass_aligned"}:
+        return "verified"
+    # A broken signature is no failure: it counts as none (RFC 6376, section 6.1).
+    return "failed" if "spf_fail_aligned" in believed else "unknown"
+
+
+def _words(statements: list[str], domain: str) -> Iterator[str]:
+    for statement in statements:
+        head = _METHOD.match(statement)
+        if not head or head[1] not in _DOMAIN_IN or head[2] not in _RESULTS:
+            continue
+        properties = {
+            f"{kind}.{name}": value
+            for kind, name, value in reversed(_PROPERTY.findall(statement, head.end()))
+        }
+        named = next((properties[name] for name in _DOMAIN_IN[head[1]] if name in properties), "")
+        checked = ascii_domain(named.rpartition("@")[2].strip('"<>')[:253])
+        # A domain speaks for its subdomains. Looser alignment is for a DMARC check to find.
+        aligned = "." in checked and f".{domain}".endswith(f".{checked}")
+        aligned |= head[1] == "dmarc" and not checked
+        yield f"{head[1]}_{head[2]}" + "_aligned" * aligned
