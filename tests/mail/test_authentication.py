@@ -24,9 +24,7 @@ def identity_of(*results, sender="Ann <ann@partner.example>"):
         [PASS],
         ["MX.Test 1; DMARC = Pass (p=reject; dis=none) Header . From = Partner.Example."],
         ['(a (nested; \\) one)) "mx.test" (x);\n\tdkim/1=pass (good) header.d="partner.example"'],
-        [
-            "mx.test; dkim=fail header.d=list.example; dkim=pass header.b=a/b= header.i=@partner.example"
-        ],
+        ["mx.test; dkim=fail header.d=x.test; dkim=pass header.b=a/b= header.i=@partner.example"],
         [
             "mx.test; dmarc=none header.from=partner.example",
             "mx.test; spf=pass smtp.mailfrom=b@partner.example",
