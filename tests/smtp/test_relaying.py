@@ -77,7 +77,7 @@ def test_our_offer_and_our_parameters_match_the_next_hops(proxy):
     with Proxy(sink=Sink(extensions=["SIZE 5000"])) as plain:
         client = plain.greeted()
         assert b"SMTPUTF8" not in client.offer and b"DSN" not in client.offer
-        assert b"250-SIZE 5000\r\n250-8BITMIME\r\n" in client.offer
+        assert b"250-SIZE 3976\r\n250-8BITMIME\r\n" in client.offer
         assert client.code(b"XFORWARD ADDR=192.0.2.1") == 250
         client.envelope(b"<b@x> NOTIFY=NEVER", sender=b"<> SIZE=9 RET=FULL SMTPUTF8 BODY=7BIT")
         assert plain.sink.commands[1:] == [b"MAIL FROM:<> SIZE=9", b"RCPT TO:<b@x>"]

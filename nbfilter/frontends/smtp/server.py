@@ -1,6 +1,7 @@
 """The SMTP and LMTP server: aiosmtpd's command loop, with commands that are fit to relay."""
 
 import asyncio
+import logging
 import math
 import socket
 import ssl
@@ -25,6 +26,9 @@ from nbfilter.frontends.smtp.relay import Relay
 GRACE_SECONDS = 1
 """At shutdown, a client between transactions has this long to begin one."""
 
+HEADER_ROOM = 1024
+"""Bytes that our headers and the next hop's own may add to a message."""
+
 OK = b"250 2.0.0 Ok\r\n"
 OUR_FAULT = b"451 4.3.0 Filter error, try again later\r\n"
 BAD_SYNTAX = b"501 5.5.4 Bad syntax\r\n"
@@ -33,9 +37,7 @@ BAD_SEQUENCE = b"503 5.5.1 Bad sequence of commands\r\n"
 _COMMANDS = "DATA EHLO HELO LHLO MAIL NOOP QUIT RCPT RSET STARTTLS VRFY XFORWARD"
 _METHODS = {command: f"smtp_{command}" for command in _COMMANDS.split()}
 
-# aiosmtpd logs what clients send, and prepares each command for that even when nobody listens.
-aiosmtpd.smtp.log.disabled = True
-aiosmtpd.smtp.sanitized_log = lambda *_, **__: None
+logging.getLogger("mail.log").disabled = True  # aiosmtpd would log what clients send.
 
 
 class Service(NamedTuple):
@@ -63,6 +65,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
 
     command_size_limit = COMMAND_BYTES
     transport: asyncio.Transport | None
+    # Without this callback asyncio makes no stream; we read and write on the transport itself.
+    _cb_client_connected: Any = None
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -83,6 +87,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._is_greeted = self._is_listening = False
         self._needs_tls = service.tls is not None
         self._held_replies = b""
+        self._writable: asyncio.Event | None = None
+        """Present while the client does not read our replies."""
         self._no_transaction = BAD_SEQUENCE
         """The reply to RCPT or DATA without one: no 5xx, if we deferred or dropped it."""
         self._inbound = Inbound(self.loop)
@@ -112,8 +118,20 @@ class Proxy(aiosmtpd.smtp.SMTP):
             self._deadline.set(self.loop.time() + GRACE_SECONDS)  # to read our last reply
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._inbound.transport = cast(asyncio.Transport, transport)
         super().connection_made(transport)
+        self._use(cast(asyncio.Transport, transport))
+
+    def _use(self, transport: asyncio.Transport) -> None:
+        self.transport = self._inbound.transport = transport
+        self._writer = cast(Any, transport)  # aiosmtpd's command loop only closes it.
+
+    def pause_writing(self) -> None:
+        self._writable = asyncio.Event()
+
+    def resume_writing(self) -> None:
+        if self._writable:
+            self._writable.set()
+        self._writable = None
 
     def data_received(self, data: bytes) -> None:
         if self._inbound.in_message:
@@ -129,7 +147,6 @@ class Proxy(aiosmtpd.smtp.SMTP):
         super().connection_lost(error)
         # These refer back to the session, which would leave it all to the cycle collector.
         self._smtp_methods = {}
-        self._client_connected_cb = cast(Any, self._writer)._protocol = None
 
     def wind_down(self) -> None:
         self._closing_time = self.loop.time() + GRACE_SECONDS
@@ -177,8 +194,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
             self._held_replies += reply
             return
         self._say(reply)
-        if self._paused and self.transport:  # type: ignore[attr-defined]
-            await self._writer.drain()
+        if self._writable and self.transport:
+            await self._writable.wait()
 
     async def push(self, status: str | bytes) -> None:
         await self._answer((status.encode() if isinstance(status, str) else status) + b"\r\n")
@@ -243,8 +260,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
             if not isinstance(error, OSError):
                 raise
             return self._gate.fault("protocol", f"a client's TLS handshake failed: {error}")
-        self.transport = self._inbound.transport = cast(asyncio.Transport, secured)
-        cast(Any, self._writer)._transport = secured
+        self._use(cast(asyncio.Transport, secured))
         self._needs_tls = self._is_greeted = False
 
     async def smtp_XFORWARD(self, arg: str | None) -> None:
@@ -331,10 +347,12 @@ def _offer(hostname: str, theirs: Mapping[str, str], message_bytes: int) -> str:
     """The reply to EHLO. It promises nothing on which the next hop would bounce a message."""
     size = theirs.get("SIZE", "")[:20]
     their_limit = int(size) if size.isdecimal() else 0
+    if their_limit:
+        message_bytes = min(message_bytes, max(their_limit - HEADER_ROOM, 1))  # 0 is no limit.
     lines = [
         hostname,
         "PIPELINING",
-        f"SIZE {min(their_limit or message_bytes, message_bytes)}",
+        f"SIZE {message_bytes}",
         "8BITMIME",  # Or Postfix would recode bodies, and break their signatures.
         *[name for name in ("SMTPUTF8", "DSN", "ENHANCEDSTATUSCODES") if name in theirs],
     ]
