@@ -21,7 +21,7 @@ SUPERVISOR, KEEPER = 0, 1
 MESSAGES = list(product(get_args(Protocol), get_args(Verdict), get_args(Disposition)))
 SCORING_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.1, float("inf"))
 FIGURES = (
-    "time",
+    "timestamp_seconds",
     "ham",
     "spam",
     "tp",

@@ -2,14 +2,16 @@ import json
 import logging
 import re
 import smtplib
+import time
 from pathlib import Path
 
 import pytest
 
 import nbfilter
-from nbfilter.daemon.board import Board
+from nbfilter.daemon.board import KEEPER, Board
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.metrics import BoardCollector
+from nbfilter.evaluation.history import Run
 from tests.support.daemon import Daemon
 from tests.support.mail import GTUBE, ham, message, spam
 from tests.support.servers import wait_for
@@ -56,15 +58,19 @@ def test_the_latest_report_is_in_the_metrics(daemon, tmp_path):
     daemon.reload()
     wait_for(lambda: daemon.metric("report_precision") == 1)
     assert daemon.metric("report_spam") == 20
+    assert daemon.metric("report_timestamp_seconds") == pytest.approx(time.time(), abs=600)
 
 
 def test_the_docs_and_alert_rules_name_the_metrics_that_exist():
-    families = BoardCollector(Board()).collect()
+    board = Board()
+    for name in Run.__struct_fields__:
+        board.row(KEEPER)["figure_known", name] = 1
+    families = BoardCollector(board).collect()
     names = {family.name + "_total" * (family.type == "counter") for family in families}
     documented = set(re.findall(r"nbfilter_\w+", (DOCS / "operations.md").read_text()))
-    assert {name for name in documented if "_report_" not in name} == names
+    assert documented == names
     alerted = set(re.findall(r"nbfilter_\w+", (DOCS / "alerts.yml").read_text()))
-    assert alerted - names == {"nbfilter_report_precision"}
+    assert alerted <= names
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])
