@@ -1,6 +1,7 @@
 """The listening sockets. The supervisor holds them, so clients wait while workers change."""
 
 import errno
+import logging
 import os
 import shutil
 import socket
@@ -12,6 +13,8 @@ from nbfilter.dialing import connect
 from nbfilter.errors import ConfigError
 from nbfilter.frontends.settings import Listener, parse_address
 from nbfilter.values import Address
+
+log = logging.getLogger("nbfilter")
 
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that uses it, or choose another address",
@@ -43,7 +46,9 @@ class Sockets:
             for listener in listeners:
                 listen = listener.listen
                 if listen not in passed:
-                    _permit(listener)
+                    _permit(listener, parse_address(listen))
+                elif listener.socket_group:
+                    _permit_passed(listener, passed[listen])
         except (OSError, LookupError, ValueError) as error:
             self._close(set(self._open) - before)
             number = getattr(error, "errno", None) or 0
@@ -131,8 +136,20 @@ def _bind(address: Address) -> socket.socket:
     return sock
 
 
-def _permit(listener: Listener) -> None:
-    if isinstance(path := parse_address(listener.listen), str):
+def _permit(listener: Listener, address: Address) -> None:
+    if isinstance(address, str):
         if listener.socket_group:
-            shutil.chown(path, group=listener.socket_group)
-        os.chmod(path, int(listener.socket_mode, 8))
+            shutil.chown(address, group=listener.socket_group)
+        os.chmod(address, int(listener.socket_mode, 8))
+
+
+def _permit_passed(listener: Listener, sock: socket.socket) -> None:
+    """The socket unit may have let the mail server in by itself, so a failure stops nothing."""
+    if not isinstance(path := sock.getsockname(), str):
+        return
+    try:
+        if Path(path).group() != listener.socket_group:
+            _permit(listener, path)
+    except (OSError, LookupError) as error:
+        remedy = f"set SocketGroup={listener.socket_group} in the socket unit"
+        log.error("cannot give %s to its socket_group: %s; %s", path, error, remedy)

@@ -78,6 +78,7 @@ class Supervisor:
             signal.signal(number, self._on_signal)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        logs.configure(self._config.serve.log_format)
         self._apply(self._config)
         try:
             self._await_first_model()

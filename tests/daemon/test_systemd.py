@@ -10,7 +10,14 @@ import pytest
 
 from tests.support.daemon import Daemon, verdict
 from tests.support.mail import ham, spam
-from tests.support.servers import PATIENCE, free_port, is_listening, public_folder, wait_for
+from tests.support.servers import (
+    PATIENCE,
+    free_port,
+    is_listening,
+    program_for_root,
+    public_folder,
+    wait_for,
+)
 
 UNITS = Path(__file__).parents[2] / "systemd"
 
@@ -118,3 +125,19 @@ def test_training_as_root_does_not_lock_the_daemon_out(sink, tmp_path):
         assert "cannot" not in daemon.log()
     assert {path.stat().st_uid for path in state.iterdir()} == {65534}
     shutil.rmtree(state)
+
+
+def test_a_passed_socket_is_given_to_its_socket_group(model_path):
+    program_for_root("postconf")
+    daemon = Daemon(model_path)
+    path = daemon.folder / "milter"
+    daemon.configure(
+        f'[[listener]]\nlisten = "{daemon.address}"\n'
+        f'[[listener]]\nlisten = "unix:{path}"\nprotocol = "milter"\nsocket_group = "postfix"'
+    )
+    try:
+        activate(daemon, path, daemon.address)
+        daemon.wait_for_log("ready with")
+        assert (path.group(), path.stat().st_mode & 0o777) == ("postfix", 0o660)
+    finally:
+        daemon.close()
