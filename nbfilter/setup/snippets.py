@@ -19,8 +19,14 @@ smtp      inet  n       -       y       -       -       smtpd
 nbfilter  unix  -       -       y       -       10      {protocol}
   -o {protocol}_send_xforward_command=yes
   -o {protocol}_tls_security_level={tls}
-  -o {protocol}_line_length_limit=0
-  -o {protocol}_generic_maps=
+{overrides}# Mail that the queue took must fit again, with the filter's headers.
+nbfilter-cleanup unix n -       y       -       0       cleanup
+  -o message_size_limit=0
+"""
+
+_AFTER_REINJECTION = """\
+  -o cleanup_service_name=nbfilter-cleanup
+  -o message_size_limit=0
 """
 
 _REINJECTION = """\
@@ -30,6 +36,7 @@ _REINJECTION = """\
   -o mynetworks={filter_hosts}
   -o smtpd_authorized_xforward_hosts=$mynetworks
   -o smtpd_tls_security_level={tls}
+  -o smtpd_upstream_proxy_protocol=
   -o smtpd_client_restrictions=
   -o smtpd_helo_restrictions=
   -o smtpd_sender_restrictions=
@@ -38,6 +45,8 @@ _REINJECTION = """\
   -o smtpd_data_restrictions=
   -o smtpd_end_of_data_restrictions=
   -o smtpd_proxy_filter=
+  -o smtpd_milters=
+  -o smtpd_milter_maps=
   -o content_filter=
   -o local_header_rewrite_clients=
   -o receive_override_options=no_unknown_recipient_checks{already_done}
@@ -54,13 +63,15 @@ _EXIM_ACL = """\
   warn  remove_header = X-Spam-Flag : X-Spam-Status : X-Spam-Level : X-Nbfilter
   warn  !authenticated = *
         spam = nobody:true
+        # $spam_report outlives a message; an acl_m variable does not.
+        set acl_m_nbfilter = $spam_report
         add_header = :at_start:X-Nbfilter: $spam_report
         add_header = :at_start:X-Spam-Level: ${tr{${sg{$spam_bar}{[^+]}{}}}{+}{*}}
         add_header = :at_start:X-Spam-Status: \\
                      ${if match{$spam_report}{^verdict=spam}{Yes}{No}}, score=$spam_score
-  warn  condition = ${if match{$spam_report}{^verdict=spam}}
+  warn  condition = ${if match{$acl_m_nbfilter}{^verdict=spam}}
         add_header = :at_start:X-Spam-Flag: YES
-  deny  condition = ${if match{$spam_report}{action=reject}}
+  deny  condition = ${if match{$acl_m_nbfilter}{action=reject}}
         message = Message refused as spam
 """
 
@@ -90,8 +101,32 @@ def postfix(listener: Listener) -> str:
         filter=endpoint(listener, "inet:" if is_lmtp else "", bracketed=True),
         protocol=listener.protocol,
         tls="secure" if listener.tls_cert else "none",
+        overrides="".join(f"  -o {k}={v}\n" for k, v in transport_overrides(listener).items()),
     )
-    return transport + _reinjection(listener, ",no_header_body_checks,no_milters")
+    return transport + _reinjection(listener, ",no_header_body_checks") + _AFTER_REINJECTION
+
+
+def transport_overrides(listener: Listener) -> dict[str, str]:
+    """What main.cf says for outgoing mail would defer, alter or divert mail for the filter."""
+    hello = "lhlo" if listener.protocol == "lmtp" else "ehlo"
+    values = {"tls_wrappermode": "no", "sasl_auth_enable": "no", "line_length_limit": "0"}
+    if hello == "ehlo":
+        values["never_send_ehlo"] = "no"
+    if is_local(listener):
+        # Left empty, these would follow inet_interfaces.
+        values |= {"bind_address": "0.0.0.0", "bind_address6": "::"}
+    emptied = (
+        "tls_policy_maps generic_maps header_checks mime_header_checks nested_header_checks "
+        "body_checks reply_filter delivery_status_filter fallback_relay "
+        f"discard_{hello}_keywords discard_{hello}_keyword_address_maps"
+    )
+    values |= dict.fromkeys(emptied.split(), "")
+    return {f"{listener.protocol}_{name}": value for name, value in values.items()}
+
+
+def is_local(listener: Listener) -> bool:
+    address = listener.reached_at
+    return isinstance(address, str) or is_loopback(address[0])
 
 
 def milter(listener: Listener) -> str:
@@ -141,8 +176,7 @@ def _reinjection(listener: Listener, already_done: str) -> str:
 
 def _filter_hosts(listener: Listener) -> str:
     """Where mail comes back from. Whoever connects from there may relay."""
-    address = listener.reached_at
-    host = "localhost" if isinstance(address, str) else address[0]
-    if is_loopback(host):
+    if is_local(listener):
         return "127.0.0.0/8,[::1]"
+    host = listener.reached_at[0]
     return f"[{host}]" if ":" in host else host

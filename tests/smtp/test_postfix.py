@@ -3,8 +3,9 @@
 import base64
 import re
 import smtplib
+import subprocess
 import tomllib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dkim
@@ -18,7 +19,7 @@ from tests.support.daemon import Daemon
 from tests.support.dovecot import Dovecot
 from tests.support.mail import GTUBE, ham, message, spam
 from tests.support.postfix import Postfix
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import free_port, is_listening, program_for_root, wait_for
 from tests.support.sink import Sink
 
 GUIDE = (Path(__file__).parents[2] / "docs/postfix.md").read_text()
@@ -56,20 +57,23 @@ def test_the_guide_shows_what_config_prints(title, position):
     assert run("config", "postfix", "--position", position).stdout == blocks(title)[2]
 
 
-def signed(raw):
-    """The signed message, and a function that verifies it."""
-    key = rsa.generate_private_key(65537, 2048)
-    private = key.private_bytes(
+def pem(key):
+    return key.private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.TraditionalOpenSSL,
         serialization.NoEncryption(),
     )
+
+
+def signed(raw):
+    """The signed message, and a function that verifies it."""
+    key = rsa.generate_private_key(65537, 2048)
     public = key.public_key().public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )
     record = b"v=DKIM1; k=rsa; p=" + base64.b64encode(public)
     raw = raw.replace(b"\n", b"\r\n")
-    signature = dkim.sign(raw, b"s", b"example.org", private, canonicalize=(b"simple", b"simple"))
+    signature = dkim.sign(raw, b"s", b"example.org", pem(key), canonicalize=(b"simple", b"simple"))
     return signature + raw, lambda copy: dkim.verify(copy, dnsfunc=lambda *_, **__: record)
 
 
@@ -208,3 +212,91 @@ def test_unix_sockets_with_the_config_that_is_printed(model_path, serve):
             wait_for((spool / "public/back").exists)
             postfix.send(ham(1000))
             assert b"verdict=ham" in sink.wait(1, postfix.log)[0].data
+
+
+FOR_OUTGOING_MAIL = """\
+smtp_tls_wrappermode = yes
+smtp_tls_security_level = encrypt
+smtp_tls_policy_maps = static:encrypt
+smtp_header_checks = regexp:{ {/^X-Mailer:/ IGNORE} }
+smtp_mime_header_checks = regexp:{ {/^Content-Type:/ IGNORE} }
+smtp_nested_header_checks = regexp:{ {/^X-Inner:/ IGNORE} }
+smtp_body_checks = regexp:{ {/^secret/ IGNORE} }
+smtp_bind_address = 127.0.0.9
+smtp_reply_filter = regexp:{ {/^354/ 554 No} }
+smtp_delivery_status_filter = regexp:{ {/^4(.*)/ 5$$1} }
+smtp_discard_ehlo_keywords = 8BITMIME, XFORWARD
+smtp_never_send_ehlo = yes
+smtp_fallback_relay = [127.0.0.1]:1
+"""
+
+
+def test_the_transport_inherits_nothing_that_is_meant_for_outgoing_mail(model_path):
+    raw = (
+        b"X-Mailer: Mutt\r\nMIME-Version: 1.0\r\nContent-Type: message/rfc822\r\n\r\n"
+        b"X-Inner: kept\r\nContent-Transfer-Encoding: 8bit\r\n\r\nsecret \xc3\xbc\r\n"
+    )
+    _, _, config = blocks(AFTER)
+    with (
+        Sink() as sink,
+        Daemon(model_path, next_hop=sink.address, trusted_networks=["127.0.0.1"]) as daemon,
+        Postfix(FOR_OUTGOING_MAIL + with_ports(config, daemon.port, free_port())) as postfix,
+    ):
+        postfix.send(raw, options=["BODY=8BITMIME"])
+        (delivery,) = sink.wait(1, postfix.log)
+        assert delivery.data.endswith(raw) and delivery.xforward
+        daemon.stop()
+        postfix.send(raw)
+        assert postfix.wait_for_log(r"status=(\w+)", 2) == ["sent", "deferred"]
+        assert "127.0.0.1]:1:" not in postfix.log() and "warning" not in postfix.log()
+
+
+def of_size(size):
+    raw = ham(1000).replace(b"\n", b"\r\n")
+    lines, rest = divmod(size - len(raw) - 2, 50)
+    return raw + (b"x" * 48 + b"\r\n") * lines + b"x" * rest + b"\r\n"
+
+
+def test_a_message_of_the_size_that_is_offered_fits_the_next_hop(model_path):
+    with (
+        Postfix("message_size_limit = 50000\n") as postfix,
+        Daemon(model_path, next_hop=f"127.0.0.1:{postfix.port}") as daemon,
+        daemon.connect() as client,
+    ):
+        client.ehlo()
+        size = int(client.esmtp_features["size"])
+        assert size > 45_000
+        client.sendmail("a@example.org", BOB, of_size(size))
+
+
+def test_what_the_queue_took_is_never_too_big_after_the_filter(model_path):
+    with site(AFTER, model_path, main="message_size_limit = 50000\n") as (postfix, _, sink):
+        for size in range(50_000, 0, -100):
+            with suppress(smtplib.SMTPDataError):
+                postfix.send(of_size(size))
+                break
+        assert postfix.wait_for_log(r"status=(\w+)")[0] == "sent"
+        assert sink.wait(1, postfix.log)[0].data.endswith(of_size(size))
+
+
+def test_a_dkim_signer_does_not_sign_a_strangers_mail(model_path, tmp_path):
+    port = free_port()
+    key = rsa.generate_private_key(65537, 2048)
+    (tmp_path / "key").write_bytes(pem(key))
+    (tmp_path / "opendkim.conf").write_text(
+        f"Mode s\nDomain example.org\nSelector s\nKeyFile {tmp_path}/key\nRequireSafeKeys no\n"
+        f"Socket inet:{port}@127.0.0.1\nBackground no\n"
+    )
+    main = f"smtpd_milters = inet:127.0.0.1:{port}\nnon_smtpd_milters = $smtpd_milters\n"
+    raw = b"From: boss@example.org\nSubject: Pay this\n\nAt once.\n"
+    signer = subprocess.Popen([program_for_root("opendkim"), "-x", tmp_path / "opendkim.conf"])
+    try:
+        wait_for(lambda: is_listening(port))
+        with site(BEFORE, model_path, main=main) as (postfix, _, sink):
+            stranger = ("127.0.0.9", 0)  # OpenDKIM signs for 127.0.0.1 alone.
+            with smtplib.SMTP("127.0.0.1", postfix.port, "a.test", source_address=stranger) as smtp:
+                smtp.sendmail("boss@example.org", BOB, raw.replace(b"\n", b"\r\n"))
+            assert b"DKIM-Signature" not in sink.wait(1, postfix.log)[0].data
+    finally:
+        signer.kill()
+        signer.wait()

@@ -15,7 +15,7 @@ from nbfilter.values import Selection
 from tests.support.daemon import Daemon
 from tests.support.exim import Exim
 from tests.support.mail import ham, spam
-from tests.support.servers import PATIENCE, free_port, wait_for
+from tests.support.servers import PATIENCE, free_port, program_for_root, public_folder, wait_for
 
 EX_IOERR = 74
 
@@ -145,3 +145,33 @@ def test_exims_plain_spam_condition(model_path):
         with Exim(config) as exim:
             assert exim.send(spam(1000))[0] == "550 Spam"
             assert exim.send(ham(1000))[0].startswith("250 ")
+
+
+@pytest.mark.parametrize("reject", [False, True])
+def test_exim_carries_no_verdict_over_to_the_next_message(model_path, reject):
+    with (
+        Daemon(model_path, protocol="spamd", reject=reject) as daemon,
+        Exim(snippets.exim(Listener(listen=daemon.address))) as exim,
+        exim.session() as send,
+    ):
+        assert send(spam(1000))[0].startswith("550" if reject else "250")
+        daemon.stop()
+        reply, queued = send(ham(1000))
+    assert reply.startswith("250") and verdict_fields(queued) == []
+
+
+def test_the_procmail_recipe_works_for_a_user_who_cannot_read_the_model(model_path):
+    procmail = program_for_root("procmail")
+    guide = (Path(__file__).parents[2] / "docs/spamd.md").read_text()
+    recipe = re.search(r"(?ms)^:0fw\n.*?(?=^```)", guide)[0]
+    home = public_folder()
+    shutil.chown(home, "nobody")
+    with Daemon(model_path, protocol="spamd") as daemon:
+        rules = f"MAILDIR={home}\nDEFAULT=inbox\n{recipe}".replace("10783", str(daemon.port))
+        (home / "rules").write_text(rules)
+        for raw in (ham(1000), spam(1000)):
+            subprocess.run([procmail, "-m", home / "rules"], input=raw, user="nobody", check=True)
+    assert subprocess.run(["test", "-r", model_path], user="nobody").returncode == 1
+    assert b"verdict=ham" in (home / "inbox").read_bytes()
+    assert b"verdict=spam" in (home / "Junk").read_bytes()
+    shutil.rmtree(home)

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -73,10 +74,9 @@ class Exim:
     def __exit__(self, *_):
         shutil.rmtree(self.folder)
 
-    def _run(self, *args, input=b""):
+    def _run(self, *args):
         done = subprocess.run(
             [*self._command, *args],
-            input=input,
             env=self._environment,
             capture_output=True,
             timeout=PATIENCE,
@@ -84,12 +84,32 @@ class Exim:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    @contextmanager
+    def session(self, logged_in=False):
+        """A function that does what `send` does, for several messages on one connection."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([*self._command, "-bs"], env=self._environment, **pipes) as exim:
+
+            def ask(text):
+                exim.stdin.write(text)
+                exim.stdin.flush()
+                while (line := exim.stdout.readline())[3:4] == b"-":
+                    pass
+                return line.decode().strip()
+
+            def send(raw):
+                for command in (b"MAIL FROM:<a@a.test>", b"RCPT TO:<b@b.test>", b"DATA"):
+                    ask(command + b"\r\n")
+                reply = ask(re.sub(rb"(?m)^\.", b"..", raw).replace(b"\n", b"\r\n") + b".\r\n")
+                queued = reply.partition("250 OK id=")[2]
+                return reply, self._run("-Mvc", queued) if queued else None
+
+            for text in (b"", b"EHLO a.test\r\n", *[b"AUTH PLAIN AGJvYgB4\r\n"] * logged_in):
+                ask(text)
+            yield send
+            ask(b"QUIT\r\n")
+
     def send(self, raw, logged_in=False):
         """The SMTP reply to the message, and the message as it was queued, if it was."""
-        data = re.sub(rb"(?m)^\.", b"..", raw).replace(b"\n", b"\r\n")
-        session = b"EHLO a.test\r\n" + b"AUTH PLAIN AGJvYgB4\r\n" * logged_in
-        session += b"MAIL FROM:<a@a.test>\r\nRCPT TO:<b@b.test>\r\nDATA\r\n"
-        replies = self._run("-bs", input=session + data + b".\r\nQUIT\r\n")
-        reply = replies.decode().splitlines()[-2]
-        queued = reply.partition("250 OK id=")[2]
-        return reply, self._run("-Mvc", queued) if queued else None
+        with self.session(logged_in) as send:
+            return send(raw)
