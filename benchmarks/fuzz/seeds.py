@@ -15,6 +15,13 @@ MULTIPART = (
     b"--b\nContent-Type: image/png; name=a.png\n\nx\n"
     b"--b\nContent-Type: message/rfc822\n\n%b\n--b--\n" % (HTML, PLAIN)
 )
+ATTACHMENTS = (
+    b"Content-Type: multipart/digest; boundary*0*=utf-8''%62\n\n--b\n\nSubject: s\n\nF R E E\n"
+    b"--b\nContent-Type: text/calendar; charset=cp932\n\nBEGIN:VEVENT\nSUMMARY;A=b:c\\n\n d\n"
+    b"--b\nContent-Type: a/b; name*=a%2Eeml\nContent-Transfer-Encoding: base64\n\nQTogYgoKYw==\n"
+    b"--b\nContent-Type: image/svg+xml\nContent-Transfer-Encoding: x-uuencode\n\nb\n#86)C\n"
+    b"--b\nContent-Type: text/html\n\n<meta charset=iso-2022-jp>\x1b(I1\n--b--\n"
+)
 
 SEEDS = {
     "milter": [
@@ -37,9 +44,15 @@ SEEDS = {
         b'FROM:<"a b"@x> SIZE=10 RET=HDRS',
         b"NAME=a ADDR=192.0.2.1 HELO=[UNAVAILABLE]",
     ],
-    "mime": [PLAIN, MULTIPART],
+    "mime": [PLAIN, MULTIPART, ATTACHMENTS],
     "stamp": [PLAIN, MULTIPART, PLAIN.replace(b"\n", b"\r\n"), b" stray\n\tlines"],
-    "html": [HTML],
+    "html": [HTML, b"<svg><text opacity=0>a</text></svg><details><summary>b</summary>c"],
+    "css": [
+        b"@media (max-width:30em){p.a>i,#b{display:none!important}}i{font:0/0 a;--c:#fff}",
+        b"color:var(--c,hsl(0 0% 99%));background:rgba(0,0,0,.5);font-size:calc(1px*2 - 1em)",
+        b"position:absolute;left:-999em;clip:rect(0,0,0,0);transform:scale(0) translate(1px,2px)",
+        b"overflow:hidden;max-height:0;margin:0 -1px;clip-path:inset(50%);opacity:.1;\\7a oom:1",
+    ],
 }
 
 _LINES = b"\n|\r\n|\r|\n\n|\n |\n\t|:|\0|"
@@ -51,5 +64,6 @@ _WORDS = {
     "mime": _FIELDS + b"|=?utf-16?b?|=?idna?q?|?=|charset=|utf-7|iso-2022-jp|filename*0*=|--b|=\n",
     "stamp": _FIELDS,
     "html": b"<!--|-->|</|<script>|</script>|<br>|&#x|&#|&lt;| hidden|font-size:0|bgcolor=",
+    "css": b"/*|*/|url(|var(--c)|min(|oklch(|color(|1e999|inherit|currentcolor|:not(|:has(|@layer",
 }
 WORDS = {target: words.split(b"|") for target, words in _WORDS.items()}

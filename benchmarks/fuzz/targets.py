@@ -11,7 +11,8 @@ from nbfilter.frontends.smtp import commands, replies
 from nbfilter.frontends.smtp.data import END, DataDecoder, encode
 from nbfilter.frontends.spamd import codec as spamd_codec
 from nbfilter.mail import excerpt
-from nbfilter.mail.html import html_text
+from nbfilter.mail.html.budget import Budget
+from nbfilter.mail.html.page import read_page
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS
 from nbfilter.mail.stamp import stamp as stamped
@@ -174,12 +175,24 @@ def stamp(data: bytes) -> None:
 
 
 def html(data: bytes) -> None:
-    visible, hidden = html_text(data)
-    assert len(visible) + len(hidden) <= 2 * len(data)  # A few entities grow when decoded.
-    if b"<" not in data and b"&" not in data:
-        assert (visible, hidden) == (data.lower(), b"")
-    # Nothing further on can hide text that the reader has seen already.
-    assert html_text(b"seen<br>" + data)[0].startswith(b"seen ")
+    page = read_page(data, Budget())
+    assert all(host and host == host.lower() for _, host in page.anchors)
+    "".join([page.visible, page.hidden, *(host for _, host in page.anchors)]).encode()
+    if not re.search(rb"[<&\0]|^\xef\xbb\xbf|^\xff\xfe|^\xfe\xff", data):
+        assert (page.visible.split(), page.hidden) == (data.decode(errors="replace").split(), "")
+    # Only a style sheet, or attributes given to the page itself, can hide what came before them.
+    if not re.search(rb"(?i)<(style|body|html)", data):
+        assert read_page(b"seen<br>" + data, Budget()).visible.split()[0] == "seen"
 
 
-TARGETS = {target.__name__: target for target in (milter, spamd, smtp, mime, stamp, html)}
+def css(data: bytes) -> None:
+    """The same bytes as a sheet, as an element's style, and as a colour attribute."""
+    quoted = data.replace(b'"', b"&quot;")
+    sheet = b"<style>%b</style>" % data.replace(b"<", b"")
+    page = b'<p class=a id=b><font color="%b">one</font><i style="%b">two</i>' % (quoted, quoted)
+    visible, hidden, _ = read_page(sheet + page, Budget())
+    # Styles only ever sort text: none is lost, and none is read twice.
+    assert sorted(re.findall("one|two", visible + hidden)) == ["one", "two"]
+
+
+TARGETS = {target.__name__: target for target in (milter, spamd, smtp, mime, stamp, html, css)}

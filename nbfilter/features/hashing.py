@@ -16,7 +16,7 @@ from nbfilter.features.sections import BODY, NAMES, sections
 from nbfilter.values import Excerpt
 
 # Raise this with any change to the features of a stored excerpt; models then ask for `retrain`.
-VERSION = 1
+VERSION = 2
 
 BATCH = 64
 GRAM_BYTES_OF_BODY = 700

@@ -6,15 +6,15 @@ fields named here: none that a relay, a mailbox or another filter adds.
 
 import re
 from collections.abc import Collection
-from hashlib import sha256
 
 from nbfilter.mail import mime
 from nbfilter.mail.addresses import addresses, domain_of
 from nbfilter.mail.authentication import SEVERAL_AUTHORS, read_checks
-from nbfilter.mail.body import Body
+from nbfilter.mail.body import GTUBE, Body
 from nbfilter.mail.dates import parse_date
 from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
-from nbfilter.mail.spacing import squeeze
+from nbfilter.mail.key import message_key
+from nbfilter.mail.spacing import first_words
 from nbfilter.mail.stamp import SUBJECT_TAG
 from nbfilter.values import Checks, Excerpt, Mail
 
@@ -27,8 +27,6 @@ MAX_FIELD_BYTES = 400
 # Shorter, so that a subject is cut at the same place with a tag before it and without.
 MAX_SUBJECT_BYTES = 300
 
-GTUBE = b"XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
-
 FIELDS = (
     "from", "subject", "to", "cc", "reply-to", "date", "message-id", "in-reply-to", "list-id",
     "precedence", "auto-submitted", "organization", "x-mailer", "user-agent", "x-priority",
@@ -39,8 +37,6 @@ _FINDER = FieldFinder((*FIELDS, *mime.CONTENT_FIELDS, "authentication-results"))
 _CONTENT_FIELDS = frozenset(name.encode() for name in mime.CONTENT_FIELDS)
 _SUBJECT_TAGS = re.compile(rf"(?:{SUBJECT_TAG} ?)+".encode(), re.I)
 _MBOX_QUOTING = re.compile(rb">(?<!>>)>*(?=[Ff]rom\b)")
-_KEYED_FIELDS = (b"from", b"date", b"message-id", b"subject")
-_KEYED_ATTACHMENT_BYTES = 16 * 1024
 
 
 def read_excerpt(
@@ -59,9 +55,10 @@ def read_excerpt(
     found = dict(reversed(every))
     found.pop(b"authentication-results", None)
     sender, checks = _authorship(every, authserv_ids)
-    body = Body(mail, mime.leaves(mail, found, body_start))
+    message = mime.whole(mail, found, body_start)
+    body = Body(message)
     fields = _decode_fields(found)
-    text = squeeze(b" ".join(body.visible))
+    text = first_words(" ".join(body.visible))
     if b">" in text:
         text = _MBOX_QUOTING.sub(b"", text)
     if len(text) > MAX_TEXT_BYTES:
@@ -69,11 +66,11 @@ def read_excerpt(
     return Excerpt(
         fields,
         text[:MAX_TEXT_BYTES],
-        squeeze(b" ".join(body.hidden))[:MAX_HIDDEN_BYTES] if body.hidden else b"",
+        first_words(" ".join(body.hidden))[:MAX_HIDDEN_BYTES] if body.hidden else b"",
         b" ".join(list(dict.fromkeys(body.hosts))[:MAX_LINKS]).lower(),
         b" ".join(dict.fromkeys(body.kinds))[:MAX_FIELD_BYTES],
-        GTUBE in b"".join((fields.get(b"subject", b""), *body.sources)),
-        _key(mail, fields, body) if identify else b"",
+        body.has_gtube or GTUBE in fields.get(b"subject", b""),
+        message_key(message) if identify else b"",
         sender,
         parse_date(fields.get(b"date", b"")) if identify else None,
         checks,
@@ -105,8 +102,7 @@ def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return fields
 
 
-def _key(raw: bytes, fields: dict[bytes, bytes], body: Body) -> bytes:
-    """Covers the body, as the sender chooses the Message-ID; ignores what mailboxes rewrite."""
-    pieces = [fields.get(name, b"") for name in _KEYED_FIELDS] + body.sources
-    pieces += [part.content(raw, _KEYED_ATTACHMENT_BYTES) for part in body.attachments]
-    return sha256(b"\0".join(pieces).translate(None, b" \t\r\n>")).digest()[:16]
+def link_texts(anchors: list[tuple[str, str]]) -> tuple[tuple[bytes, bytes], ...]:
+    """The visible text and the host of the first distinct links."""
+    pairs = list(dict.fromkeys(anchors))[:MAX_LINKS]
+    return tuple((first_words(text)[:MAX_WORD_BYTES], host.encode()) for text, host in pairs)

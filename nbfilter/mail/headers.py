@@ -19,10 +19,10 @@ _ONE_ENCODED_WORD = re.compile(_ENCODED_WORD)
 _ENCODED_WORDS = re.compile(_ENCODED_WORD + rb"(?:\s*" + _ENCODED_WORD + rb")*")
 
 
-def header_start(raw: bytes) -> int:
+def header_start(raw: bytes, start: int = 0) -> int:
     """Where the first field begins: past a byte order mark and an mbox `From ` line."""
-    match = _FIRST_LINE.match(raw)
-    return match.end() if match else 0
+    match = _FIRST_LINE.match(raw, start)
+    return match.end() if match else start
 
 
 def header_end(raw: bytes, start: int | None = None, end: int | None = None) -> int:
@@ -55,11 +55,11 @@ class FieldFinder:
         return [(name.lower(), value) for name, value in self._findall(b"\n" + header)]
 
 
-def decode_value(value: bytes) -> bytes:
+def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -> bytes:
     """One line of UTF-8: unfolded, with encoded words decoded."""
     line = b" ".join(value[:MAX_VALUE_BYTES].split())
     if b"=?" in line:
-        return squeeze(_ENCODED_WORDS.sub(_decode_words, line))
+        return squeeze(_ENCODED_WORDS.sub(lambda run: _decode_words(run, to_utf8), line))
     return line if line.isascii() else squeeze(line)
 
 
@@ -69,7 +69,7 @@ def first_value(raw: bytes, name: str) -> str:
     return decode_value(FieldFinder([name]).find(header).get(name.encode(), b"")).decode()
 
 
-def _decode_words(run: re.Match[bytes]) -> bytes:
+def _decode_words(run: re.Match[bytes], to_utf8: charsets.Converter) -> bytes:
     # Senders split a character between words, so neighbours in one charset are decoded together.
     pieces: list[tuple[bytes, bytes]] = []
     for label, encoding, text in _ONE_ENCODED_WORD.findall(run[0]):
@@ -78,4 +78,4 @@ def _decode_words(run: re.Match[bytes]) -> bytes:
         if pieces and pieces[-1][0] == charset:
             data = pieces.pop()[1] + data
         pieces.append((charset, data))
-    return b"".join(charsets.to_utf8(data, name) for name, data in pieces)
+    return b"".join(to_utf8(data, name) for name, data in pieces)

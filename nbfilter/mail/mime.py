@@ -4,104 +4,131 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbfilter.mail import charsets, transfer
-from nbfilter.mail.headers import (
-    MAX_VALUE_BYTES,
-    FieldFinder,
-    decode_value,
-    header_end,
-    header_start,
-)
+from nbfilter.mail import transfer
+from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
 from nbfilter.mail.line_ends import to_lf
+from nbfilter.mail.parameters import parameter
 
 MAX_PARTS = 200
 MAX_DEPTH = 12
 # Each level of nesting searches its bytes again; this bounds the sum over all levels.
 MAX_SEARCHED_BYTES = 64 * 1024 * 1024
+# Of all attached messages that have to be decoded before their parts can be found.
+MAX_DECODED_BYTES = 2 * 1024 * 1024
 # In bytes searched, so that lines which only look like delimiters are bounded too.
 _COST_OF_A_FIND = 4096
 
 CONTENT_FIELDS = ("content-type", "content-transfer-encoding", "content-disposition")
+MESSAGE_TYPES = (b"message/rfc822", b"message/global")
+EXTENSION = re.compile(rb"(\.\w{1,8})\s*\Z")
 
-_FIELDS = FieldFinder(CONTENT_FIELDS)
+_FIELDS = FieldFinder((*CONTENT_FIELDS, "subject"))
+# A saved web page has the form of a message.
+_MESSAGE_FILES = (b".eml", b".mht", b".mhtml")
 _MEDIA_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")
-_VALUE = rb"""\s*=\s*(?:"([^"]*)|([^\s;]+))"""
-_BOUNDARY = re.compile(rb"[;\s](?i:boundary)(?:\*\d{1,3})?" + _VALUE)
-_CHARSET = re.compile(rb"[;\s](?i:charset)" + _VALUE)
-_FILENAME = re.compile(rb"[Nn](?i:ame)(?:\*\d{0,3}\*?)?" + _VALUE)
-_EXTENSION = re.compile(rb"(\.\w{1,8})\s*\Z")
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]{0,200}(?:\n|\Z)")
-_MESSAGE_TYPES = (b"message/rfc822", b"message/global")
 
 
 class Part(NamedTuple):
     media_type: bytes
     fields: dict[bytes, bytes]
+    raw: bytes
+    """What `start` and `end` count in: the message, or an attached one that was decoded."""
     start: int
     end: int
-    alternative_of: int
+    origin: int = 0
+    """Where `raw` lies in the whole message."""
+    alternative_of: int = 0
     """Equal for parts that say the same thing in different forms; otherwise 0."""
+    form: int = 0
+    """Equal for the parts that together make one of those forms."""
+
+    @property
+    def position(self) -> int:
+        return self.origin + self.start
+
+    @property
+    def encoding(self) -> bytes:
+        return self.fields.get(b"content-transfer-encoding", b"")
+
+    @property
+    def is_attachment(self) -> bool:
+        return b"attachment" in self.fields.get(b"content-disposition", b"")[:20].lower()
 
     @property
     def extension(self) -> bytes:
         """Of the file name, in lower case and with its dot; empty if there is none."""
-        for field in (b"content-disposition", b"content-type"):
-            if field in self.fields and (name := _parameter(_FILENAME, self.fields[field])):
-                found = _EXTENSION.search(decode_value(name).lower())
-                return found[1] if found else b""
-        return b""
+        disposition = self.fields.get(b"content-disposition", b"")
+        name = parameter(disposition, b"filename") or self.parameter(b"name")
+        # Windows drops the dots at the end of a name.
+        found = name and EXTENSION.search(decode_value(name).lower().rstrip(b". "))
+        return found[1] if found else b""
 
-    def text(self, raw: bytes, limit: int) -> bytes:
-        """The content in UTF-8."""
-        charset = _parameter(_CHARSET, self.fields.get(b"content-type", b"")).strip(b"'")
-        data = self.content(raw, limit)
-        if b"16" in charset:  # Where a CR was added in transport, it would misalign UTF-16.
-            data = to_lf(data)
-        return charsets.to_utf8(data, charset)
+    def parameter(self, name: bytes) -> bytes:
+        return parameter(self.fields.get(b"content-type", b""), name)
 
-    def content(self, raw: bytes, limit: int) -> bytes:
+    def content(self, limit: int, decode: transfer.Decoder = transfer.decode) -> bytes:
         """At most `limit` decoded bytes: the same ones whatever the encoding and line ends."""
-        encoded = raw[self.start : min(self.end, self.start + 4 * limit)]
-        data = transfer.decode(encoded, self.fields.get(b"content-transfer-encoding", b""))
+        data = decode(self.raw[self.start : min(self.end, self.start + 4 * limit)], self.encoding)
         return data if len(data) <= limit else to_lf(data)[:limit]
 
 
-def leaves(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> list[Part]:
-    """The parts that hold content, attached messages' included, given the parsed top header."""
-    whole = Part(_media_type(fields), fields, body_start, len(raw), 0)
-    if whole.media_type.startswith(b"text/"):
-        return [whole]
-    return _Walk(raw, into_messages=True).run(whole)
+def whole(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> Part:
+    """A message as one part, given its parsed header."""
+    return Part(_media_type(fields), fields, raw, body_start, len(raw))
 
 
 def attached_messages(raw: bytes) -> list[bytes]:
     """The messages that this one carries as attachments."""
     body_start = header_end(raw)
-    fields = _FIELDS.find(raw[header_start(raw) : body_start])
-    whole = Part(_media_type(fields), fields, body_start, len(raw), 0)
-    return [
-        part.content(raw, len(raw))
-        for part in _Walk(raw, into_messages=False).run(whole)
-        if part.media_type in _MESSAGE_TYPES or part.extension == b".eml"
-    ]
+    message = whole(raw, _FIELDS.find(raw[header_start(raw) : body_start]), body_start)
+    return [part.content(len(raw)) for part in _Outer().leaves(message) if _is_message(part)]
 
 
-class _Walk:
-    def __init__(self, raw: bytes, into_messages: bool) -> None:
-        self._raw = raw
-        self._into_messages = into_messages
+class Walk:
+    """Keys depend on how this splits a message, apart from the methods that `key` overrides."""
+
+    def __init__(self) -> None:
         self._steps_left = MAX_PARTS
         self._bytes_left = MAX_SEARCHED_BYTES
+        self._decoded_bytes_left = MAX_DECODED_BYTES
         self._leaves: list[Part] = []
 
-    def run(self, whole: Part) -> list[Part]:
-        self._visit(whole, 0)
+    def leaves(self, message: Part) -> list[Part]:
+        """The parts that hold content, attached messages' included."""
+        self._visit(message, 0)
         return self._leaves
 
+    def boundary(self, part: Part) -> bytes:
+        return part.parameter(b"boundary")
+
+    def default_type(self, container: Part) -> bytes:
+        """RFC 2046, 5.1.5."""
+        return b"message/rfc822" if container.media_type == b"multipart/digest" else b"text/plain"
+
+    def message_in(self, part: Part) -> Part | None:
+        """The part with its content decoded, if that is a message."""
+        if not _is_message(part, _MESSAGE_FILES):
+            return None
+        if transfer.is_encoded(part.encoding):
+            raw = part.content(self._decoded_bytes_left * 2 // 3)
+            self._decoded_bytes_left -= len(raw) - raw.count(b"\r")
+            part = part._replace(fields={}, raw=raw, start=0, end=len(raw), origin=part.position)
+        return part._replace(start=min(header_start(part.raw, part.start), part.end))
+
+    def heading(self, message: Part) -> list[Part]:
+        """What mail programs show of an attached message's header."""
+        if not (subject := decode_value(message.fields.get(b"subject", b""))):
+            return []
+        where = message.position, message.alternative_of, message.form
+        return [Part(b"text/plain", {}, subject, 0, len(subject), *where)]
+
     def _visit(self, part: Part, depth: int) -> None:
+        message = None
         if part.media_type.startswith(b"multipart/"):
             spans = list(self._split(part)) if depth < MAX_DEPTH else []
-        elif self._into_messages and part.media_type in _MESSAGE_TYPES:
+        elif message := self.message_in(part):
+            part = message
             spans = [(part.start, part.end)] if depth < MAX_DEPTH else []
         else:
             self._leaves.append(part)
@@ -109,30 +136,36 @@ class _Walk:
         if not spans:
             # A container that cannot be opened must not hide its text.
             self._leaves.append(part._replace(media_type=b"text/plain"))
-        group = part.start if part.media_type == b"multipart/alternative" else part.alternative_of
+        raw, origin, group, form = part.raw, part.origin, part.alternative_of, part.form
         for start, end in spans:
-            body_start = header_end(self._raw, start, end)
-            fields = _FIELDS.find(self._raw[start:body_start])
-            self._visit(Part(_media_type(fields), fields, body_start, end, group), depth + 1)
+            if part.media_type == b"multipart/alternative":
+                group, form = part.position, origin + start
+            body_start = header_end(raw, start, end)
+            fields = _FIELDS.find(raw[start:body_start])
+            media_type = _media_type(fields, self.default_type(part))
+            inner = Part(media_type, fields, raw, body_start, end, origin, group, form)
+            if message:
+                self._leaves += self.heading(inner)
+            self._visit(inner, depth + 1)
 
     def _split(self, part: Part) -> Iterator[tuple[int, int]]:
-        boundary = _parameter(_BOUNDARY, part.fields[b"content-type"]).rstrip()
+        boundary = self.boundary(part).rstrip()
         if not boundary:
             return
         delimiter = b"\n--" + boundary
         opened = None
         position = max(part.start - 1, 0)
         while self._steps_left > 0 and self._bytes_left > 0:
-            found = self._raw.find(delimiter, position, min(part.end, position + self._bytes_left))
+            found = part.raw.find(delimiter, position, min(part.end, position + self._bytes_left))
             self._bytes_left -= (found if found >= 0 else part.end) - position
             if found < 0:
                 break
             self._bytes_left -= _COST_OF_A_FIND
             position = found + len(delimiter)
-            if line := _DELIMITER_END.match(self._raw, position, part.end):
+            if line := _DELIMITER_END.match(part.raw, position, part.end):
                 self._steps_left -= 1
                 if opened is not None:
-                    yield opened, max(opened, found - (self._raw[found - 1] == ord("\r")))
+                    yield opened, max(opened, found - (part.raw[found - 1] == ord("\r")))
                 if line[1]:
                     return
                 opened = line.end()
@@ -140,12 +173,17 @@ class _Walk:
             yield opened, part.end
 
 
-def _media_type(fields: dict[bytes, bytes]) -> bytes:
+class _Outer(Walk):
+    """Leaves attached messages closed."""
+
+    def message_in(self, part: Part) -> None:
+        return None
+
+
+def _is_message(part: Part, extensions: tuple[bytes, ...] = (b".eml",)) -> bool:
+    return part.media_type in MESSAGE_TYPES or part.extension in extensions
+
+
+def _media_type(fields: dict[bytes, bytes], default: bytes = b"text/plain") -> bytes:
     match = _MEDIA_TYPE.match(fields.get(b"content-type", b""))
-    return match[1].lower() if match else b"text/plain"
-
-
-def _parameter(pattern: re.Pattern[bytes], value: bytes) -> bytes:
-    """The first value, or all the numbered pieces of one."""
-    pieces = [quoted or bare for quoted, bare in pattern.findall(value, 0, MAX_VALUE_BYTES)]
-    return b"".join(pieces if b"*1" in value else pieces[:1])
+    return match[1].lower() if match else default

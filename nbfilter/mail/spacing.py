@@ -1,6 +1,7 @@
 """Text without its padding."""
 
 import re
+from collections import Counter
 
 MAX_WORDS = 800
 
@@ -9,9 +10,44 @@ _INVISIBLE = re.compile(
     "\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 
+_SEPARATORS = " .-_*|"
+# Turns each character of UTF-8 into a space or an `a`, to find spaced-out letters quickly.
+_SHAPES = bytes(ord(" " if chr(byte) in _SEPARATORS else "a") for byte in range(256))
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_SPACED_OUT = re.compile(r"(?<!\S)\S(?:\s{1,99}\S(?!\S)){3,}")
+_DOTTED = re.compile(r"(?<![^\W_])[^\W\d_]([.\-_*|])(?:[^\W\d_]\1){2,}[^\W\d_](?![^\W_])")
+_GAPS = re.compile(r"(\s+)")
+_MAX_SPACED_OUT_WORDS = 8 * MAX_WORDS
+
+
+def first_words(text: str) -> bytes:
+    """In UTF-8, with one space between them, nothing invisible, and spaced-out letters joined."""
+    words = text.split(None, MAX_WORDS)
+    line = " ".join(words[:MAX_WORDS])
+    if not line.isascii() and _INVISIBLE.search(line):
+        text = _INVISIBLE.sub("", text)
+        line = " ".join(text.split(None, MAX_WORDS)[:MAX_WORDS])
+    encoded = line.encode(errors="replace")
+    if b" a a a a " not in (b" %b " % encoded).translate(_SHAPES, _CONTINUATIONS):
+        return encoded
+    if len(words := text.split(None, _MAX_SPACED_OUT_WORDS)) > _MAX_SPACED_OUT_WORDS:
+        text = text[: -len(words[-1])]
+    line = " ".join(_SPACED_OUT.sub(_join_letters, text).split(None, MAX_WORDS)[:MAX_WORDS])
+    return _DOTTED.sub(lambda word: word[0][::2], line).encode(errors="replace")
+
+
+def _join_letters(stretch: re.Match[str]) -> str:
+    """The commonest gap is the one between letters. Any other parts words."""
+    pieces = _GAPS.split(stretch[0])
+    letters = sum(map(str.isalpha, pieces))
+    if letters < max(3, len(pieces) / 4):  # A row of figures, or a drawing.
+        return stretch[0]
+    [(gap, _)] = Counter(pieces[1::2]).most_common(1)
+    return "".join([piece for piece in pieces if piece != gap])
+
 
 def squeeze(text: bytes) -> bytes:
-    """The first words, in valid UTF-8, with one space between them and nothing invisible."""
+    """A field's value in valid UTF-8, with single spaces and nothing invisible. Part of keys."""
     words = text.split(None, MAX_WORDS)
     line = b" ".join(words[:MAX_WORDS])
     if line.isascii():

@@ -2,15 +2,32 @@
 
 import binascii
 import re
+from collections.abc import Callable
+
+Decoder = Callable[[bytes, bytes], bytes]
 
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
 _MAX_RUNS = 2000
+_UUENCODE = (b"x-uue", b"uue")
+_UUENCODED_LINE = re.compile(rb"\n([!-M][ -`]{2,60})(?=[ -`]{0,2}\r?\n)")
+_MAX_UUENCODED_LINES = 10_000
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]{1,80}(?=\r?\n)")
 
 
+def is_encoded(encoding: bytes) -> bool:
+    return _name(encoding).startswith((b"base64", b"quoted-printable", *_UUENCODE))
+
+
 def decode(data: bytes, encoding: bytes) -> bytes:
-    encoding = encoding.lstrip(b' \t\r\n"').lower()
+    if _name(encoding).startswith(_UUENCODE):
+        return _from_uuencode(data)
+    return decode_standard(data, encoding)
+
+
+def decode_standard(data: bytes, encoding: bytes) -> bytes:
+    """The encodings of RFC 2045. Keys depend on this."""
+    encoding = _name(encoding)
     if encoding.startswith(b"base64"):
         return from_base64(data)
     if encoding.startswith(b"quoted-printable"):
@@ -27,3 +44,13 @@ def from_base64(data: bytes) -> bytes:
         except binascii.Error:
             decoded.append(binascii.a2b_base64(run.translate(None, _NOT_BASE64)[:-1]))
     return b"".join(decoded)
+
+
+def _from_uuencode(data: bytes) -> bytes:
+    lines = _UUENCODED_LINE.findall(data)[:_MAX_UUENCODED_LINES]
+    # Each line is decoded as a full one and then cut to its stated length, so any padding will do.
+    return b"".join(binascii.a2b_uu(b"M" + line[1:])[: line[0] - 32] for line in lines) or data
+
+
+def _name(encoding: bytes) -> bytes:
+    return encoding.lstrip(b' \t\r\n"').lower()

@@ -107,7 +107,7 @@ def test_a_boundary_that_never_occurs_hides_nothing():
 
 
 def test_attached_messages_and_attached_html_are_read():
-    inner = message("inner words").decode()
+    inner = message("words", subject="inner").decode()
     raw = multipart(("message/rfc822", inner), ("application/x; name=a.HTM", "<p>page</p>"))
     excerpt = read_excerpt(raw)
     assert excerpt.text == b"inner words page"

@@ -1,0 +1,226 @@
+"""CSS syntax: the rules of a sheet, and the declarations that bear on whether text is seen.
+
+turbohtml's own parser leaves out `@media`, and tinycss2's is too slow for every message.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nbfilter.mail.html import units
+from nbfilter.mail.html.units import Length
+
+Style = dict[str, Any]
+"""The winning value of each property. Those not parsed in `_longhands` are kept as written."""
+
+INHERIT = "inherit"
+
+_SIDES = ("top", "right", "bottom", "left")
+_AS_WRITTEN = frozenset(
+    [
+        "position",
+        "top",
+        "right",
+        "bottom",
+        "left",
+        "margin-top",
+        "margin-left",
+        "padding-top",
+        "padding-bottom",
+        "padding-left",
+        "text-indent",
+        "transform",
+        "scale",
+        "translate",
+        "zoom",
+        "filter",
+        "clip",
+        "clip-path",
+        "content-visibility",
+        "float",
+        "overflow-x",
+        "overflow-y",
+        "width",
+        "max-width",
+        "min-width",
+        "height",
+        "max-height",
+        "min-height",
+        "line-height",
+        "text-shadow",
+        "text-stroke",
+        "text-stroke-width",
+        "background-clip",
+        "animation",
+        "animation-name",
+    ]
+)
+_PARSED = frozenset(
+    [
+        "display",
+        "visibility",
+        "opacity",
+        "font",
+        "font-size",
+        "color",
+        "text-fill-color",
+        "background",
+        "background-color",
+        "background-image",
+        "margin",
+        "padding",
+        "overflow",
+    ]
+)
+_DISPLAY = re.compile(
+    r"none|contents|list-item|flow-root|inherit|initial|unset|revert|-webkit-(inline-)?box"
+    r"|table-(row|cell|caption|column|(row|header|footer|column)-group)"
+    r"|(inline[- ]|block )?(block|flex|grid|table|flow)|inline"
+)
+_FONT_SIZES = {"xx-small": 9, "x-small": 10, "small": 13, "medium": 16, "initial": 16}
+_FONT_SIZES |= {"large": 18, "x-large": 24, "xx-large": 32, "xxx-large": 48}
+_FONT_SCALES = {"smaller": 0.83, "larger": 1.2, INHERIT: 1}
+_FONT = re.compile(r"(?:(?:[a-z-]+|[1-9]00) ){0,4}?([^ /]*\d[^ /]*|[a-z-]*(?:small|medium|large))"
+                   r"(?<![1-9]00)(?: ?/ ?\S+)? \S")  # fmt: skip
+# Comments, strings, addresses and escapes: punctuation inside them is not CSS's own.
+_OPAQUE = re.compile(
+    r"""/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?|\\.|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?"""
+    r"""|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|\([^;{}()"'/]*(?:/(?!\*)[^;{}()"'/]*)*;[^()]*\)?""",
+    re.DOTALL,
+)
+_PUNCTUATION = re.compile("[{};]")
+_BRACE = re.compile("([{}])")
+_ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,6}) ?|(.))")
+_WORD = re.compile(r"(?:[^ ,()]|\((?:[^()]|\([^()]*\))*\)?)+")
+_MAX_REMEMBERED_CHARACTERS = 600
+_MAX_VALUE_CHARACTERS = 1000
+_MAX_NESTING = 8
+
+
+class Rule(NamedTuple):
+    selectors: str
+    declarations: str
+    media: tuple[str, ...]
+    """Media queries that must all hold."""
+
+
+def rules(sheet: str, media: tuple[str, ...] = ()) -> Iterator[Rule]:
+    """Nested style rules and at-rules that hold no style rules are left out."""
+    pieces = _BRACE.split(_OPAQUE.sub(_defuse, sheet).replace("<!--", " ").replace("-->", " "))
+    # For each open block: the queries in force, or None where its content is ignored.
+    blocks: list[tuple[str, ...] | None] = [media]
+    selectors = ""
+    for text, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
+        within = blocks[-1]
+        if selectors:
+            yield Rule(selectors, text, media)
+            selectors = ""
+        if brace == "}":
+            if len(blocks) > 1:
+                blocks.pop()
+            continue
+        head = text.strip()
+        if head.startswith("@"):  # Statements such as `@import` end at a semicolon.
+            head = head.rpartition(";")[2].lstrip()
+        if within is None or len(blocks) > _MAX_NESTING:
+            blocks.append(None)
+        elif not head.startswith("@"):
+            selectors, media = head, within
+            blocks.append(None)
+        elif (head := head.lower()).startswith("@media"):
+            blocks.append((*within, head[6:]))
+        else:
+            holds = head.startswith(("@supports", "@layer")) and "not" not in head.split()
+            blocks.append(within if holds else None)
+
+
+def style(declarations: str, quirks: bool) -> Style:
+    """As in the cascade, the last valid value wins unless an earlier one is `!important`."""
+    text = _OPAQUE.sub(_defuse, declarations).lower()
+    parse = _remembered if len(text) < _MAX_REMEMBERED_CHARACTERS else _remembered_if_short
+    normal: Style = {}
+    important: Style = {}
+    for declaration in text.split(";"):
+        if found := parse(declaration, quirks):
+            (important if found[1] else normal).update(found[0])
+    return normal | important if important else normal
+
+
+def _defuse(found: re.Match[str]) -> str:
+    return " " if found[0].startswith("/*") else _PUNCTUATION.sub("_", found[0])
+
+
+def _declaration(text: str, quirks: bool) -> tuple[Style, bool] | None:
+    """What it sets, and whether it is important."""
+    text = " ".join(text.split())[:_MAX_VALUE_CHARACTERS]
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda it: it[2] or chr(min(int(it[1], 16), 0x7F)).lower(), text)
+    name, _, value = text.partition(":")
+    name = name.strip().removeprefix("-webkit-")
+    value, bang, priority = value.partition("!")
+    if not (value := value.strip()) or (bang and priority.strip() != "important"):
+        return None
+    if name.startswith("--") or name in _AS_WRITTEN:
+        return {name: value}, bool(bang)
+    if name not in _PARSED or "var(" in value:
+        return None
+    found = _longhands(name, INHERIT if value in ("unset", "revert") else value, quirks)
+    return None if None in found.values() else (found, bool(bang))
+
+
+_remembered = lru_cache(maxsize=8192)(_declaration)
+
+
+def _remembered_if_short(text: str, quirks: bool) -> tuple[Style, bool] | None:
+    return (_remembered if len(text) < _MAX_REMEMBERED_CHARACTERS else _declaration)(text, quirks)
+
+
+def _longhands(name: str, value: str, quirks: bool) -> Style:
+    """None among the values makes the declaration invalid."""
+    match name:
+        case "color" | "text-fill-color" | "background-color":
+            if value in (INHERIT, "currentcolor"):
+                return {name: value}
+            if value == "initial":
+                value = "#0000" if name == "background-color" else "#000"
+            return {name: units.color(value, quirks)}
+        case "background" if "url(" not in value and "gradient(" not in value:
+            words = _WORD.findall(value)[:8]
+            colors = (word if word == "currentcolor" else units.color(word) for word in words)
+            behind = next(filter(None, colors), None)
+            if behind is None and (len(words) > 1 or value in ("none", "0", "initial", INHERIT)):
+                behind = units.TRANSPARENT
+            return {"background-color": behind, "background-image": False}
+        case "background" | "background-image":
+            return {"background-image": "(" in value}
+        case "font-size":
+            return {name: _font_size(value, quirks)}
+        case "font":
+            size = _FONT.match(value)
+            return {"font-size": _font_size(size[1], False) if size else None}
+        case "display":
+            return {name: value if _DISPLAY.fullmatch(value) else None}
+        case "visibility":
+            known = {"visible": True, "initial": True, "hidden": False, "collapse": False}
+            return {name: INHERIT if value == INHERIT else known.get(value)}
+        case "opacity":
+            if value in (INHERIT, "initial"):
+                return {name: 1}
+            calculated = units.length(value) if "(" in value else None
+            return {name: calculated.pixels if calculated else units.number(value)}
+        case "overflow":
+            return {"overflow-x": value, "overflow-y": value}
+    words = _WORD.findall(value)[:4] or ["0"]
+    sides = [*words, words[1]] if len(words) == 3 else words * 4
+    found = {f"{name}-{side}": size for side, size in zip(_SIDES, sides, strict=False)}
+    return {name: size for name, size in found.items() if name in _AS_WRITTEN}
+
+
+def _font_size(value: str, quirks: bool) -> Length | None:
+    if value in _FONT_SIZES:
+        return Length(_FONT_SIZES[value])
+    if value in _FONT_SCALES:
+        return Length(0, _FONT_SCALES[value])
+    size = units.length(value, quirks)
+    return size if size and (min(size) >= 0 or "(" in value) else None
