@@ -24,8 +24,16 @@ def note(text: str) -> None:
 def note_unread(reader: Reader) -> None:
     if reader.skipped:
         note(f"Skipped {reader.skipped} that {'is' if reader.skipped == 1 else 'are'} not mail.")
-    for folder in reader.left_out:
-        note(f"Left out {folder} because of its name; name it directly to include it.")
+    if count := reader.left_out.total():
+        what = "1 folder because of its name" if count == 1 else f"{count} folders by their names"
+        note(f"Left out {what}: {_few(reader.left_out)}. Name a folder directly to include it.")
+    if count := reader.filed_otherwise.total():
+        note(f"Left out {count} by label or keyword: {_few(reader.filed_otherwise)}.")
+
+
+def _few(names: Counter[str]) -> str:
+    shown = [f"{name} ({count})" if count > 1 else name for name, count in names.most_common(5)]
+    return ", ".join(shown) + (" and others" if len(names) > len(shown) else "")
 
 
 def tally(outcomes: Counter[Outcome]) -> str:

@@ -4,9 +4,8 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from nbfilter.sources.folders import Role
+from nbfilter.sources.keywords import keyword_label
 from nbfilter.values import Label
-
-_KEYWORDS: dict[str, Label] = {"$junk": "spam", "$notjunk": "ham"}
 
 
 class Item(NamedTuple):
@@ -25,8 +24,7 @@ class Item(NamedTuple):
 
     @property
     def keyword(self) -> Label | None:
-        labels = [label for keyword, label in _KEYWORDS.items() if keyword in self.flags]
-        return labels[0] if len(labels) == 1 else None
+        return keyword_label(self.flags)
 
 
 class Account(Protocol):

@@ -8,20 +8,25 @@ import os
 import re
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain, islice
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from nbfilter.errors import SourceError
 from nbfilter.mail.line_ends import to_lf
 from nbfilter.sources import mbox
-from nbfilter.sources.folders import role_of
+from nbfilter.sources.folders import decoded, role_of
+from nbfilter.sources.formats import refuse_if_known
+from nbfilter.sources.keywords import keyword_label, maildir_letters, noted_in_header
 from nbfilter.values import LABELS, Label
 
+T = TypeVar("T")
+
 READ_ERRORS = (OSError, EOFError, zlib.error)
-# Of a message file. Scoring reads far less, and a small gzip file can hold gigabytes.
+# Of a message. Scoring reads far less, and a small gzip file can hold gigabytes.
 MAX_MESSAGE_BYTES = 128 << 20
 
 _CHUNK = 1 << 16
@@ -32,6 +37,7 @@ _MAIL = re.compile(
     re.IGNORECASE,
 )
 _ENVELOPE = re.compile(rb">?From (?![ \t]*:).*\n")
+_EXCHANGE_BANNER = re.compile(rb"\AMicrosoft Mail Internet Headers Version [\d.]+\s*\n", re.I)
 _APPLE_LENGTH = re.compile(rb"(\d{1,10}) *\n")
 _FOLDER_FILE = re.compile(r"[^.]+(\.(mbox|mbx))?(\.gz)?", re.IGNORECASE)
 _CONTRARY = {
@@ -50,19 +56,36 @@ class Reader:
     def __init__(self) -> None:
         self.skipped = 0
         """Files that are not mail, and messages that are deleted but not yet purged."""
-        self.left_out: list[str] = []
-        """Subfolders whose names contradict the label that they would have got."""
+        self.left_out: Counter[str] = Counter()
+        """The names of subfolders that contradict the label which they would have got."""
+        self.filed_otherwise: Counter[str] = Counter()
+        """Messages left out in the same way, by their Gmail label or keyword."""
 
     def messages(self, src: str, label: Label | None = None) -> Iterator[Message]:
         """All mail in `src`. Give the label that it is to get: ham then leaves out Junk."""
         if src != "-" and os.path.isfile(src) and (raw := _plain_message(src)):
             return iter([Message(src, raw)])
+        return self._some(src, self._all(src, label))
+
+    def _all(self, src: str, label: Label | None) -> Iterator[Message]:
         if src != "-" and os.path.isdir(src):
             return self._folder(src, label, set())
-        return self._file(src, named=True)
+        return self._file(src, label, named=True)
+
+    def _some(self, src: str, found: Iterator[T]) -> Iterator[T]:
+        before = self.left_out + self.filed_otherwise
+        if (first := next(found, None)) is None:
+            names = ", ".join(list(self.left_out + self.filed_otherwise - before)[:5])
+            cause = f" but what is filed as {names}" if names else ""
+            raise SourceError(f"{_name(src)} holds no mail{cause}; check the path")
+        yield first
+        yield from found
 
     def index(self, path: str) -> Iterator[tuple[Label, Message]]:
         """The messages that lines `ham PATH` and `spam PATH` name."""
+        return self._some(path, self._indexed(path))
+
+    def _indexed(self, path: str) -> Iterator[tuple[Label, Message]]:
         base = "" if path == "-" else os.path.dirname(path)
         for number, line in enumerate(_lines(path), 1):
             word, *rest = line.split(None, 1) or ["#"]
@@ -86,15 +109,15 @@ class Reader:
             if not (matching := [entry for entry in entries if name.fullmatch(entry.name)]):
                 raise SourceError(f"{path} has no `{label}`; it must hold both `ham` and `spam`")
             found += [(label, entry.path) for entry in matching]
-        for label, src in found:
-            for message in self.messages(src, label):
-                yield label, message
+        mail = ((label, message) for label, src in found for message in self._all(src, label))
+        yield from self._some(path, mail)
 
     def _folder(self, path: str, label: Label | None, seen: set[str]) -> Iterator[Message]:
         if (real := os.path.realpath(path)) in seen:
             return
         seen.add(real)
         in_maildir = os.path.basename(real) in ("cur", "new") and is_maildir(os.path.dirname(real))
+        letters = _letters(os.path.dirname(real)) if in_maildir and label == "ham" else {}
         for entry in _entries(path):
             name = entry.name
             if entry.is_dir():
@@ -110,35 +133,59 @@ class Reader:
                 or (label == "ham" and "T" in name.partition(":2,")[2])
             ):
                 self.skipped += 1
+            elif letters and _is_junk({letters.get(c, c) for c in name.partition(":2,")[2]}):
+                self.filed_otherwise["Junk"] += 1
             elif label and _FOLDER_FILE.fullmatch(name) and self._leaves_out(entry, label):
                 continue
-            elif raw := _plain_message(entry.path):
+            elif not (raw := _plain_message(entry.path)):
+                yield from self._file(entry.path, label, single=in_maildir)
+            elif in_maildir or not self._is_filed_otherwise(raw, label):
                 yield Message(entry.path, raw)
-            else:
-                yield from self._file(entry.path, single=in_maildir)
 
     def _leaves_out(self, entry: os.DirEntry[str], label: Label | None) -> bool:
         if label and not entry.name.isdigit() and role_of(entry.name) in _CONTRARY[label]:
-            self.left_out.append(entry.path)
+            self.left_out[decoded(entry.name).lstrip(".")] += 1
             return True
         return False
 
-    def _file(self, path: str, named: bool = False, single: bool = False) -> Iterator[Message]:
+    def _is_filed_otherwise(self, raw: bytes, label: Label | None, named: str = "") -> bool:
+        """Gmail exports each label as LABEL.mbox, and to name that is to name a folder."""
+        if not label:
+            return False
+        labels, keywords = noted_in_header(raw)
+        stem = os.path.basename(named).partition(".")[0].lower()
+        others = [each for each in labels if each.lower() != stem]
+        contrary = [each for each in others if role_of(each) in _CONTRARY["ham"]]
+        if label == "ham":
+            contrary += ["Junk"] * _is_junk(keywords)
+        else:
+            # What Gmail does not call spam is good mail, in whatever language its label is.
+            is_spam = others != labels or "junk" in map(role_of, labels)
+            contrary = [each for each in contrary if role_of(each) != "junk"] if is_spam else labels
+        self.filed_otherwise.update(contrary[:1])
+        return bool(contrary)
+
+    def _file(
+        self, path: str, label: Label | None, named: bool = False, single: bool = False
+    ) -> Iterator[Message]:
         try:
             with _open(path) as stream:
-                raws = _contents(stream, single)
-                first = next(raws, b"")
-                if first == b"" and named:
+                raws = _contents(stream, path, single)
+                ahead = list(islice(raws, 2))
+                if named and not ahead:
                     raise SourceError(
-                        f"{'standard input' if path == '-' else path} is not mail: expected a "
-                        "message that begins with its header, an mbox, or a folder of them"
+                        f"{_name(path)} is not mail: expected a message that begins with its "
+                        "header, an mbox, or a folder of them"
                     )
-                second = next(raws, b"")
-                for position, raw in enumerate(chain([first], [second] * (second != b""), raws), 1):
-                    if raw:
-                        yield Message(path if second == b"" else f"{path}:{position}", raw)
-                    else:
+                self.skipped += not ahead
+                several = len(ahead) > 1
+                # A message that is named is meant, and in a Maildir a sender wrote these fields.
+                label = None if single or (named and not several) else label
+                for position, raw in enumerate(chain(ahead, raws), 1):
+                    if not raw:
                         self.skipped += 1
+                    elif not self._is_filed_otherwise(raw, label, path if named else ""):
+                        yield Message(f"{path}:{position}" if several else path, raw)
         except READ_ERRORS as error:
             # A mail program may move a message while we read its folder.
             if named or not isinstance(error, FileNotFoundError):
@@ -156,14 +203,29 @@ def open_plain(path: str) -> IO[bytes]:
     return open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
-def read_message(stream: IO[bytes]) -> bytes | None:
+def read_message(stream: IO[bytes], path: str) -> bytes | None:
     """The one message in a file, if it is mail."""
-    return next(_contents(stream, single=True), None)
+    return next(_contents(stream, path, single=True), None)
 
 
 def unreadable(path: str, error: Exception) -> SourceError:
     cause = getattr(error, "strerror", None) or error
     return SourceError(f"cannot read {path}: {cause}; check the path and its permissions")
+
+
+def _name(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def _is_junk(keywords: set[str]) -> bool:
+    return keyword_label(keywords) == "spam"
+
+
+def _letters(maildir: str) -> dict[str, str]:
+    try:
+        return maildir_letters(maildir)
+    except OSError as error:
+        raise unreadable(f"{maildir}/dovecot-keywords", error) from None
 
 
 def _plain_message(path: str) -> bytes | None:
@@ -182,17 +244,18 @@ def _plain_message(path: str) -> bytes | None:
     return raw if _MAIL.match(raw) else None
 
 
-def _contents(stream: IO[bytes], single: bool) -> Iterator[bytes | None]:
+def _contents(stream: IO[bytes], path: str, single: bool) -> Iterator[bytes | None]:
     """Nothing if the file is not mail; only its first chunk is read then."""
     chunks = _text(stream)
-    head = next(chunks, b"").lstrip()
+    head = _EXCHANGE_BANNER.sub(b"", next(chunks, b"").lstrip())
     envelope = _ENVELOPE.match(head)
     apple = _APPLE_LENGTH.match(head)
     start = prefix.end() if (prefix := envelope or apple) else 0
     if not _MAIL.match(head, start):
+        refuse_if_known(path, head)
         return iter([])
     if envelope and not single:
-        return mbox.split(chain([head], chunks))
+        return mbox.split(chain([head], chunks), MAX_MESSAGE_BYTES)
     raw = b"".join([head[start:], *islice(chunks, MAX_MESSAGE_BYTES // _CHUNK)])
     return iter([raw[: int(apple[1])] if apple else raw])
 

@@ -1,57 +1,93 @@
-"""What a mail folder is for, going by the names that mail programs and servers give it."""
+"""What a mail folder is for: by its SPECIAL-USE attribute, or else by its name."""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Literal
 
 Role = Literal["junk", "trash", "drafts", "sent", "archive", "inbox"]
 
-# In lower case.
-NAMES: dict[Role, str] = {
+# Case and accents do not matter here, but Sieve needs the accents as people write them.
+_NAMES: dict[Role, str] = {
     "junk": "junk, spam, junk e-mail, junk email, junk mail, junk-e-mail, junkmail, bulk mail, "
     "spamverdacht, unerwünscht, courrier indésirable, indésirables, pourriel, pourriels, "
     "correo no deseado, no deseado, posta indesiderata, indesiderata, lixo eletrônico, "
-    "ongewenste e-mail, ongewenst, skräppost, uønsket e-post, uønsket mail, roskaposti, "
-    "wiadomości-śmieci, nevyžádaná pošta, levélszemét, спам, нежелательная почта, "
-    "迷惑メール, 垃圾邮件, 垃圾郵件, 정크 메일",
-    "trash": "trash, bin, deleted, deleted items, deleted messages, recycle bin, wastebasket, "
-    "expunged, papierkorb, gelöscht, gelöschte elemente, gelöschte objekte, corbeille, "
-    "éléments supprimés, papelera, elementos eliminados, cestino, posta eliminata, lixeira, lixo, "
-    "itens excluídos, itens eliminados, prullenbak, prullenmand, verwijderde items, papperskorg, "
-    "papperskorgen, borttagna objekt, borttaget, papirkurv, slettet post, slettede elementer, "
-    "roskakori, poistetut, kosz, elementy usunięte, koš, kôš, odstraněná pošta, kuka, "
-    "törölt elemek, çöp kutusu, silinmiş öğeler, корзина, удаленные, удалённые, кошик, видалені, "
-    "ゴミ箱, ごみ箱, 削除済みアイテム, 已删除, 已删除邮件, 废件箱, 垃圾桶, 刪除的郵件, 휴지통, "
-    "지운 편지함",
+    "e-mail de lixo, ongewenste e-mail, ongewenst, skräppost, uønsket e-post, uønsket mail, "
+    "uønsket post, søppelpost, roskaposti, wiadomości-śmieci, nevyžádaná pošta, nevyžiadaná pošta, "
+    "infikované položky, levélszemét, e-mail nedorit, gereksiz, gereksiz e-posta, önemsiz, "
+    "İstenmeyen, ανεπιθύμητα, ανεπιθύμητη αλληλογραφία, спам, нежелательная почта, небажана пошта, "
+    "迷惑メール, 垃圾, 垃圾箱, 垃圾邮件, 垃圾郵件, 정크 메일, 스팸함, דואר זבל, thư rác",
+    "trash": "trash, bin, rubbish, deleted, deleted items, deleted messages, recycle bin, "
+    "wastebasket, expunged, papierkorb, gelöscht, gelöschte elemente, gelöschte objekte, "
+    "corbeille, éléments supprimés, papelera, elementos eliminados, cestino, posta eliminata, "
+    "lixeira, lixo, itens excluídos, itens excluidos, itens eliminados, prullenbak, prullenmand, "
+    "verwijderde items, papperskorg, papperskorgen, borttagna objekt, borttagna meddelanden, "
+    "borttaget, skräp, papirkurv, skraldespand, slettet post, slettet mails, slettede elementer, "
+    "roskakori, poistetut, kosz, elementy usunięte, koš, kôš, odstraněná pošta, "
+    "odstránené položky, kuka, törölt elemek, coș de gunoi, elemente șterse, çöp kutusu, "
+    "silinmiş öğeler, κάδος απορριμάτων, κάδος απορριμμάτων, διαγραμμένα, корзина, удаленные, "
+    "удалённые, удаленные элементы, кошик, видалені, видалені елементи, кошче, ゴミ箱, ごみ箱, "
+    "削除済みアイテム, 已删除, 已删除邮件, 已删除消息, 废件箱, 垃圾桶, 刪除的郵件, 휴지통, "
+    "지운 편지함, אשפה, פריטים שנמחקו, المهملات, العناصر المحذوفة, thùng rác",
     "drafts": "drafts, draft, templates, outbox, unsent messages, notes, entwürfe, brouillons, "
-    "borradores, bozze, rascunhos, concepten, utkast, kladder, luonnokset, kopie robocze, "
-    "koncepty, черновики, 下書き, 草稿, 草稿箱",
+    "borradores, bozze, rascunhos, concepten, utkast, udkast, kladde, kladder, luonnokset, "
+    "kopie robocze, koncepty, piszkozatok, taslaklar, πρόχειρα, черновики, чернетки, 下書き, 草稿, "
+    "草稿箱",
     "sent": "sent, sent items, sent messages, sent mail, sent-mail, gesendet, gesendete elemente, "
     "gesendete objekte, envoyés, éléments envoyés, enviados, elementos enviados, itens enviados, "
-    "posta inviata, inviata, verzonden, verzonden items, skickat, sendt, lähetetyt, wysłane, "
-    "odeslaná pošta, отправленные, 送信済み, 送信済みアイテム, 已发送, 已发送邮件",
-    "archive": "archive, archives, archiv, archivo, archivio, arquivo, archief, arkiv, arkisto, "
-    "archiwum, архив, アーカイブ, 归档, ham, not spam",
+    "posta inviata, inviata, verzonden, verzonden items, skickat, skickade meddelanden, sendt, "
+    "sendte mails, lähetetyt, wysłane, odeslaná pošta, odoslaná pošta, odoslané, elküldött elemek, "
+    "gönderilmiş öğeler, απεσταλμένα, отправленные, отправленные элементы, надіслані, "
+    "надіслані елементи, 送信済み, 送信済みアイテム, 已发送, 已发送邮件, 已发送消息",
+    "archive": "archive, archives, archiv, archivo, archivio, arquivo, arquivos, archief, arkiv, "
+    "arkiverat, arkeverat, arkiveret mails, arkisto, archiwum, archivovať, arşiv, αρχειοθετημένα, "
+    "архив, архів, アーカイブ, 归档, ham, not spam",
     "inbox": "inbox",
 }
-_ROLES = {name: role for role, names in NAMES.items() for name in names.split(", ")}
+NAMES = {role: names.split(", ") for role, names in _NAMES.items()}
+
+_SPECIAL_USE: dict[str, Role] = {
+    "\\trash": "trash",
+    "\\junk": "junk",
+    "\\drafts": "drafts",
+    "\\sent": "sent",
+    "\\archive": "archive",
+}
+VIEWS = frozenset({"\\all", "\\flagged", "\\important"})
+"""The attributes of folders that show mail which lies elsewhere, perhaps in Trash."""
 
 
+def _folded(name: str) -> str:
+    """Without case and accents. Turkish has a dotless i, whose capital is the plain I."""
+    letters = unicodedata.normalize("NFKD", name.upper().lower())
+    return "".join(c for c in letters if not unicodedata.combining(c)).strip()
+
+
+_ROLES = {_folded(name): role for role, names in NAMES.items() for name in names}
+
+
+@lru_cache(maxsize=4096)
 def role_of(folder: str) -> Role | None:
-    """The role of a folder or else of its nearest parent: `INBOX.Trash.Old` is trash."""
-    parts = re.split("[./]", unicodedata.normalize("NFC", _decoded(folder)).lower())
-    roles = [_ROLES[part] for part in parts if part in _ROLES]
-    if "trash" in roles:
-        return "trash"
-    if parts[-1] != "inbox":
-        roles = [role for role in roles if role != "inbox"]
-    return roles[-1] if roles else None
+    """By name alone, of a folder or else of its nearest parent: `INBOX.Trash.Old` is trash."""
+    return role_in(decoded(folder), {})
 
 
-def _decoded(name: str) -> str:
+def role_in(folder: str, attributes: Mapping[str, Iterable[str]]) -> Role | None:
+    """`attributes` has those of the folder and its parents, in lower case, by full name."""
+    role: Role | None = None
+    for part in re.finditer("[^./]+", folder):
+        special = (_SPECIAL_USE.get(a) for a in attributes.get(folder[: part.end()], ()))
+        own = next(filter(None, special), None) or _ROLES.get(_folded(part[0]))
+        if role != "trash":
+            role = own or (None if role == "inbox" else role)
+    return role
+
+
+def decoded(name: str) -> str:
     """Maildir++ keeps names in IMAP's modified UTF-7."""
 
     def decode(match: re.Match[str]) -> str:
         return f"+{match[1].replace(',', '/')}-".encode().decode("utf-7", "replace")
 
-    return re.sub("&([A-Za-z0-9+,]+)-", decode, name)
+    return re.sub("&([A-Za-z0-9+,]+)-", decode, name).replace("&-", "&")

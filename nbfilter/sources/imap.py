@@ -12,20 +12,14 @@ from imapclient.exceptions import IMAPClientAbortError, IMAPClientError, LoginEr
 
 from nbfilter.errors import SourceError
 from nbfilter.sources.accounts import Item
-from nbfilter.sources.folders import Role, role_of
+from nbfilter.sources.folders import VIEWS, Role, role_in
 
 _TIMEOUT_SECONDS = 120
 _FETCH_MESSAGES = 500
 _FETCH_BYTES = 16 << 20
-_SPECIAL_USE: dict[str, Role] = {
-    "\\trash": "trash",
-    "\\junk": "junk",
-    "\\drafts": "drafts",
-    "\\sent": "sent",
-    "\\archive": "archive",
-}
-# The last three are views of mail that lies in other folders, Trash among them.
-_NO_MAIL = {"\\noselect", "\\nonexistent", "\\all", "\\flagged", "\\important"}
+# The answer is one line, and imaplib refuses one of over a million bytes.
+_SEARCH_MESSAGES = 20_000
+_NO_MAIL = VIEWS | {"\\noselect", "\\nonexistent"}
 
 
 @contextmanager
@@ -77,7 +71,8 @@ class ImapAccount:
             for folder, role in self._folders().items():
                 if role in skip or not (status := self._examine(folder)) or not status[b"EXISTS"]:
                     continue
-                for uid, data in self._fetch(self._client.search(), ["FLAGS", "INTERNALDATE"]):
+                uids = self._uids(status[b"EXISTS"])
+                for uid, data in self._fetch(uids, ["FLAGS", "INTERNALDATE"]):
                     id = f"{status[b'UIDVALIDITY']}/{uid}"
                     arrived = data[b"INTERNALDATE"].timestamp() if data[b"INTERNALDATE"] else 0
                     yield Item(folder, role, id, str(uid), _lowered(data[b"FLAGS"]), arrived)
@@ -103,16 +98,21 @@ class ImapAccount:
         if self._client.has_capability("NAMESPACE"):
             _, *others = self._client.namespace()
             foreign = [prefix for space in others for prefix, _ in space or () if prefix]
-        roles: dict[str, Role | None] = {}
-        for raw_flags, separator, name in sorted(self._client.list_folders(), key=lambda f: f[2]):
-            flags = _lowered(raw_flags)
-            if flags & _NO_MAIL or name.startswith(tuple(foreign)):
-                continue
-            parent = roles.get(name.rpartition((separator or b"/").decode())[0])
-            special = next((role for flag, role in _SPECIAL_USE.items() if flag in flags), None)
-            inherited = None if parent == "inbox" else parent
-            roles[name] = "trash" if parent == "trash" else special or role_of(name) or inherited
-        return roles
+        listed = sorted(self._client.list_folders(), key=lambda folder: folder[2])
+        paths = {name: name.replace((sep or b"/").decode(), "/") for _, sep, name in listed}
+        attributes = {paths[name]: _lowered(flags) for flags, _, name in listed}
+        return {
+            name: role_in(path, attributes)
+            for name, path in paths.items()
+            if not (attributes[path] & _NO_MAIL or name.startswith(tuple(foreign)))
+        }
+
+    def _uids(self, count: int) -> list[int]:
+        """From the last message down, so that none is missed when others are expunged meanwhile."""
+        uids: set[int] = set()
+        for last in range(count, 0, -_SEARCH_MESSAGES):
+            uids.update(self._client.search([f"{max(1, last - _SEARCH_MESSAGES + 1)}:{last}"]))
+        return sorted(uids)
 
     def _examine(self, folder: str) -> Any:
         """None if the folder has gone since it was listed."""

@@ -14,12 +14,16 @@ from nbfilter.errors import SourceError
 from nbfilter.sources.accounts import Item
 from nbfilter.sources.files import READ_ERRORS, is_maildir, open_plain, read_message, unreadable
 from nbfilter.sources.folders import Role, role_of
+from nbfilter.sources.formats import ASK_DOVECOT
+from nbfilter.sources.keywords import maildir_letters
 
 _OWN_FOLDERS = ("cur", "new", "tmp")
 _CONTAINERS = ("maildir", ".maildir", "mail")
-_FLAGS = {"S": "\\seen", "R": "\\answered", "T": "\\deleted"}
 _NOT_INBOX = ("junk", "trash")
 _DEEPEST = 64
+# Dovecot keeps these once for each user, at the top of their mail.
+_ROOT_FILES = ("dovecot-uidvalidity", "dovecot.list.index.log", "dovecot.mailbox.log")
+_GUID = re.compile("[0-9a-f]{32}")
 _DOMAIN = re.compile(r"([\w-]+\.)+[^\W\d_][\w-]+")
 
 
@@ -40,12 +44,14 @@ class Maildir:
 
     def _items(self, folder: Path, skip: Container[Role | None]) -> Iterator[Item]:
         name = str(folder.relative_to(self.path))
+        if _GUID.fullmatch(folder.name) and folder != self.path:
+            raise _other_layout(self.path)
         role = "inbox" if folder == self.path else role_of(name)
         for child in _subfolders(folder):
             if child.name not in _OWN_FOLDERS:
                 yield from self._items(child, skip)
             elif child.name != "tmp" and role not in skip:
-                meanings = _FLAGS | _keywords(folder)
+                meanings = maildir_letters(str(folder))
                 known: dict[str, frozenset[str]] = {}
                 for entry in _entries(child):
                     if entry.is_file(follow_symlinks=False):
@@ -60,7 +66,7 @@ class Maildir:
         for item in items:
             try:
                 with open_plain(item.handle) as file:
-                    raw = read_message(file)
+                    raw = read_message(file, item.handle)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -78,12 +84,13 @@ def find_maildirs(root: str) -> list[Maildir | SourceError]:
     if not os.path.isdir(top):
         raise SourceError(f"{root} is not a folder: name a tree of Maildirs or an IMAP URL")
     # Junk by itself would be taken for an inbox.
-    if is_maildir(str(top.parent)) or (is_maildir(root) and role_of(top.name) in _NOT_INBOX):
+    is_part = role_of(top.name) in _NOT_INBOX or _has_root_files(top.parent)
+    if is_maildir(str(top.parent)) or (is_maildir(root) and is_part and not _has_root_files(top)):
         raise SourceError(
             f"{root} is one folder of a mailbox: name the whole Maildir, or use train"
         )
     if not (found := list(_search(top, top=True))):
-        raise SourceError(f"{root} holds no Maildir; for other kinds of mailbox, sync over IMAP")
+        raise SourceError(f"{root} holds no Maildir; {ASK_DOVECOT}, or sync over IMAP")
     return found
 
 
@@ -92,13 +99,19 @@ def _search(folder: Path, top: bool = False) -> Iterator[Maildir | SourceError]:
         children = _subfolders(folder)
         own = [child for child in children if child.name.lower() in _CONTAINERS]
         maildir = next(filter(_is_mailbox, [*own, folder]), None)
+        if maildir != folder and _has_other_layout(folder, beside_maildir=bool(maildir)):
+            yield _other_layout(folder)
+            return
+        is_home = not top and _is_home(folder)
+        if is_home and not maildir:
+            yield from (_other_layout(each) for each in children if _has_other_layout(each))
     except OSError as error:
         yield unreadable(str(folder), error)
         return
     if maildir:
         yield Maildir(folder if is_maildir(str(folder)) else maildir)
     # Folders that a user makes at home must not pass for other users.
-    elif top or not _is_home(folder):
+    elif not is_home:
         for child in children:
             yield from _search(child)
 
@@ -107,6 +120,37 @@ def _is_mailbox(folder: Path) -> bool:
     """A copy of one with an empty inbox may have nothing but its subfolders."""
     dotted = (child for child in _subfolders(folder) if child.name[0] == ".")
     return any(is_maildir(str(each)) for each in (folder, *dotted))
+
+
+def _has_other_layout(folder: Path, beside_maildir: bool = False) -> bool:
+    """Whether this is one user's mail, in which each folder would pass for a user's inbox."""
+    children = _subfolders(folder)
+    # Logins are in lower case, so `spam` is a user and `Spam` is a folder.
+    named = [c for c in children if role_of(c.name) and not c.name.islower() and c.name[0] != "."]
+    if beside_maildir:  # Old mail or a folder of indexes does no harm there.
+        return _has_root_files(folder) and any(map(_holds_mail, named))
+    # A site may also name its users' homes by number.
+    numbered = [c for c in children if _GUID.fullmatch(c.name) and not _has_root_files(c)]
+    if any(map(_holds_mail, named)) or any(is_maildir(str(each)) for each in numbered):
+        return True
+    return (folder / ".imap").is_dir() or (_has_root_files(folder) and _holds_mail(folder))
+
+
+def _has_root_files(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in _ROOT_FILES)
+
+
+def _holds_mail(folder: Path, depth: int = 3) -> bool:
+    if folder.name == "dbox-Mails" or is_maildir(str(folder)):
+        return True
+    return depth > 0 and any(_holds_mail(child, depth - 1) for child in _subfolders(folder))
+
+
+def _other_layout(folder: Path) -> SourceError:
+    return SourceError(
+        f"{folder} is not a plain Maildir, but mbox, dbox or one with LAYOUT=index, INBOX= or "
+        f"DIRNAME=; {ASK_DOVECOT}"
+    )
 
 
 def _is_home(folder: Path) -> bool:
@@ -128,13 +172,3 @@ def _subfolders(folder: Path) -> list[Path]:
     if len(folder.parts) > _DEEPEST:
         return []
     return sorted(Path(e.path) for e in _entries(folder) if e.is_dir(follow_symlinks=False))
-
-
-def _keywords(folder: Path) -> dict[str, str]:
-    """Dovecot puts keyword 0 in a file's name as `a`, and so on."""
-    try:
-        with open_plain(str(folder / "dovecot-keywords")) as file:
-            text = (file.read(1 << 16) or b"").decode(errors="replace").lower()
-    except FileNotFoundError:
-        return {}
-    return {chr(97 + int(n)): name for n, name in re.findall(r"(?m)^(\d\d?) (\S+)", text)}

@@ -13,8 +13,11 @@ _QUOTED = re.compile(rb"\n>(>*From )")
 _HIDDEN = re.compile(rb"\n(?:X-Mozilla-Status: [0-9a-f]{3}[89a-f]\n|X-IMAP: \d)")
 
 
-def split(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
-    """Each message of an mbox with LF line ends, or None for one that mail programs hide."""
+def split(chunks: Iterator[bytes], most: int) -> Iterator[bytes | None]:
+    """Each message of an mbox with LF line ends, or None for one that mail programs hide.
+
+    A message is cut after `most` bytes.
+    """
     buffer = bytearray()
 
     def more() -> bool:
@@ -22,15 +25,17 @@ def split(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
         buffer.extend(chunk or b"")
         return chunk is not None
 
-    def boundary(start: int) -> int:
+    def boundary() -> int:
+        start = 0
         while not (found := _SEPARATOR.search(buffer, start)):
-            start = max(start, len(buffer) - _LONGEST_SEPARATOR)
+            del buffer[most + _LONGEST_SEPARATOR : -_LONGEST_SEPARATOR]
+            start = max(0, len(buffer) - _LONGEST_SEPARATOR)
             if not more():
                 return len(buffer)
         return found.start() + 1
 
-    while buffer or more():
-        end = boundary(0)
+    def take() -> bytes | None:
+        end = boundary()
         blank = buffer.find(b"\n\n", 0, end)
         body = end if blank < 0 else blank + 2
         if length := _CONTENT_LENGTH.search(buffer, 0, body):
@@ -42,7 +47,12 @@ def split(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
                 for at in (claimed - 1, claimed):
                     if at == len(buffer) - 1 or _SEPARATOR.match(buffer, at):
                         end = at + 1
-        hidden = _HIDDEN.search(buffer, 0, body)
-        raw = bytes(buffer[buffer.find(b"\n") + 1 : end - buffer.endswith(b"\n\n", 0, end)])
+        hidden = bool(_HIDDEN.search(buffer, 0, body))
+        start = buffer.find(b"\n") + 1
+        stop = min(end - buffer.endswith(b"\n\n", 0, end), start + most)
+        raw = bytes(memoryview(buffer)[start:stop])
         del buffer[:end]
-        yield None if hidden else _QUOTED.sub(rb"\n\1", raw)
+        return None if hidden else _QUOTED.sub(rb"\n\1", raw)
+
+    while buffer or more():
+        yield take()

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbfilter.cli.printing import note_unread
 from nbfilter.errors import SourceError
 from nbfilter.sources import mbox
 from nbfilter.sources.files import Reader
-from nbfilter.sources.folders import role_of
+from nbfilter.sources.folders import role_in, role_of
 
 ENVELOPE = b"From ann@example.org Thu Jan  1 00:00:00 2026\n"
 
@@ -46,6 +47,7 @@ SAVED_AS = {
     "bom": lambda raw: b"\xef\xbb\xbf" + crlf(raw),
     "utf-16": lambda raw: crlf(raw).decode().encode("utf-16"),
     "blank first line": lambda raw: b"\n" + raw,
+    "Exchange": lambda raw: crlf(b"Microsoft Mail Internet Headers Version 2.0\n" + raw),
     "gzip": gzip.compress,
     "mbox": lambda raw: mboxrd([raw]),
     "mbox from Windows": lambda raw: crlf(mboxrd([raw])),
@@ -66,7 +68,7 @@ BODIES = st.lists(st.lists(LINES, max_size=6).map(b"".join), min_size=1, max_siz
 
 
 def split(data, size):
-    return list(mbox.split(iter([data[at : at + size] for at in range(0, len(data), size)])))
+    return list(mbox.split(iter([data[at : at + size] for at in range(0, len(data), size)]), 9999))
 
 
 @given(BODIES, st.integers(1, 300))
@@ -138,6 +140,7 @@ STRAY = {
     ".DS_Store": b"\0\0\0\1Bud1",
     "README": b"Note: these are samples.\n\nFrom: a friend\n",
     "notes.txt": b"From time to time\nwe add more.\n",
+    "Thumbs.db": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
     "Inbox.msf": b'// <!-- <mdb:mork:z v="1.4"/> -->\n',
 }
 
@@ -180,7 +183,7 @@ def test_a_label_leaves_out_the_folders_that_contradict_it(tmp_path):
     write(tmp_path / "cur/2:2,ST", mail(9))
     reader = Reader()
     assert {m.raw for m in reader.messages(str(tmp_path), "ham")} == {mail(0), mail(1)}
-    assert sorted(reader.left_out) == sorted(str(tmp_path / name) for name in folders[2:])
+    assert sorted(reader.left_out) == ["Drafts", "Gelöschte Elemente", "Junk", "Trash.Old"]
     assert len(read(tmp_path)) == 7
     assert read(tmp_path / ".Junk", "spam") == read(tmp_path / ".Junk", "ham") == [mail(2)]
 
@@ -202,6 +205,12 @@ def test_thunderbirds_junk_file_is_left_out_but_a_message_called_spam_is_not(tmp
         ("Trash/Junk", "trash"),
         (".&BBoEPgRABDcEOAQ9BDA-", "trash"),
         ("spamassassin-users", None),
+        ("Silinmiş Öğeler", "trash"),
+        ("SİLİNMİŞ ÖĞELER", "trash"),
+        ("Itens Excluidos", "trash"),
+        ("ΑΝΕΠΙΘΥΜΗΤΑ", "junk"),
+        ("Skra\u0308p", "trash"),
+        ("垃圾箱", "junk"),
     ],
 )
 def test_roles(name, role):
@@ -231,3 +240,94 @@ def test_a_labelled_folder(tmp_path):
     write(tmp_path / "SPAM.mbox", mboxrd([mail(2)]))
     found = [(label, message.raw) for label, message in Reader().labelled_folder(str(tmp_path))]
     assert found == [("ham", mail(1)), ("spam", mail(2))]
+
+
+def test_an_attribute_outranks_the_name_and_passes_to_subfolders():
+    attributes = {"Spam": ["\\archive"], "Old": ["\\marked", "\\trash"]}
+    roles = [role_in(name, attributes) for name in ("Spam", "Spam/2025", "Old/Archive", "Junk")]
+    assert roles == ["archive", "archive", "trash", "junk"]
+
+
+def test_a_message_in_an_mbox_has_the_bound_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("nbfilter.sources.files.MAX_MESSAGE_BYTES", 1 << 18)
+    huge = mail(1, b"line\n" * 2_000_000)
+    path = write(tmp_path / "box", mboxrd([mail(0), huge, mail(2)]))
+    tracemalloc.start()
+    found = read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == [mail(0), huge[: 1 << 18], mail(2)]
+    assert peak < len(huge) / 5
+
+
+LABELLED = [
+    b"Inbox,Opened",
+    b"Archived,Category Updates",
+    b'Posteingang,"Trash, or not"',
+    b"Opened,\n Spam",
+    b"Inbox,Trash",
+    b"=?UTF-8?Q?Ge=C3=B6ffnet,Entw=C3=BCrfe?=",
+]
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_gmails_labels_count_as_folders(tmp_path, as_files):
+    mails = [b"X-Gmail-Labels: %s\n%s" % (labels, mail(1)) for labels in LABELLED]
+    for n, content in enumerate(mails if as_files else [mboxrd(mails)]):
+        path = write(tmp_path / f"all-{n}", content)
+    src = tmp_path if as_files else path
+    assert (read(src, "ham"), read(src, "spam"), read(src)) == (mails[:3], [mails[3]], mails)
+
+
+def test_a_named_label_or_message_is_meant(tmp_path):
+    mails = [b"X-Gmail-Labels: Inbox,Missed\n" + mail(n) for n in range(2)]
+    assert read(write(tmp_path / "Missed.mbox", mboxrd(mails)), "spam") == mails
+    assert read(write(tmp_path / "one", mboxrd(mails[:1])), "spam") == mails[:1]
+    assert read(write(tmp_path / "Junk/cur/1", mails[0]).parents[1], "spam") == mails[:1]
+    with pytest.raises(SourceError, match="no mail but what is filed as Inbox"):
+        read(write(tmp_path / "All.mbox", mboxrd(mails)), "spam")
+
+
+def test_mail_with_a_junk_keyword_is_not_ham(tmp_path):
+    write(tmp_path / "dovecot-keywords", b"0 JUNK\r\n1 NonJunk\r\n")
+    write(tmp_path / "cur/1:2,Sa", mail(1))
+    write(tmp_path / "cur/2:2,Sb", mail(2))
+    write(tmp_path / "box", mboxrd([b"X-Keywords: $Forwarded $Junk\n" + mail(3), mail(4)]))
+    assert read(tmp_path, "ham") == [mail(4), mail(2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("Offer.MSG", STRAY["Thumbs.db"], "Outlook message.*msgconvert"),
+        ("mail.pst", b"!BDN\0", "Outlook data file.*readpst"),
+        ("renamed", b"!BDN\0", "readpst"),
+        ("cur/1:2,S", b"\x28\xb5\x2f\xfd\0", "zstd.*sync dovecot:"),
+    ],
+)
+def test_mail_that_cannot_be_read_is_refused_by_name(tmp_path, name, content, advice):
+    write(tmp_path / "plain.msg", mail(1))
+    for src in (write(tmp_path / name, content), tmp_path):
+        with pytest.raises(SourceError, match=f"{name} is .*{advice}"):
+            read(src)
+
+
+def test_a_source_without_mail_is_an_error(tmp_path):
+    index = write(tmp_path / "index", b"# nothing\n")
+    for name in ("ham", "spam"):
+        (tmp_path / name).mkdir()
+    reader = Reader()
+    for found in (reader.messages, reader.labelled_folder, lambda _: reader.index(str(index))):
+        with pytest.raises(SourceError, match="holds no mail"):
+            list(found(str(tmp_path)))
+
+
+def test_many_folders_that_are_left_out_take_one_line(tmp_path, capsys):
+    for user in range(100):
+        for folder in ("", ".Junk", f".Trash.{user}"):
+            write(tmp_path / str(user) / folder / "cur/1", mail(user))
+    reader = Reader()
+    assert len(list(reader.messages(str(tmp_path), "ham"))) == 100
+    note_unread(reader)
+    [line] = capsys.readouterr().err.splitlines()
+    assert "200 folders" in line and "Junk (100)" in line and len(line) < 200
