@@ -7,8 +7,8 @@ from typing import Any
 import click
 import msgspec
 
+from nbfilter.cli.dovecot import dovecot_command
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.sync import dovecot_command
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.store.location import redact

@@ -1,44 +1,61 @@
-"""Dovecot's settings, Sieve scripts and hook, filled in for one site."""
+"""The Sieve scripts and the hook that connect Dovecot, filled in for one site."""
 
 import grp
 import os
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from nbfilter.errors import ConfigError
+from nbfilter.feedback.dovecot_settings import FOLDER as FOLDER
+from nbfilter.feedback.dovecot_settings import pipe_folder, quoted
+from nbfilter.sources.doveadm import COMMANDS
+from nbfilter.sources.doveconf import Site
 from nbfilter.sources.folders import NAMES
 
-VERSIONS = ("2.3", "2.4")
-FOLDER = Path("/etc/dovecot/nbfilter")
+HOOK = "nbfilter-mark"
+_SERVERS = ("/usr/lib/dovecot", "/usr/libexec/dovecot", "/usr/local/libexec/dovecot")
 
 
-def snippet(version: str = "2.3", folder: Path = FOLDER, junk: str = "Junk") -> str:
-    heading = (
-        f"# Dovecot {version}: file tagged mail in {junk}, and learn from moves in and out of it.\n"
-        f"#   nbfilter config dovecot --version {version} --install"
-        " > /etc/dovecot/conf.d/95-nbfilter.conf\n"
-        # Without -c, sievec asks the running Dovecot, whose old settings lack the extensions.
-        f"#   sievec -c /etc/dovecot/dovecot.conf {folder} && doveadm reload\n"
-    )
-    return heading + _filled(f"{version}.conf", FOLDER=str(folder), JUNK=_quoted(junk))
+class Script(NamedTuple):
+    path: Path
+    text: str
+    mode: int
 
 
-def install_scripts(folder: Path, spool: Path, junk: str, domain: str) -> None:
-    for made in (folder, folder / "bin"):
-        made.mkdir(parents=True, exist_ok=True)
-        made.chmod(0o755)
+def scripts(
+    site: Site, spool: Path, folder: Path = FOLDER, junk: Sequence[str] = (), domain: str = ""
+) -> list[Script]:
+    """`junk` has the full names of Junk folders that Dovecot and the usual names do not tell."""
+    libexec = (site.block().get("libexec_dir", ""), *_SERVERS)
+    servers = [f"{each}/doveadm-server" for each in libexec if each]
     values = {
         "SPOOL": shlex.quote(str(spool)),
-        "JUNK": _quoted(junk),
         "DOMAIN": f"@{domain}" if domain else "",
-        "NOT_HAM": _not_ham(junk),
+        "FILE": _filing(site, junk),
+        "TO_JUNK": _is_junk("${to}", junk),
+        "FROM_JUNK": _is_junk("${from}", junk),
+        "TO_SILENT": _is_silent("${to}", junk),
+        "SERVER": shlex.quote(next(filter(os.path.exists, servers), servers[0])),
+        "ALLOWED": shlex.quote(f"doveadm_allowed_commands={','.join(COMMANDS)}"),
     }
-    for name in ("junk.sieve", "mark-spam.sieve", "mark-ham.sieve", "bin/nbfilter-mark"):
-        path = folder / name
-        path.write_text(_filled(path.name, **values), encoding="utf-8")
-        path.chmod(0o644 if path.suffix else 0o755)
+    paths = [folder / name for name in ("junk.sieve", "mark.sieve", "nbfilter-doveadm")]
+    return [
+        Script(path, _filled(path.name, values), 0o644 if path.suffix else 0o755)
+        for path in (*paths, pipe_folder(site, folder) / HOOK)
+    ]
+
+
+def install(scripts: Iterable[Script]) -> None:
+    for path, text, mode in scripts:
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+        path.write_text(text, encoding="utf-8")
+        path.chmod(mode)
 
 
 def share_spool(spool: Path, group: str) -> None:
@@ -63,20 +80,72 @@ def share_spool(spool: Path, group: str) -> None:
     spool.parent.chmod(state.st_mode | 0o001)
 
 
-def _filled(name: str, **values: str) -> str:
+def _filled(name: str, values: dict[str, str]) -> str:
     template = (files("nbfilter.feedback") / "dovecot_files" / name).read_text(encoding="utf-8")
     return re.sub("@([A-Z_]+)@", lambda match: values[match[1]], template)
 
 
-def _not_ham(junk: str) -> str:
-    """Each name between either separator. Sieve ignores the case of ASCII letters only."""
-    names = ", ".join(NAMES[role] for role in ("trash", "junk", "drafts", "sent")).split(", ")
-    capitals = [name.capitalize() for name in names if not name[0].isascii()]
-    return ",\n    ".join(
-        f"{_quoted(f'.{name}.')}, {_quoted(f'/{name}/')}"
-        for name in dict.fromkeys([junk, *names, *capitals])
+def _filing(site: Site, junk: Sequence[str]) -> str:
+    """The first Junk folder that the user has; failing that, a new one."""
+    declared = [box for box in site.mailboxes() if "\\junk" in box.attributes]
+    # Of the many names that some sites declare, the one that they create is the main one.
+    created = [box.name for box in declared if box.auto != "no"]
+    usual = [site.prefix + name for name in ("Junk", "Spam")]
+    names = [box.name for box in declared]
+    new = quoted([*junk, *created, *(name for name in usual if name in names), *names, *usual][0])
+
+    def into(name: str) -> tuple[str, str]:
+        return f"mailboxexists {quoted(name)}", quoted(name)
+
+    choices = [
+        *map(into, dict.fromkeys([*junk, *created])),
+        ('specialuse_exists "\\\\Junk"', f':specialuse "\\\\Junk" {new}'),
+        *map(into, usual),
+    ]
+    branches = " els".join(f"if {test} {{\n    fileinto {to};\n  }}" for test, to in choices)
+    return f"  {branches} else {{\n    fileinto :create {new};\n  }}"
+
+
+def _is_junk(mailbox: str, junk: Sequence[str]) -> str:
+    """By attribute or, if it has none, by the last part of its name."""
+    others = _has_attribute(mailbox, "Trash", "Drafts", "Sent", "Archive")
+    named = _contains([f".{mailbox}|", f"/{mailbox}|"], [*junk, *NAMES["junk"]], ".{}|", "/{}|")
+    return f"anyof ({_has_attribute(mailbox, 'Junk')}, allof ({named}, not {others}))"
+
+
+def _is_silent(mailbox: str, junk: Sequence[str]) -> str:
+    """By attribute, or by any part of its name."""
+    names = [*junk, *NAMES["trash"], *NAMES["junk"], *NAMES["drafts"], *NAMES["sent"]]
+    named = _contains([f".{mailbox}.", f"/{mailbox}/"], names, ".{}.", "/{}/")
+    return f"anyof ({_has_attribute(mailbox, 'Trash', 'Drafts', 'Sent')}, {named})"
+
+
+def _has_attribute(mailbox: str, *attributes: str) -> str:
+    tests = (f'specialuse_exists "{mailbox}" "\\\\{attribute}"' for attribute in attributes)
+    return f"anyof ({', '.join(tests)})"
+
+
+def _contains(texts: list[str], names: list[str], *forms: str) -> str:
+    """Sieve can ignore the case of ASCII letters only, so the others are spelled each way."""
+    spellings = {
+        spelling.encode().lower(): spelling
+        for name in names
+        for spelling in (name, name.capitalize(), name.title(), name.upper())
+    }
+    keys = ",\n    ".join(
+        ", ".join(quoted(form.format(name)) for form in forms) for name in spellings.values()
     )
+    # Dovecot 2.3 compares strings by letter case unless it is told otherwise.
+    test = f'string :comparator "i;ascii-casemap" :contains [{", ".join(map(quoted, texts))}]'
+    return f"{test} [\n    {keys}\n  ]"
 
 
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+# Until the old command has left cli/sync.py.
+VERSIONS = ("2.3", "2.4")
+
+
+def snippet(*_: object) -> str:
+    raise NotImplementedError
+
+
+install_scripts = snippet

@@ -11,6 +11,8 @@ class FeedbackSettings(Section, frozen=True):
     """Added to logins that have none, so that `bob` is the user who gets mail as `bob@domain`."""
     spam_addresses: tuple[str, ...] = ()
     ham_addresses: tuple[str, ...] = ()
+    dovecot_config: str = ""
+    """Dovecot's main config file, if it is not where Dovecot looks by default."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]*", self.domain):
@@ -28,7 +30,7 @@ class FeedbackSettings(Section, frozen=True):
 
 class SyncSettings(Section, frozen=True):
     sources: tuple[str, ...] = ()
-    """Trees of Maildirs and IMAP URLs, for when the command names none."""
+    """`dovecot:`, trees of Maildirs and IMAP URLs, for when the command names none."""
     password_file: str = ""
     ca_file: str = ""
     """By default the system's authorities."""

@@ -4,20 +4,19 @@ import pwd
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 import nbfilter
 from nbfilter.feedback import dovecot
 from nbfilter.feedback.spool import spool_path
+from nbfilter.sources.doveconf import Site
 from tests.support.cli import run
 from tests.support.mail import ham, spam
 from tests.support.mail_server import mail_server, move_all
 from tests.support.servers import program_for_root, public_folder, wait_for
 
 BOB, ANN = "bob@example.test", "ann@example.test"
-DOCS = (Path(__file__).parents[2] / "docs/feedback.md").read_text()
 TRASH_BY_ATTRIBUTE = """
 namespace inbox {
   mailbox Rubbish {
@@ -146,7 +145,7 @@ def test_only_the_mail_user_adds_marks_and_only_the_daemon_lists_them(request):
     spool.parent.mkdir(mode=0o750)
     shutil.chown(spool.parent, "daemon", "daemon")
     dovecot.share_spool(spool, "nogroup")
-    dovecot.install_scripts(folder, spool, "Junk", "")
+    dovecot.install(dovecot.scripts(Site("2.3"), spool, folder))
 
     def may(user, *command):
         ids = {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []}
@@ -167,14 +166,6 @@ def test_a_move_succeeds_even_if_the_spool_fails(server):
         imap.select("Junk")
         assert imap.search(None, "UNDELETED") == ("OK", [b"1"])
     wait_for(lambda: "Permission denied" in server.dovecot.log(), server.dovecot.log)
-
-
-def test_the_docs_show_the_commands_that_the_snippet_names():
-    printed = run("config", "dovecot").stdout
-    assert "imapsieve_mailbox1_name" in printed and "imapsieve_from" in printed
-    for line in dovecot.snippet("2.3").splitlines()[1:3]:
-        assert line.lstrip("# ") in DOCS
-    assert "sievec -c " in printed, "a running Dovecot would give sievec its old settings"
 
 
 def test_installing_for_an_unknown_group_says_what_to_do(model_path, tmp_path):

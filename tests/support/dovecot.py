@@ -1,7 +1,9 @@
-"""A private instance of the real Dovecot 2.3, with LMTP, IMAP, Sieve and quotas."""
+"""A private instance of the real Dovecot, 2.3 or 2.4, with LMTP, IMAP, Sieve and quotas."""
 
 import imaplib
 import shutil
+import subprocess
+from functools import cache
 
 from tests.support.servers import (
     PATIENCE,
@@ -29,21 +31,9 @@ hostname = imap.example.test
 protocols = imap lmtp
 listen = 127.0.0.1
 ssl = no
-disable_plaintext_auth = no
 auth_failure_delay = 0
 mail_fsync = never
-mail_location = maildir:~/Maildir
-mail_plugins = quota
 postmaster_address = postmaster@example.test
-passdb {{
-  driver = passwd-file
-  args = {folder}/users
-}}
-userdb {{
-  driver = passwd-file
-  args = {folder}/users
-  default_fields = uid=nobody gid=nogroup home={folder}/home/%u
-}}
 namespace inbox {{
   inbox = yes
 {mailboxes}}}
@@ -64,6 +54,22 @@ service lmtp {{
     port = {lmtp_port}
   }}
 }}
+"""
+
+OF_VERSION = {
+    "2.3": """\
+disable_plaintext_auth = no
+mail_location = maildir:~/Maildir
+mail_plugins = quota {plugins}
+passdb {{
+  driver = passwd-file
+  args = {folder}/users
+}}
+userdb {{
+  driver = passwd-file
+  args = {folder}/users
+  default_fields = uid=nobody gid=nogroup home={folder}/home/%u
+}}
 protocol lmtp {{
   mail_plugins = $mail_plugins sieve
 }}
@@ -72,9 +78,49 @@ plugin {{
   quota_grace = 0
   sieve_before = {folder}/sieve/before.sieve
 }}
-"""
+""",
+    "2.4": """\
+dovecot_config_version = 2.4.0
+dovecot_storage_version = 2.4.0
+auth_allow_cleartext = yes
+mail_driver = maildir
+mail_home = {folder}/home/%{{user}}
+mail_path = ~/Maildir
+mail_uid = nobody
+mail_gid = nogroup
+mail_plugins = quota {plugins}
+passdb passwd-file {{
+  passwd_file_path = {folder}/users
+}}
+userdb passwd-file {{
+  passwd_file_path = {folder}/users
+}}
+protocol lmtp {{
+  mail_plugins {{
+    sieve = yes
+  }}
+}}
+quota_storage_grace = 0
+quota user {{
+}}
+sieve_script site {{
+  type = before
+  path = {folder}/sieve/before.sieve
+}}
+sieve_script personal {{
+  path = ~/sieve
+  active_path = ~/.dovecot.sieve
+}}
+""",
+}
+OVER_QUOTA = {"2.3": "userdb_quota_rule=*:bytes=1", "2.4": "userdb_quota_storage_size=1B"}
 
 MAILBOX = "  mailbox {0} {{\n    auto = create\n    special_use = \\{0}\n  }}\n"
+
+
+@cache
+def version():
+    return subprocess.check_output([program_for_root("dovecot"), "--version"], text=True)[:3]
 
 
 class Dovecot(PrivateServer):
@@ -84,14 +130,17 @@ class Dovecot(PrivateServer):
     dovecot.conf, and `sieve` runs for every delivery. Files may be added to `folder` before `with`.
     """
 
-    def __init__(self, users, *, full=(), extra="", sieve=FILE_SPAM):
+    def __init__(self, users, *, full=(), extra="", sieve=FILE_SPAM, plugins=""):
         self._program = program_for_root("dovecot")
         self.folder = public_folder()
         self.imap_port, self.lmtp_port = free_port(), free_port()
         self.config = self.folder / "dovecot.conf"
         mailboxes = "".join(map(MAILBOX.format, ("Junk", "Trash", "Archive", "Sent")))
-        self.config.write_text(CONFIG.format(**vars(self), mailboxes=mailboxes) + extra)
-        quotas = dict.fromkeys(users, "") | dict.fromkeys(full, "userdb_quota_rule=*:bytes=1")
+        self.socket = self.folder / "run/doveadm-server"
+        config = OF_VERSION[version()] + CONFIG
+        self.config.write_text(config.format(**vars(self), mailboxes=mailboxes, plugins=plugins))
+        self.configure(extra)
+        quotas = dict.fromkeys(users, "") | dict.fromkeys(full, OVER_QUOTA[version()])
         (self.folder / "users").write_text(
             "".join(f"{user}:{{PLAIN}}{PASSWORD}::::::{rule}\n" for user, rule in quotas.items())
         )
@@ -100,6 +149,9 @@ class Dovecot(PrivateServer):
             shutil.chown(self.folder / name, "nobody")
         (self.folder / "sieve/before.sieve").write_text(sieve)
         (self.folder / "log").touch()
+
+    def configure(self, settings):
+        self.config.write_text(self.config.read_text() + settings)
 
     def __enter__(self):
         return self._start([self._program, "-F", "-c", self.config], self.lmtp_port)

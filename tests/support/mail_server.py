@@ -1,4 +1,4 @@
-"""nbfilter's LMTP proxy before the real Dovecot, set up as docs/feedback.md says."""
+"""nbfilter's LMTP proxy before the real Dovecot, set up as docs/dovecot.md says."""
 
 import shutil
 import subprocess
@@ -22,21 +22,30 @@ class MailServer(NamedTuple):
             return list(model.history(Selection(user=user, source="imapsieve")))
 
 
+def connect(dovecot, state, *options, config=()):
+    """Run the two commands of docs/dovecot.md, before Dovecot starts. Return what was printed."""
+    scripts = dovecot.folder / "nbfilter"
+    options = ["--install", "--group", "nogroup", "--dir", str(scripts), *options]
+    config = config or ["--db", str(state / "model.db")]
+    installed = run(*config, "config", "dovecot", "--dovecot-config", str(dovecot.config), *options)
+    assert installed.exit_code == 0, installed.output
+    dovecot.configure(installed.stdout)
+    subprocess.run([program_for_root("sievec"), "-c", dovecot.config, scripts], check=True)
+    return installed.stdout
+
+
 @contextmanager
 def mail_server(model_path, users, *, config="", extra=""):
-    sievec = program_for_root("sievec")
+    dovecot = Dovecot(users, extra=extra, sieve="")
     with ExitStack() as stack:
         folder = public_folder()
         stack.callback(shutil.rmtree, folder)
-        state, scripts = folder / "state", folder / "scripts"
+        state = folder / "state"
         state.mkdir(mode=0o750)
         shutil.copy(model_path, state / "model.db")
         daemon = Daemon(state / "model.db", config=config, protocol="lmtp")
-        options = ["--version", "2.3", "--install", "--group", "nogroup", "--dir", str(scripts)]
-        installed = run("--config", str(daemon.config_file), "config", "dovecot", *options)
-        assert installed.exit_code == 0, installed.output
-        dovecot = stack.enter_context(Dovecot(users, extra=installed.stdout + extra))
-        subprocess.run([sievec, "-c", dovecot.config, scripts], check=True)
+        connect(dovecot, state, config=["--config", str(daemon.config_file)])
+        stack.enter_context(dovecot)
         daemon.configure(config, next_hop=f"127.0.0.1:{dovecot.lmtp_port}")
         yield MailServer(stack.enter_context(daemon), dovecot)
 

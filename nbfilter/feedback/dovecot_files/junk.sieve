@@ -1,7 +1,6 @@
-# At delivery: file what nbfilter tagged.
-require ["fileinto", "mailbox"];
+# At delivery, after the user's own rules: file what nbfilter tagged in the user's Junk folder.
+require ["fileinto", "mailbox", "special-use"];
 
 if header :is "X-Spam-Flag" "YES" {
-  fileinto :create @JUNK@;
-  stop;
+@FILE@
 }
