@@ -74,6 +74,7 @@ def read_excerpt(
         sender,
         parse_date(fields.get(b"date", b"")) if identify else None,
         checks,
+        _anchors(body.anchors) if body.anchors else (),
     )
 
 
@@ -102,7 +103,7 @@ def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return fields
 
 
-def link_texts(anchors: list[tuple[str, str]]) -> tuple[tuple[bytes, bytes], ...]:
+def _anchors(anchors: list[tuple[str, str]]) -> tuple[tuple[bytes, bytes], ...]:
     """The visible text and the host of the first distinct links."""
     pairs = list(dict.fromkeys(anchors))[:MAX_LINKS]
     return tuple((first_words(text)[:MAX_WORD_BYTES], host.encode()) for text, host in pairs)

@@ -165,6 +165,17 @@ def test_links_give_their_real_hosts():
     assert read_excerpt(raw).links == b"evil.example b.example"
 
 
+def test_links_give_their_visible_text_and_their_target():
+    page = (
+        r'<a href=" HTTPS:\\bank.example@%45vil.example:81\x">www.<b>bank</b>.example<i hidden>x</a>'
+        '<a href="ht&#10;tp://b.example"><img src=x></a><a href="mailto:a@b.example">Write</a>'
+    )
+    assert read_excerpt(message(page, Content_Type="text/html")).anchors == (
+        (b"www.bank.example", b"evil.example"),
+        (b"", b"b.example"),
+    )
+
+
 def test_gtube_is_found_when_encoded_and_past_the_scored_text():
     body = base64.encodebytes(("word " * 3000 + GTUBE).encode())
     assert read_excerpt(encoded(body, "base64")).gtube
