@@ -64,6 +64,17 @@ def wanted(site: Site, folder: Path, filing: bool) -> Blocks:
     }
 
 
+def not_in_force(site: Site, folder: Path) -> list[str]:
+    """The settings for learning that others have replaced since, or left behind a gap."""
+    lost = []
+    for place, block in wanted(site, folder, filing=False).items():
+        theirs = site.block(*place[1:]) | site.block(*place) if place[1:] else site.block(*place)
+        for name, value in block.items():
+            if not set(value.split()) - {"$mail_plugins"} <= set(theirs.get(name, "").split()):
+                lost.append(name)
+    return lost
+
+
 def pipe_folder(site: Site, folder: Path) -> Path:
     """Dovecot runs Sieve's programs from one folder only, so the site's own is shared."""
     inner = ("plugin",) if site.version == "2.3" else ()

@@ -80,9 +80,14 @@ def whole(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> Part:
 
 def attached_messages(raw: bytes) -> list[bytes]:
     """The messages that this one carries as attachments."""
+    return [part.content(len(raw)) for part in outer_parts(raw) if is_message(part)]
+
+
+def outer_parts(raw: bytes) -> list[Part]:
+    """The parts that hold content, with attached messages left closed."""
     body_start = header_end(raw)
     message = whole(raw, _FIELDS.find(raw[header_start(raw) : body_start]), body_start)
-    return [part.content(len(raw)) for part in _Outer().leaves(message) if _is_message(part)]
+    return _Outer().leaves(message)
 
 
 class Walk:
@@ -108,7 +113,7 @@ class Walk:
 
     def message_in(self, part: Part) -> Part | None:
         """The part with its content decoded, if that is a message."""
-        if not _is_message(part, _MESSAGE_FILES):
+        if not is_message(part, _MESSAGE_FILES):
             return None
         if transfer.is_encoded(part.encoding):
             raw = part.content(self._decoded_bytes_left * 2 // 3)
@@ -180,7 +185,7 @@ class _Outer(Walk):
         return None
 
 
-def _is_message(part: Part, extensions: tuple[bytes, ...] = (b".eml",)) -> bool:
+def is_message(part: Part, extensions: tuple[bytes, ...] = (b".eml",)) -> bool:
     return part.media_type in MESSAGE_TYPES or part.extension in extensions
 
 

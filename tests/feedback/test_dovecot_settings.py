@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from nbfilter.feedback.dovecot import share_spool
 from nbfilter.feedback.dovecot_settings import snippet
 from nbfilter.feedback.spool import spool_path
+from nbfilter.setup.dovecot_hooks import examine_hooks
 from nbfilter.sources.doveconf import Site, read_site
 from tests.support.cli import run
 from tests.support.dovecot import Dovecot, version
@@ -111,6 +113,7 @@ def test_another_filters_hooks_keep_running(block):
         assert marks(dovecot) == ["spam"]
         assert (own / "learned").read_text().split() == ["ham", "spam"]
         assert "Error" not in dovecot.log()
+        assert diagnoses(dovecot)[0].startswith("ok")
 
 
 def test_every_junk_folder_teaches():
@@ -196,3 +199,34 @@ def test_the_docs_show_the_commands_that_the_snippet_names():
     docs = (Path(__file__).parents[2] / "docs/dovecot.md").read_text()
     for line in snippet(Site("2.3")).splitlines()[1:3]:
         assert line.lstrip("# ") in docs
+
+
+def diagnoses(dovecot):
+    found = examine_hooks(spool_path(dovecot.state), str(dovecot.config))
+    return [f"{state} {text} {remedy}" for state, _, text, remedy in found]
+
+
+def test_doctor_notices_when_marks_cannot_reach_the_spool():
+    dovecot = site(BOB)
+    assert diagnoses(dovecot) == []
+    connect(dovecot, dovecot.state)
+    spool = spool_path(dovecot.state)
+    with dovecot:
+        assert diagnoses(dovecot) == ["ok users' moves can reach the spool "]
+        for spoil in (
+            lambda: shutil.chown(spool, group="daemon"),
+            lambda: dovecot.state.chmod(0o750),
+            lambda: spool.chmod(0o700),
+        ):
+            share_spool(spool, "nogroup")
+            spoil()
+            [found] = diagnoses(dovecot)
+            assert found.startswith("FAIL Dovecot cannot write") and "--group nogroup" in found
+        [found] = examine_hooks(spool, "/absent/dovecot.conf")
+        assert "cannot write" in found.text
+        [found] = examine_hooks(dovecot.folder / "moved", str(dovecot.config))
+        assert "does not write to" in found.text
+        later = "sieve_plugins = sieve_extprograms\n"
+        dovecot.configure(f"plugin {{\n{later}}}\n" if version() == "2.3" else later)
+        [found] = diagnoses(dovecot)
+        assert found.startswith("FAIL moves teach nothing")

@@ -1,0 +1,247 @@
+"""Subject tags and banners that another filter or a gateway has left in the mail of one class.
+
+A model that learns them needs nothing else to tell the classes apart, and then fails on new mail,
+which lacks them. No list could name them all. They are known by being the same, digits aside, in
+different messages from many unrelated senders of one class, and rare in the other.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from nbfilter.values import LABELS, Excerpt, Label
+
+SAMPLE = 400
+"""Messages of each class that are enough to look at."""
+
+_MIN_SENDERS = 10
+# The share of a class's senders that must have it. Less than this leaves enough mail to learn
+# from. Writers share a plain word, or "!!", or a greeting by themselves, so those need more.
+_SUBJECT_SHARE, _PLAIN_SHARE, _TEXT_EDGE_SHARE, _BANNER_SHARE = 0.15, 0.4, 0.7, 0.3
+# How many times as common it must be as in the other class.
+_RATIO = 3
+
+_EDGE_CHARACTERS, _EDGE_TOKENS = 160, 24
+_TOKEN = re.compile(r"([-+]?\d+(?:[.,]\d+)*[-+]?)|[^\W\d]+|([^\w\s])\2*")
+_REPLY = re.compile(r"(?:\s*(?:re|fwd?|aw|wg|sv|vs|antw|tr|res|enc|rv|odp) ?(?:\[\d+\])?:)*", re.I)
+_BRACKETS = "[](){}<>【】"
+
+# A banner is a run of phrases of this many words, within the first or last _REACH words.
+_PHRASE, _REACH = 6, 200
+_DIGITS = b"0123456789"
+
+T = TypeVar("T")
+Edge = tuple[str, ...]
+"""The first tokens of a text, or those of the text read backwards."""
+Edges = tuple[frozenset[Edge], frozenset[Edge]]
+Phrase = tuple[bytes, ...]
+
+_NO_EDGES: Edges = (frozenset(), frozenset())
+
+
+class Leftovers(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """What was found in a model's mail. It is stored, so that a lesson can be taken back."""
+
+    subject: Edges = _NO_EDGES
+    text: Edges = _NO_EDGES
+    phrases: frozenset[Phrase] = frozenset()
+    hosts: frozenset[bytes] = frozenset()
+    """Those that banners link to."""
+    found: tuple[str, ...] = ()
+    """For people: each thing, with its class."""
+
+    def strip(self, excerpt: Excerpt) -> Excerpt:
+        if not self.found:
+            return excerpt
+        fields, text, links, anchors = excerpt.fields, excerpt.text, excerpt.links, excerpt.anchors
+        if any(self.subject):
+            subject = _without_edges(fields.get(b"subject", b""), self.subject)
+            fields = fields | {b"subject": subject}
+        if self.phrases:
+            words = text.split(b" ")
+            if covered := _covered(text, self.phrases, self._first_words):
+                text = b" ".join(word for at, word in enumerate(words) if at not in covered)
+                links = b" ".join(host for host in links.split() if host not in self.hosts)
+                anchors = anchors and tuple(one for one in anchors if one[1] not in self.hosts)
+        if any(self.text):
+            text = _without_edges(text, self.text)
+        return excerpt._replace(fields=fields, text=text, links=links, anchors=anchors)
+
+    @cached_property
+    def _first_words(self) -> set[bytes]:
+        return {phrase[0] for phrase in self.phrases}
+
+
+def find_leftovers(sample: Mapping[Label, Sequence[Excerpt]]) -> Leftovers:
+    mail = {label: _unrelated(sample[label]) for label in LABELS}
+    found: list[str] = []
+    phrases, hosts = _banners(mail, found)
+    bare = Leftovers(phrases=phrases, found=tuple(found))
+    subjects = {label: [one.fields.get(b"subject", b"") for one in mail[label]] for label in LABELS}
+    texts = {label: [bare.strip(one).text for one in mail[label]] for label in LABELS}
+    subject = _edges(subjects, _SUBJECT_SHARE, "subject tag", found)
+    text = _edges(texts, _TEXT_EDGE_SHARE, "banner", found)
+    return Leftovers(subject, text, phrases, hosts, tuple(found))
+
+
+def _unrelated(mail: Sequence[Excerpt]) -> list[Excerpt]:
+    """One message from each domain, and from each list: its tag and footer belong to its mail."""
+
+    def origin(excerpt: Excerpt, sender: str) -> bytes:
+        fields = excerpt.fields
+        address_of_list = fields.get(b"precedence") and fields.get(b"to", b"").rpartition(b"@")[2]
+        return fields.get(b"list-id") or address_of_list or sender.encode() or excerpt.key
+
+    by_domain = {origin(one, one.sender.rpartition("@")[2]): one for one in mail}
+    if len(by_domain) >= _MIN_SENDERS:
+        return list(by_domain.values())
+    return list({origin(one, one.sender): one for one in mail}.values())
+
+
+def _needed(share: float, senders: int) -> float:
+    return max(share * senders, _MIN_SENDERS)
+
+
+def _one_sided(
+    traits: Mapping[Label, list[set[T]]], share: float
+) -> Iterator[tuple[Label, set[T]]]:
+    """For each class, what is common in it and rare in the other."""
+    counts = {label: Counter(one for each in traits[label] for one in each) for label in LABELS}
+    for label, other in (LABELS, LABELS[::-1]):
+        size, other_size = len(traits[label]), len(traits[other])
+        least = _needed(share, size)
+        if other_size:
+            yield label, {
+                trait
+                for trait, count in counts[label].items()
+                if count >= least and count * other_size >= _RATIO * counts[other][trait] * size
+            }  # fmt: skip
+
+
+def _differ(rests: Sequence[bytes]) -> bool:
+    """Whether it was added to different messages, and is not the text of one campaign."""
+    return 2 * len({rest.translate(None, _DIGITS) for rest in rests if rest}) > len(rests)
+
+
+def _described(what: str, example: str, label: Label, count: int, senders: int) -> str:
+    shown = example if len(example) <= 50 else f"{example[:50]}..."
+    return f'the {what} "{shown}" ({count / senders:.0%} of {label})'
+
+
+def _edges(texts: Mapping[Label, list[bytes]], share: float, what: str, found: list[str]) -> Edges:
+    sides: list[frozenset[Edge]] = []
+    for backwards in (False, True):
+        lines = {label: [_facing(text, backwards) for text in texts[label]] for label in LABELS}
+        traits = {label: [set(dict(_starts(line))) for line in lines[label]] for label in LABELS}
+        kept = set()
+        for label, candidates in _one_sided(traits, share):
+            # Each message counts for the longest that it has, so that "[" is no tag by itself.
+            carriers: dict[Edge, list[tuple[str, str]]] = {}
+            for line in lines[label] if candidates else ():
+                if cut := _longest(line, candidates):
+                    edge, start, end = cut
+                    carriers.setdefault(edge, []).append((line[start:end], line[end:]))
+            for edge, cuts in carriers.items():
+                senders = len(lines[label])
+                is_plain = len({token[0].isalnum() for token in edge}) == 1
+                least = _needed(max(share, is_plain * _PLAIN_SHARE), senders)
+                is_bracket = len(edge) == 1 and edge[0] in _BRACKETS  # Each list has its own tag.
+                if len(cuts) >= least and not is_bracket and _differ([r.encode() for _, r in cuts]):
+                    kept.add(edge)
+                    example = cuts[0][0].strip()[:: -1 if backwards else 1]
+                    found.append(_described(what, example, label, len(cuts), senders))
+        sides.append(frozenset(kept))
+    return sides[0], sides[1]
+
+
+def _facing(text: bytes, backwards: bool) -> str:
+    line = text.decode(errors="ignore")
+    return line[::-1] if backwards else line
+
+
+def _after_reply(line: str, at: int = 0) -> int:
+    return reply.end() if (reply := _REPLY.match(line, at)) else at
+
+
+def _starts(line: str) -> Iterator[tuple[Edge, int]]:
+    """Ever longer beginnings, each with its end. "Re:" is the writer's, before or after a tag."""
+    edge: Edge = ()
+    start = _after_reply(line)
+    for token in islice(_TOKEN.finditer(line, start, start + _EDGE_CHARACTERS), _EDGE_TOKENS):
+        if edge and _after_reply(line, token.start()) > token.start():
+            return
+        edge += ("0" if token[1] else token[2] or token[0].lower(),)
+        yield edge, token.end()
+
+
+def _longest(line: str, edges: Iterable[Edge]) -> tuple[Edge, int, int] | None:
+    longest = max(map(len, edges), default=0)
+    matches = [(edge, end) for edge, end in islice(_starts(line), longest) if edge in edges]
+    if not matches:
+        return None
+    (edge, end), start = matches[-1], _after_reply(line)
+    # What varies within brackets, such as the names of rules, belongs to the tag.
+    if (at := _BRACKETS.find(edge[0])) >= 0 and _BRACKETS[at ^ 1] not in edge:
+        end = line.find(_BRACKETS[at ^ 1], end, end + _EDGE_CHARACTERS) + 1 or end
+    return edge, start, end
+
+
+def _without_edges(text: bytes, sides: Edges) -> bytes:
+    line = text.decode(errors="ignore")
+    for edges in sides:
+        # Replies and other filters pile tags up.
+        for _ in range(3):
+            if not (edges and (cut := _longest(line, edges))):
+                break
+            line = f"{line[: cut[1]]} {line[cut[2] :].lstrip()}".strip()
+        line = line[::-1]
+    return line.encode()
+
+
+def _shapes(text: bytes) -> list[bytes]:
+    return text.lower().translate(None, _DIGITS).split(b" ")
+
+
+def _phrases(text: bytes) -> set[Phrase]:
+    words = _shapes(text)
+    ends = (words[:_REACH], words[-_REACH:]) if len(words) > 2 * _REACH else (words,)
+    return {p for end in ends for p in zip(*(end[at:] for at in range(_PHRASE)), strict=False)}
+
+
+def _covered(text: bytes, phrases: frozenset[Phrase], first_words: set[bytes]) -> set[int]:
+    """The places of a banner's words, with the few that vary among them, such as an address."""
+    words = _shapes(text)
+    covered: set[int] = set()
+    end = -_PHRASE
+    for at, word in enumerate(words):
+        if word in first_words and tuple(words[at : at + _PHRASE]) in phrases:
+            covered.update(range(end if 0 <= end > at - _PHRASE else at, at + _PHRASE))
+            end = at + _PHRASE
+    return covered
+
+
+def _banners(
+    mail: Mapping[Label, list[Excerpt]], found: list[str]
+) -> tuple[frozenset[Phrase], frozenset[bytes]]:
+    traits = {label: [_phrases(one.text) for one in mail[label]] for label in LABELS}
+    phrases: set[Phrase] = set()
+    hosts: set[bytes] = set()
+    for label, candidates in _one_sided(traits, _BANNER_SHARE):
+        banner = Leftovers(phrases=frozenset(candidates), found=("",))
+        own = zip(mail[label], traits[label], strict=True)
+        carriers = [one for one, its_phrases in own if its_phrases & candidates]
+        rests = [banner.strip(one).text for one in carriers]
+        if _differ([rest if rest.count(b" ") >= _PHRASE else b"" for rest in rests]):
+            phrases |= candidates
+            linked = Counter(host for one in carriers for host in set(one.links.split()))
+            hosts |= {host for host, count in linked.items() if count >= 0.8 * len(carriers)}
+            words = carriers[0].text.split(b" ")
+            places = sorted(_covered(carriers[0].text, banner.phrases, banner._first_words))
+            example = b" ".join(words[at] for at in places).decode(errors="ignore")
+            found.append(_described("banner", example, label, len(carriers), len(mail[label])))
+    return frozenset(phrases), frozenset(hosts)

@@ -1,0 +1,85 @@
+"""The original inside a filter's report, such as SpamAssassin's `report_safe` leaves in Junk.
+
+This is for mail that is learned or evaluated. Mail that arrives is never unwrapped, because a
+spammer can write a wrapper around an innocent message.
+"""
+
+import re
+
+from nbfilter.mail import mime
+from nbfilter.mail.addresses import addresses
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
+from nbfilter.values import Excerpt, Mail
+
+# A message may have passed several filters.
+_MOST_WRAPPERS = 4
+_VERDICTS = ("x-spam-flag", "x-spam-status", "x-spam")
+_FIELDS = FieldFinder(
+    ("from", "subject", "date", "message-id", "content-type", "x-nbfilter", *_VERDICTS)
+)
+_OUR_STATUS = re.compile(rb"(?:Yes|No), score=\S+ required=\S+")
+
+Fields = dict[bytes, bytes]
+
+
+def read_original(mail: Mail) -> Excerpt:
+    return mail if isinstance(mail, Excerpt) else read_excerpt(unwrap(mail))
+
+
+def unwrap(raw: bytes) -> bytes:
+    for _ in range(_MOST_WRAPPERS):
+        if not (original := _original_in(raw)):
+            break
+        raw = original
+    return raw
+
+
+def bears_spam_verdict(raw: bytes) -> bool:
+    """Of any filter."""
+    return _says_spam(_fields(raw))
+
+
+def _original_in(raw: bytes) -> bytes | None:
+    outer = _fields(raw)
+    kind = _value(outer, b"content-type").lower()
+    # A bounce holds the user's own mail.
+    if not kind.startswith((b"multipart/", b"message/")) or kind.startswith(b"multipart/report"):
+        return None
+    # We judged it as it is, and so we will judge the next of its kind.
+    if b"x-nbfilter" in outer and _OUR_STATUS.fullmatch(_value(outer, b"x-spam-status")):
+        return None
+    parts = mime.outer_parts(raw)
+    declared = [part for part in parts if part.parameter(b"x-spam-type").lower() == b"original"]
+    if len(attached := declared or list(filter(mime.is_message, parts))) != 1:
+        return None
+    inner = attached[0].content(len(raw))
+    return inner if declared or _stands_for(outer, _fields(inner)) else None
+
+
+def _stands_for(outer: Fields, inner: Fields) -> bool:
+    """A person's forward has a Message-ID and a date of its own, and no filter's verdict."""
+
+    def is_copied(name: bytes) -> bool:
+        return _value(outer, name) == _value(inner, name) != b""
+
+    senders = [addresses(fields.get(b"from", b"")) for fields in (outer, inner)]
+    same_sender = bool(senders[0]) and senders[0] == senders[1]
+    subject = _value(inner, b"subject")
+    same_subject = bool(subject) and subject in _value(outer, b"subject")
+    if is_copied(b"message-id") or (same_sender and is_copied(b"date")):
+        return True
+    return _says_spam(outer) and (same_sender or same_subject)
+
+
+def _says_spam(fields: Fields) -> bool:
+    return any(_value(fields, name.encode()).lower().startswith(b"yes") for name in _VERDICTS)
+
+
+def _fields(raw: bytes) -> Fields:
+    start = header_start(raw)
+    return _FIELDS.find(raw[start : header_end(raw, start)])
+
+
+def _value(fields: Fields, name: bytes) -> bytes:
+    return decode_value(fields.get(name, b""))

@@ -1,0 +1,71 @@
+from email.message import EmailMessage
+from pathlib import Path
+
+import pytest
+
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.stamp import stamp, verdict_headers
+from nbfilter.mail.unwrapping import read_original, unwrap
+from nbfilter.values import Result
+from tests.support.mail import spam
+from tests.support.spamassassin import through_spamassassin
+
+DATE = "Tue, 03 Mar 2026 10:00:00 +0000"
+ORIGINAL = spam(1, Date=DATE, sender="dana@example.net", subject="Offer")
+WRAPPER = (Path(__file__).parent / "report-wrapper.eml").read_bytes()
+
+
+def around(*raws, subtype="mixed", **headers):
+    outer = EmailMessage()
+    for name, value in ({"From": "filter@example.com", "Subject": "Note"} | headers).items():
+        outer[name.replace("_", "-")] = value
+    outer.set_content("See the attachment.")
+    for raw in raws:
+        outer.add_attachment(raw, "application", "octet-stream", filename="message.eml")
+    return bytes(outer).replace(b"multipart/mixed", f"multipart/{subtype}".encode())
+
+
+@pytest.mark.parametrize("report_safe", [1, 2])
+def test_the_real_spamassassins_wrappers(report_safe):
+    settings = f"report_safe {report_safe}\nrewrite_header Subject SPAM(_SCORE_):"
+    once = through_spamassassin([ORIGINAL, around(ORIGINAL)], settings)
+    assert b"x-spam-type=original" in once[0]
+    for tagged, raw in zip(once, [ORIGINAL, around(ORIGINAL)], strict=True):
+        assert read_original(tagged).text == read_excerpt(raw).text
+    assert read_original(once[0].replace(b"\n", b"\r\n")) == read_excerpt(ORIGINAL)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Message_ID": "<1@mail.example>"},
+        {"From": "Dana <dana@example.net>", "Date": DATE},
+        {"X_Spam_Flag": "YES", "Subject": "Held as spam: Offer"},
+    ],
+)
+def test_other_filters_wrappers(headers):
+    assert unwrap(around(ORIGINAL, **headers)) == ORIGINAL
+    assert unwrap(around(around(ORIGINAL, **headers), **headers)) == ORIGINAL
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        ORIGINAL,
+        around(ORIGINAL, Subject="Fwd: Offer", Message_ID="<2@mail.example>"),
+        around(ORIGINAL, From="dana@example.net"),
+        around(ORIGINAL, X_Spam_Flag="YES"),
+        around(ORIGINAL, spam(2), Message_ID="<1@mail.example>"),
+        around(ORIGINAL, subtype="report", X_Spam_Flag="YES", Subject="Undelivered: Offer"),
+    ],
+)
+def test_forwards_digests_and_bounces_are_messages_of_their_own(raw):
+    assert unwrap(raw) == raw
+
+
+def test_a_wrapper_that_we_judged_as_it_arrived_is_the_message():
+    assert unwrap(WRAPPER).startswith(b"From: Dana Reed")
+    delivered = stamp(WRAPPER, verdict_headers(Result("ham", 0.1, 1.0, "model"), 5.0, "1"))
+    assert unwrap(delivered) == delivered
+    in_a_trial = b"X-Nbfilter: verdict=ham\n" + WRAPPER.replace(b"5.0\n", b"5.0 tests=ANY\n", 1)
+    assert unwrap(in_a_trial) == unwrap(WRAPPER)
