@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 
@@ -79,6 +79,8 @@ def _read(file: Path) -> dict[str, Any]:
     except ValueError as error:
         raise ConfigError(f"{file} is not TOML in UTF-8: {error}") from None
     _convert(values, str(file))
+    # To take the line out of the file ends the trust.
+    values.setdefault("model", {}).setdefault("trusted_users", [])
     for key in ("db", "state_dir"):
         if values.get(key):
             values[key] = _absolute(values[key], file.parent)
@@ -87,17 +89,18 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _environment() -> dict[str, Any]:
     """NBFILTER_DB sets `db`; NBFILTER_THRESHOLDS_TAG sets `tag` in `[thresholds]`."""
-    defaults = Config()
-    known: dict[str, Any] = {}
-    for name, default in msgspec.structs.asdict(defaults).items():
-        if isinstance(default, Section):
-            known |= {f"{name}.{k}": v for k, v in msgspec.structs.asdict(default).items()}
-        elif isinstance(default, str):
-            known[name] = default
+    known: dict[str, object] = {}
+    for field in msgspec.structs.fields(Config):
+        if isinstance(field.default, Section):
+            keys = msgspec.structs.fields(field.default)
+            known |= {f"{field.name}.{key.name}": key.type for key in keys}
+        elif isinstance(field.default, str):
+            known[field.name] = str
     found: dict[str, Any] = {}
-    for name, default in known.items():
+    for name, kind in known.items():
         if value := os.environ.get("NBFILTER_" + name.replace(".", "_").upper()):
-            found[name] = value.replace(",", " ").split() if isinstance(default, tuple) else value
+            is_list = tuple in map(get_origin, (kind, *get_args(kind)))
+            found[name] = value.replace(",", " ").split() if is_list else value
     return found
 
 

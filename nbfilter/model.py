@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Self
 
@@ -17,24 +17,25 @@ from nbfilter.learning.replica import Replica
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.scoring.scorer import Scorer
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.store import transfer
-from nbfilter.store.database import WAIT, Database, connect
+from nbfilter.store.database import WAIT, Database
 from nbfilter.store.ledger import Ledger, stored_user
 from nbfilter.store.location import is_url, redact
+from nbfilter.store.opening import connect, create
 from nbfilter.store.records import Records
 from nbfilter.store.sqlite import MEMORY
 from nbfilter.values import (
     ADMINISTRATOR,
     LABELS,
     Assessment,
+    Excerpt,
     Explanation,
     HistoryEntry,
+    Holdings,
     Kind,
     Label,
     Mail,
     Outcome,
     Result,
-    Retraining,
     Selection,
     Status,
     Vote,
@@ -42,6 +43,7 @@ from nbfilter.values import (
 )
 
 if TYPE_CHECKING:
+    from nbfilter.learning.audit import Audit
     from nbfilter.learning.teacher import Teacher
 
 Location = str | os.PathLike[str]
@@ -64,9 +66,11 @@ class Model:
         self._scoring: tuple[object, Scorer] | None = None
 
     @staticmethod
-    def init(location: Location) -> None:
-        """Create or migrate a model. Safe to repeat."""
-        connect(os.fspath(location), create=True).close()
+    def init(location: Location, settings: ModelSettings = _SETTINGS) -> None:
+        """Create or migrate a model, and rebuild it if the features changed. Safe to repeat."""
+        upgrade = partial(_upgrade, settings)
+        with Model(create(os.fspath(location), upgrade), settings, _THRESHOLDS) as model:
+            upgrade(model._database)
 
     @classmethod
     def open(
@@ -77,32 +81,34 @@ class Model:
         wait: float = WAIT,
     ) -> Self:
         """`wait` is how many seconds a change waits for another writer."""
-        return cls(connect(os.fspath(location), wait=wait), settings, thresholds)
+        return cls(connect(os.fspath(location), wait), settings, thresholds)
 
     @classmethod
     def scratch(
         cls, settings: ModelSettings = _SETTINGS, thresholds: Thresholds = _THRESHOLDS
     ) -> Self:
         """An empty model in memory."""
-        return cls(connect(MEMORY, create=True), settings, thresholds)
+        return cls(create(MEMORY, partial(_upgrade, settings)), settings, thresholds)
 
     @classmethod
     def restore(cls, location: Location, backup: Location) -> None:
         """Replace the model at `location`, if the backup's counts are the sum of its lessons."""
-        backup = os.fspath(backup)
+        from nbfilter.store import backups
+
+        backup, upgrade = os.fspath(backup), partial(_upgrade, _SETTINGS)
         if not (is_url(backup) or os.path.isfile(backup)):
             raise StoreError(f"there is no backup to read at {backup}; check the path")
         with ExitStack() as stack:
             try:
-                source = stack.enter_context(cls.open(backup))
-                stack.enter_context(source._database.reading())
-                source.verify()
+                source = stack.enter_context(backups.upgraded(backup, upgrade))
+                stack.enter_context(source.reading())
+                _audit(source).check_counts()
             except DamagedModelError:
                 raise DamagedModelError(
                     f"{redact(backup)} is damaged or no backup, or its counts differ from its "
                     "lessons; nothing was changed, so try another backup"
                 ) from None
-            transfer.replace(source._database, os.fspath(location))
+            backups.replace(source, os.fspath(location), upgrade)
 
     def __enter__(self) -> Self:
         return self
@@ -139,7 +145,7 @@ class Model:
         for excerpts in batched(map(read_excerpt, raws), hashing.BATCH):
             features = hashing.extract(excerpts)
             keys = [excerpt.key for excerpt in excerpts]
-            learned = {lesson.key for lesson in self._ledger.with_keys(keys)}
+            learned = {message.key for message in self._ledger.with_keys(keys)}
             results = self.scorer().classify_batch(excerpts, features)
             baseline = Scorer(self._replica.current()[1], textbook, self.thresholds)
             for key, *both in zip(
@@ -148,7 +154,7 @@ class Model:
                 yield Assessment(key, key in learned, *both)
 
     def teach(self, votes: Iterable[Vote]) -> Counter[Outcome]:
-        """All of them or, after a failure, none. Vote the same again changes nothing."""
+        """All of them or, after a failure, none. Teaching the same again changes nothing."""
         return self._teacher.teach(votes)
 
     def learn(self, raw: Mail, label: Label) -> Outcome:
@@ -162,71 +168,92 @@ class Model:
         return self._teach_one(raw, None, "mark", user)
 
     def undo(self, selection: Selection) -> int:
-        """Forget these lessons, and return how many they were."""
+        """Take these votes back, and return how many they were."""
         return self._teacher.undo(_normalised(selection))
 
     def history(self, selection: Selection, limit: int | None = None) -> Iterator[HistoryEntry]:
-        """Newest first."""
-        lessons = islice(self._ledger.selected(_normalised(selection), newest_first=True), limit)
-        for one, excerpt in self._ledger.with_samples(lessons):
-            yield HistoryEntry(
-                one.learned_at, one.user, one.label, one.kind, one.source, one.sender,
-                excerpt.subject, one.key,
-            )  # fmt: skip
+        """The votes, newest first."""
+        return self._audit.history(islice(self._ledger.votes(_normalised(selection)), limit))
 
-    def lessons(self) -> Iterator[Vote]:
-        """The ledger in the order learned, in a form that another model can be taught."""
-        for one, excerpt in self._ledger.with_samples(self._ledger.selected(Selection())):
-            yield Vote(excerpt, one.label, one.kind, one.user, one.source)
+    def lessons(self) -> Iterator[tuple[Excerpt, Label, set[Kind]]]:
+        """Each with the kinds of the votes on it, in the order first learned."""
+        return self._audit.lessons()
 
-    def retrain(self, force: bool = False) -> Retraining:
-        from nbfilter.learning.retrain import retrain
+    def note_holdings(self, holdings: Sequence[Holdings]) -> None:
+        self._teacher.note_holdings(holdings)
 
-        return retrain(self._database, self._replica, self._teacher, force)
+    def close_mailbox(self, user: str) -> None:
+        """All this user's mail has left."""
+        self._teacher.close_mailbox(user)
+
+    def tidy(self) -> None:
+        """Let fresh lessons settle, and erase the excerpts whose time is up."""
+        self._teacher.tidy()
+
+    def retrain(self, drop_damaged: bool = False) -> list[HistoryEntry]:
+        """Returns `damaged()` as it was. Those teach nothing afterwards, dropped or not."""
+        damaged = self.damaged()
+        self._teacher.retrain([entry.key for entry in damaged] if drop_damaged else [])
+        return damaged
+
+    def damaged(self) -> list[HistoryEntry]:
+        """The last vote on each message whose excerpt cannot be read."""
+        return self._audit.damaged()
 
     def backup(self, path: Location) -> None:
-        """A damaged model does not replace an earlier backup, which may be the last good one."""
-        if os.path.exists(path):
-            self.verify()
-        transfer.back_up(self._database, os.fspath(path))
+        """A copy that would not restore gets no name, and replaces no earlier backup."""
+        from nbfilter.store.backups import back_up
+
+        back_up(self._database, os.fspath(path), lambda copy: _audit(copy).verify(self.location))
 
     def verify(self) -> None:
         """Raise DamagedModelError unless the stored counts are exactly the sum of the lessons."""
-        from nbfilter.learning.rebuild import sum_of
-
-        with self._database.reading():
-            _, stored = Replica(self._database).current()
-            expected = sum_of(self._ledger)
-        if stored.features_version == hashing.VERSION and stored.dump() != expected.dump():
-            raise DamagedModelError(
-                f"the counts in {self.location} differ from its lessons; "
-                "rebuild them with `nbfilter retrain --force`"
-            )
+        self._audit.verify(self.location)
 
     def status(self) -> Status:
+        from nbfilter.learning.lessons import uses_junk_as_bin
+
         with self._database.reading():
-            groups = self._ledger.summary()
-            marks = [(count, last) for _, kind, count, last in groups if kind == "mark"]
+            lessons = self._replica.current()[1].lessons
+            kinds, voters = self._ledger.kinds(), self._ledger.voters()
+            marks, last_mark = kinds.get("mark", (0, None))
             return Status(
                 self.location,
-                {label: sum(row[2] for row in groups if row[0] == label) for label in LABELS},
+                dict(zip(LABELS, lessons, strict=True)),
                 self.scorer().lacking,
-                sum(count for count, _ in marks),
-                self._ledger.count_users(),
-                max((last for *_, last in groups), default=None),
-                max((last for _, last in marks), default=None),
+                sum(count for count, _ in kinds.values()),
+                sum(self._ledger.summary().pools.values()) - sum(lessons),
+                marks,
+                sum(voter.user != ADMINISTRATOR for voter in voters),
+                [voter.user for voter in voters if uses_junk_as_bin(voter)],
+                max((last for _, last in kinds.values()), default=None),
+                last_mark,
                 self._database.size_bytes(),
             )
+
+    @cached_property
+    def _audit(self) -> "Audit":
+        return _audit(self._database)
 
     @cached_property
     def _teacher(self) -> "Teacher":
         from nbfilter.learning.teacher import Teacher  # Scoring starts sooner without it.
 
-        return Teacher(self._replica, self._ledger, self.settings)
+        return Teacher(self._database, self._replica, self.settings)
 
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:
         [outcome] = self.teach([Vote(raw, label, kind, user or ADMINISTRATOR)])
         return outcome
+
+
+def _upgrade(settings: ModelSettings, database: Database) -> None:
+    Model(database, settings, _THRESHOLDS)._teacher.upgrade()
+
+
+def _audit(database: Database) -> "Audit":
+    from nbfilter.learning.audit import Audit
+
+    return Audit(database)
 
 
 def _given(label: Label | None) -> Label:

@@ -29,7 +29,8 @@ class ModelSettings(Section, frozen=True):
     classifier: Literal["weighted", "textbook"] = "weighted"
     min_lessons: Positive = 25
     """Of each class, before the model tags anything."""
-    max_lessons: Positive = 100_000
-    """In each of the ledger's four pools; past it the oldest age out."""
-    trusted_users: tuple[str, ...] = ()
-    """Users whose lessons count in full, like the administrator's."""
+    # The model remembers these two, and goes by what it remembers where they are not given.
+    max_lessons: Positive | None = None
+    """In each of the ledger's four pools; past it the oldest age out. At first 100,000."""
+    trusted_users: tuple[str, ...] | None = None
+    """Users whose deliberate votes count as the administrator's."""

@@ -11,11 +11,15 @@ Verdict = Literal["ham", "unsure", "spam", "unscored"]
 # One closed set, for the header, the log and the metrics.
 Reason = Literal["model", "marked", "gtube", "untrained", "error"]
 
-# training: vouched for by the administrator; counts in full.
+# training: counts as the administrator's, whoever it comes from.
 # mark:     a correction; also fixes the verdict of the message and its near copies.
-# observed: inferred from what a user did, such as reading the message.
-# A user's marks and observed lessons share a bounded sway over the shared model.
+# observed: inferred from what a user left as it was.
 Kind = Literal["training", "mark", "observed"]
+
+# deliberate: a mark, a move or training. The other two are passive.
+# kept:       answered or archived or, for spam, left in Junk.
+# read:       merely opened, and not deleted.
+Basis = Literal["deliberate", "kept", "read"]
 
 Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "skipped"]
 
@@ -93,7 +97,7 @@ class Assessment(NamedTuple):
 
 
 class Vote(NamedTuple):
-    """A request to learn one message or, without a label, to forget it."""
+    """One person's label for one message or, without a label, the wish to forget theirs."""
 
     raw: Mail
     label: Label | None
@@ -101,10 +105,25 @@ class Vote(NamedTuple):
     user: str = ADMINISTRATOR
     source: str = "library"
     """The way in: library, train, mark, imapsieve, sync, report or spamd."""
+    basis: Basis | None = None
+    """By default `kept` for an observed vote, and otherwise `deliberate`."""
+    cast_at: float | None = None
+    """For a vote that has waited."""
+    arrived: float | None = None
+    """For mail that was found lying in a mailbox: when it came there."""
+
+
+class Holdings(NamedTuple):
+    """What `sync` found of the messages on which a user has voted, by their keys."""
+
+    user: str
+    held: set[bytes]
+    discarded: set[bytes]
+    """Read, and deleted soon after they came."""
 
 
 class Selection(NamedTuple):
-    """Which lessons are meant. Every field that is set must match."""
+    """Which votes are meant. Every field that is set must match."""
 
     user: str | None = None
     sender: str | None = None
@@ -124,15 +143,9 @@ class HistoryEntry(NamedTuple):
     sender: str
     subject: str
     key: bytes
-
-
-class Retraining(NamedTuple):
-    lessons: int
-    switched: bool
-    compared_on: int = 0
-    """Messages that neither model had learned; 0 if there was nothing to compare."""
-    old_misordered_percent: float = 0.0
-    new_misordered_percent: float = 0.0
+    deliberate: bool
+    lesson: Label | None
+    """What all the votes on the message teach the shared model."""
 
 
 class Status(NamedTuple):
@@ -141,8 +154,13 @@ class Status(NamedTuple):
     lessons: Mapping[Label, int]
     lacking: str | None
     """Why the model tags nothing yet, as a sentence; None once it is ready."""
+    votes: int
+    withheld: int
+    """Messages that have votes and teach nothing, being disputed or held back by a guard."""
     marks: int
     users: int
+    set_aside: list[str]
+    """Users who treat Junk as a bin, so that their votes for spam teach the model nothing."""
     last_lesson: float | None
     last_mark: float | None
     size_bytes: int

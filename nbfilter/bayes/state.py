@@ -2,7 +2,7 @@
 
 from collections import Counter
 from mmap import mmap
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from nbfilter.bayes import calibration
 
 SLOT_BITS = 20
-HAM, SPAM, WEIGHT = range(3)
-# One more than is used: numpy fetches rows of 16 bytes fastest, each from one cache line.
-_COLUMNS = 4
+# numpy fetches rows of 16 bytes fastest, each from one cache line.
+HAM, SPAM, WEIGHT, FRESH = range(_COLUMNS := 4)
 
 Slots = NDArray[np.uint32]
 Buffer = bytes | mmap | memoryview
@@ -21,7 +20,9 @@ NO_SLOTS: Slots = np.zeros(0, np.uint32)
 
 # Offsets in the totals. Counts of lessons and of tokens have a place for each class.
 # With the checksum they fill a cache line, so that the table begins on one.
-_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _TOTALS = 0, 1, 2, 4, 7
+_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _FRESH_LESSONS, _TOTALS = 0, 1, 2, 4, 6, 7
+# Part of the checksum, so that a dump of another layout is never taken for one of this.
+_LAYOUT = 2
 
 
 class Change(NamedTuple):
@@ -38,21 +39,28 @@ class Change(NamedTuple):
     """Keys under which `State.marks` finds this lesson."""
     lesson: int = 0
     sign: int = 1
+    fresh: bool = False
+    """It is spam on users' recent word alone, which `State.settled` leaves out."""
 
 
 class State:
     def __init__(
         self,
         totals: NDArray[np.int64],
-        unseen: NDArray[np.int64],
+        histograms: NDArray[np.int64],
         table: NDArray[np.int32],
+        fresh_weights: NDArray[np.int32],
         marks: NDArray[np.int64],
     ) -> None:
         self._totals = totals
-        self.unseen = unseen
-        """For each class, a histogram of unseen margins."""
+        self._histograms = histograms
+        """Of unseen margins: a row for ham, one for spam, and one for the fresh among the spam."""
         self.table = table
-        """A row a slot: HAM and SPAM count the lessons that have it, WEIGHT sums their steps."""
+        """A row a slot: HAM and SPAM count the lessons that have it, WEIGHT sums their steps.
+
+        FRESH and `_fresh_weights` are the parts of SPAM and WEIGHT that come from fresh lessons.
+        """
+        self._fresh_weights = fresh_weights
         self._sorted_marks = marks
         self._pending_marks: Counter[tuple[int, int]] = Counter()
 
@@ -60,29 +68,55 @@ class State:
     def empty(cls, features_version: int) -> Self:
         totals = np.zeros(_TOTALS, np.int64)
         totals[_FEATURES] = features_version
-        unseen = np.zeros((2, calibration.BINS), np.int64)
+        histograms = np.zeros((3, calibration.BINS), np.int64)
         table = np.zeros((1 << SLOT_BITS, _COLUMNS), np.int32)
-        return cls(totals, unseen, table, np.zeros((2, 0), np.int64))
+        fresh_weights = np.zeros(1 << SLOT_BITS, np.int32)
+        return cls(totals, histograms, table, fresh_weights, np.zeros((2, 0), np.int64))
 
     @classmethod
     def load(cls, buffer: Buffer) -> Self:
         """Copies nothing until the state changes. Raises ValueError if the buffer is damaged."""
         words = np.frombuffer(buffer, "<i8")
-        ends = np.cumsum([1, _TOTALS, 2 * calibration.BINS, _COLUMNS << (SLOT_BITS - 1)])
+        column = 1 << (SLOT_BITS - 1)
+        ends = np.cumsum([1, _TOTALS, 3 * calibration.BINS, _COLUMNS * column, column])
         if len(words) < ends[-1] or words[0] != _checksum(words[1:]):
             raise ValueError("wrong checksum")
-        _, totals, unseen, table, marks = np.split(words, ends)
+        _, totals, histograms, table, fresh, marks = np.split(words, ends)
         table = table.view("<i4").reshape(-1, _COLUMNS)
-        return cls(totals, unseen.reshape(2, -1), table, marks.reshape(2, -1))
+        return cls(
+            totals, histograms.reshape(3, -1), table, fresh.view("<i4"), marks.reshape(2, -1)
+        )
 
     def dump(self) -> bytes:
-        parts = (self._totals, self.unseen, self.table, self._marks)
+        parts = (*self._sums, self._marks)
         words = [np.ascontiguousarray(p, p.dtype.newbyteorder("<")).ravel() for p in parts]
         checksum = _checksum(np.array([part.view("<i8").sum() for part in words]))
         return b"".join((checksum.astype("<i8").tobytes(), *(part.data for part in words)))
 
+    def equals(self, other: "State") -> bool:
+        return all(map(np.array_equal, (*self._sums, self._marks), (*other._sums, other._marks)))
+
     def copy(self) -> Self:
-        return type(self)(self._totals.copy(), self.unseen.copy(), self.table.copy(), self._marks)
+        totals, histograms, table, fresh_weights = (part.copy() for part in self._sums)
+        return type(self)(totals, histograms, table, fresh_weights, self._marks)
+
+    def settled(self) -> "State":
+        """A view for scoring, without the fresh lessons. It is this state if there are none."""
+        if not (fresh := self._totals[_FRESH_LESSONS]):
+            return self
+        totals, histograms = self._totals.copy(), self._histograms.copy()
+        totals[_LESSONS + SPAM] -= fresh
+        histograms[SPAM] -= histograms[-1]
+        return _Settled(totals, histograms, self.table, self._fresh_weights, self._marks)
+
+    @property
+    def _sums(self) -> tuple[NDArray[Any], ...]:
+        return self._totals, self._histograms, self.table, self._fresh_weights
+
+    @property
+    def unseen(self) -> NDArray[np.int64]:
+        """For each class, a histogram of the margins that its lessons had while not learned."""
+        return self._histograms[:2]
 
     @property
     def features_version(self) -> int:
@@ -129,7 +163,14 @@ class State:
         if change.step:
             self.table[:, WEIGHT][slots] += sign * change.step
         if change.unseen is not None:
-            self.unseen[label, calibration.bin_of(change.unseen)] += sign
+            self._histograms[label, calibration.bin_of(change.unseen)] += sign
+            self._histograms[-1, calibration.bin_of(change.unseen)] += sign * change.fresh
+        if change.fresh:
+            if change.counted:
+                self.table[:, FRESH][slots] += sign
+                self._totals[_FRESH_LESSONS] += sign
+            if change.step:
+                self._fresh_weights[slots] += sign * change.step
         for key in change.marks:
             self._pending_marks[key, 2 * change.lesson + label] += sign
 
@@ -146,6 +187,14 @@ class State:
         return self._sorted_marks
 
 
+class _Settled(State):
+    def columns(self, slots: Slots) -> NDArray[np.float32]:
+        rows = self.table.take(slots, axis=0).T
+        rows[SPAM] -= rows[FRESH]
+        rows[WEIGHT] -= self._fresh_weights.take(slots)
+        return rows[:3].astype(np.float32, order="C")
+
+
 def _span(marks: NDArray[np.int64], key: int) -> slice:
     return slice(int(marks[0].searchsorted(key)), int(marks[0].searchsorted(key, "right")))
 
@@ -157,4 +206,4 @@ def _place(marks: NDArray[np.int64], key: int, entry: int) -> int:
 
 def _checksum(words: NDArray[np.int64]) -> np.int64:
     """SQLite does not notice a damaged page, and a damaged table could junk good mail."""
-    return np.int64(~words.sum())
+    return np.int64(~words.sum() ^ _LAYOUT)

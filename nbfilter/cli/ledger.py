@@ -1,4 +1,4 @@
-"""The verbs for single lessons: mark, history and undo."""
+"""The verbs for single votes: mark, history and undo."""
 
 import json
 from collections.abc import Callable
@@ -41,14 +41,14 @@ def _time(context: click.Context, option: click.Parameter, value: datetime | Non
 def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
     date: dict[str, Any] = {"metavar": "DATE", "type": click.DateTime(), "callback": _time}
     for option in (
-        click.option("--until", **date, help="Learned before this local date or time."),
-        click.option("--since", **date, help="Learned at or after this local date or time."),
+        click.option("--until", **date, help="Cast before this local date or time."),
+        click.option("--since", **date, help="Cast at or after this local date or time."),
         click.option("--kind", type=click.Choice(get_args(Kind)), help="Of this kind."),
-        click.option("--source", type=click.Choice(_SOURCES), help="Learned in this way."),
+        click.option("--source", type=click.Choice(_SOURCES), help="Cast in this way."),
         click.option(
             "--sender", metavar="ADDR", callback=_sender, help="Mail from this address, or @domain."
         ),
-        click.option("--user", metavar="ADDR", callback=_user, help="Taught by this user."),
+        click.option("--user", metavar="ADDR", callback=_user, help="Cast by this user."),
     ):
         command = option(command)
     return command
@@ -98,7 +98,7 @@ def mark_command(
 def history_command(
     invocation: Invocation, /, limit: int | None, as_json: bool, **wanted: Any
 ) -> None:
-    """List who taught what, when and how, newest first."""
+    """List the votes, newest first: who said what, when and how."""
     with invocation.model() as model:
         for entry in model.history(Selection(**wanted), limit):
             described = entry._asdict() | {"key": entry.key.hex()}
@@ -107,26 +107,27 @@ def history_command(
 
 @click.command("undo")
 @_selection_options
-@click.option("--dry-run", is_flag=True, help="List the lessons, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="List the votes, and change nothing.")
 @click.pass_obj
 def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> None:
-    """Take back the lessons that match all the options given, and erase their excerpts."""
+    """Take back the votes that match all the options given. What stood before stands again."""
     selection = Selection(**wanted)
     if selection == Selection():
-        raise click.UsageError("Say which lessons, as with --user, --sender, --source or --since.")
+        raise click.UsageError("Say which votes, as with --user, --sender, --source or --since.")
     with invocation.model() as model:
         if not dry_run:
-            say(f"Lessons taken back from {model.location}: {model.undo(selection)}.")
+            say(f"Votes taken back from {model.location}: {model.undo(selection)}.")
             return
         count = 0
         for entry in model.history(selection):
             click.echo(_line(entry))
             count += 1
-        say(f"Lessons that would be taken back from {model.location}: {count}.")
+        say(f"Votes that would be taken back from {model.location}: {count}.")
 
 
 def _line(entry: HistoryEntry) -> str:
     return printable(
         f"{when(entry.time)}  {entry.label:<4}  {entry.kind:<8}  {entry.source:<9}  "
         f"{entry.user or 'administrator'}  from {entry.sender or 'nobody'}: {entry.subject[:60]}"
+        + ("" if entry.lesson == entry.label else "  (not heeded)")
     )

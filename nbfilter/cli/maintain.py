@@ -6,7 +6,8 @@ import signal
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import say, when
+from nbfilter.cli.printing import note, say, when
+from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.store.location import redact
 
@@ -15,9 +16,9 @@ from nbfilter.store.location import redact
 @click.pass_obj
 def init_command(invocation: Invocation) -> None:
     """Create or migrate the model. Safe to repeat."""
-    location = invocation.config().db
-    Model.init(location)
-    say(f"The model is at {redact(location)}.")
+    config = invocation.config()
+    Model.init(config.db, config.model)
+    say(f"The model is at {redact(config.db)}.")
 
 
 @click.command("status")
@@ -34,8 +35,11 @@ def status_command(invocation: Invocation, as_json: bool) -> None:
         "Model": f"{status.location} ({status.size_bytes / 1e6:.1f} MB)",
         "Ready": f"no: {status.lacking}" if status.lacking else "yes",
         "Lessons": f"{status.lessons['ham']} ham, {status.lessons['spam']} spam",
+        "Withheld": f"{status.withheld} messages, which are disputed or held back by a guard",
+        "Votes": status.votes,
         "Marks": status.marks,
         "Users": status.users,
+        "Set aside": describe_bins(status.set_aside) if status.set_aside else "nobody's votes",
         "Last lesson": when(status.last_lesson),
         "Last mark": when(status.last_mark),
         "Thresholds": f"unsure {points.unsure}, tag {points.tag}, reject {points.reject}",
@@ -45,28 +49,25 @@ def status_command(invocation: Invocation, as_json: bool) -> None:
 
 
 @click.command("retrain")
-@click.option("--force", is_flag=True, help="Switch even if the new model ranks worse.")
+@click.option("--force", is_flag=True, help="Also drop the messages whose excerpts are damaged.")
 @click.pass_obj
 def retrain_command(invocation: Invocation, force: bool) -> None:
-    """Rebuild the model from its ledger while mail flows, and switch unless it is worse."""
+    """Rebuild the model from its votes, while mail flows."""
     with invocation.model() as model:
-        outcome = model.retrain(force)
-    if outcome.compared_on:
-        say(
-            f"(1-ROCA)% on {outcome.compared_on} messages left out of both, lower is better: "
-            f"old {outcome.old_misordered_percent:.4f}, new {outcome.new_misordered_percent:.4f}."
-        )
-    if outcome.switched:
-        say(f"Rebuilt {model.location} from {outcome.lessons} lessons.")
-    else:
-        say(f"Kept {model.location} as it was: the new model is worse. --force overrides.")
+        damaged = model.retrain(drop_damaged=force)
+        say(f"Rebuilt {model.location} from {sum(model.status().lessons.values())} lessons.")
+    if force:
+        for entry in damaged:
+            say(f"Dropped the damaged {entry.label} from {entry.sender} (key {entry.key.hex()}).")
+    elif damaged:
+        note(f"Note: {describe_damage(damaged, model.location)}.")
 
 
 @click.command("backup")
 @click.argument("file")
 @click.pass_obj
 def backup_command(invocation: Invocation, file: str) -> None:
-    """Copy the whole model to an SQLite FILE. Safe while the daemon runs."""
+    """Copy the whole model to an SQLite FILE, and check the copy. Safe while the daemon runs."""
     if file == "-":
         raise click.UsageError("A backup cannot go to standard output; name a file.")
     # Stopped as by Ctrl-C, it removes its partial copy.

@@ -20,8 +20,8 @@ from nbfilter.errors import ConfigError
 from nbfilter.evaluation import history, mailing, page
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
+from nbfilter.evaluation.ledger_holdout import ledger_holdout
 from nbfilter.evaluation.live import live_figures
-from nbfilter.evaluation.rehearsal import rehearse
 from nbfilter.evaluation.scored_set import ScoredSet
 from nbfilter.evaluation.text import summary
 from nbfilter.frontends.settings import parse_address
@@ -46,7 +46,7 @@ def report_command(
 ) -> None:
     """Evaluate, store the figures, compare them with the last run, and write or mail a page.
 
-    FOLDER holds held-out `ham` and `spam`. Without it the newest training in the ledger is the
+    FOLDER holds held-out `ham` and `spam`. Without it the newest lessons in the ledger are the
     sample. The page goes to report.html in the state folder unless --html names a file.
     """
     config = config_with(invocation, flags | {"mail_to": mail_to or None})
@@ -74,7 +74,7 @@ def report_command(
 
 def _scored_set(model: Model, folder: str | None, index: str | None) -> ScoredSet:
     if not (folder or index):
-        return rehearse(model)
+        return ledger_holdout(model)
     scored = ScoredSet(f"Held-out mail from {index or folder}.", explain=True)
     scored.hold_out(model, labelled_mail(folder, index))
     return scored

@@ -31,9 +31,9 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 @click.option("--ca-file", metavar="FILE", help="The authority of the IMAP server's certificate.")
 @click.option(
     "--training/--no-training",
-    default=None,
-    help="Count these lessons in full, as `train` does. Default: only on the site's first run.",
+    help="Read all the mail, and count its votes as the administrator's, as `train` does.",
 )
+@click.option("--again", is_flag=True, help="Read all the mail, and cast undone votes again.")
 @click.option("--erase", metavar="ADDR", help="Only erase what is noted of this user's mailbox.")
 @click.pass_obj
 def sync_command(
@@ -42,7 +42,8 @@ def sync_command(
     user: str | None,
     password_file: str | None,
     ca_file: str | None,
-    training: bool | None,
+    training: bool,
+    again: bool,
     erase: str | None,
 ) -> None:
     """Learn from a tree of Maildirs, or from imaps://LOGIN@HOST[:PORT]. No mailbox is changed.
@@ -62,21 +63,25 @@ def sync_command(
     accounts = [account for source in sources for account in _accounts(source, config.sync)]
     if user is not None and (len(accounts) > 1 or not user_id(user)):
         raise click.UsageError("--user takes an address, and fits a single mailbox only.")
-    failed = False
-    with invocation.model() as model, Sync(model, training) as sync:
+
+    def mailboxes() -> Iterator[tuple[str, "Account"]]:
         for opening in accounts:
             try:
                 if isinstance(opening, SourceError):
                     raise opening
                 with opening as account:
-                    sync.learn(account, config.feedback.user(user or account.login))
+                    yield config.feedback.user(user or account.login), account
             except SourceError as error:
-                failed = True
-                click.echo(f"Error: {printable(str(error))}", err=True)
-        sync.finish()
+                sync.failures.append(error)
+
+    with invocation.model() as model:
+        sync = Sync(model, training, again)
+        sync.run(mailboxes())
+        for error in sync.failures:
+            note(f"Error: {error}")
         if sync.accounts:
             _summarise(sync, model)
-    if failed:
+    if sync.failures:
         raise SystemExit(1)
 
 
@@ -84,17 +89,22 @@ def _summarise(sync: "Sync", model: "Model") -> None:
     mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
     click.echo(f"Read {mailboxes} for {printable(model.location)}.")
     for kind in get_args(Kind):
-        ham, spam = (sync.lessons[label, kind] for label in LABELS)
+        ham, spam = (sync.votes[label, kind] for label in LABELS)
         if ham or spam:
             click.echo(f"{kind}: {ham} ham, {spam} spam")
-    if not sync.lessons:
+    if not sync.votes:
         click.echo("Nothing new.")
-    if sync.doubted:
-        note(f"Left out as read but possibly spam: {sync.doubted}.")
     if sync.unreadable:
         note(f"Files skipped as not mail: {sync.unreadable}. If they are encrypted, use IMAP.")
-    if lacking := model.status().lacking:
-        note(f"Note: {lacking}.")
+    status = model.status()
+    if sync.votes:
+        ham, spam = status.lessons.values()
+        withheld = f", and leaves out {status.withheld} in doubt" if status.withheld else ""
+        click.echo(f"The model now knows {ham} ham and {spam} spam{withheld}.")
+    elif not status.votes:
+        note("To learn mail whose votes were undone, use --again.")
+    if status.lacking:
+        note(f"Note: {status.lacking}.")
 
 
 def _accounts(

@@ -30,6 +30,7 @@ log = logging.getLogger("nbfilter")
 POLL = 0.2
 RETRY = 1.0
 CHORES = 5.0
+TIDYING = 600.0
 LOCK_WAIT = 0.3
 
 _JOBS: dict[Job, tuple[str, str]] = {
@@ -55,6 +56,7 @@ class Keeper:
         self._errors: dict[Job, str] = {}
         self._next_learning = 0.0
         self._next_chores = 0.0
+        self._next_tidying = 0.0
 
     def run(self, first: bool) -> None:
         """`first` means that the supervisor waits to hear whether it can start."""
@@ -177,6 +179,12 @@ class Keeper:
                     self._row["figure_known", name] = name in figures
             with self._doing("traffic"):
                 self._store_traffic(self._model)
+                self._tidy(self._model)
+
+    def _tidy(self, model: Model) -> None:
+        if time.monotonic() >= self._next_tidying:
+            model.tidy()
+            self._next_tidying = time.monotonic() + TIDYING
 
     def _store_traffic(self, model: Model) -> None:
         totals = self._board.totals()

@@ -1,4 +1,4 @@
-"""The figures of one scored: what the text, the page and the JSON all show."""
+"""The figures of one scored set: what the text, the page and the JSON all show."""
 
 import time
 from typing import Any

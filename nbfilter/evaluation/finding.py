@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from nbfilter.evaluation.advice import Advice, cut
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
 from nbfilter.evaluation.wording import changes, count, day, percent, share, target
+from nbfilter.learning.audit import describe_bins
 
 State = Literal["bad", "unknown", "warning", "good"]
 
@@ -33,6 +34,9 @@ def finding(evaluation: Evaluation) -> Finding:
         *_gaps(evaluation),
         *_warnings(evaluation),
     ]
+    if evaluation.live and (users := evaluation.live.set_aside):
+        action = f"The model leaves out {describe_bins(users)}."
+        points.append(Point("warning", "Some users' votes are set aside", action))
     first, *others = points or [
         Point("good", "The filter is working", _when_all_is_well(evaluation))
     ]
@@ -127,7 +131,7 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             "warning",
             "The filter does worse than last time",
             f"See what it has learned since {day(previous.timestamp_seconds)} with "
-            "`nbfilter history`; `nbfilter undo` takes bad lessons back.",
+            "`nbfilter history`; `nbfilter undo` takes bad votes back.",
         )
     if live and (unscored := live.traffic["unscored"]):
         yield Point(

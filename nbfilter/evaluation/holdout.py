@@ -1,17 +1,17 @@
-"""Ordering and splitting mail by date. Its samples wait in a temporary file, not in memory."""
+"""Ordering and splitting mail by date. Its excerpts wait in a temporary file, not in memory."""
 
 import pickle
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.sources.files import Message
+from nbfilter.spill import SpillFile
 from nbfilter.values import LABELS, Label, Mail
 
 
 class Specimen(NamedTuple):
-    """A message that may be reduced to its sample."""
+    """A message that may be reduced to its excerpt."""
 
     source: str
     raw: Mail
@@ -22,7 +22,7 @@ Labelled = Iterable[tuple[Label, Message | Specimen]]
 
 class _Entry(NamedTuple):
     date: float
-    offset: int
+    place: int
     label: Label
 
 
@@ -30,7 +30,7 @@ class Holdout:
     """Reads its mail once. Undated mail is the oldest; on equal dates the order given decides."""
 
     def __init__(self, mail: Labelled, fraction: float) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = SpillFile()
         try:
             entries = [self._put(label, Specimen(*message)) for label, message in mail]
         except BaseException:
@@ -65,14 +65,12 @@ class Holdout:
         return map(self._get, self._newest)
 
     def _put(self, label: Label, specimen: Specimen) -> _Entry:
-        sample = read_excerpt(specimen.raw)
-        entry = _Entry(sample.date or 0, self._file.tell(), label)
-        pickle.dump(specimen._replace(raw=sample), self._file)
-        return entry
+        excerpt = read_excerpt(specimen.raw)
+        place = self._file.put(pickle.dumps(specimen._replace(raw=excerpt)))
+        return _Entry(excerpt.date or 0, place, label)
 
     def _get(self, entry: _Entry) -> tuple[Label, Specimen]:
-        self._file.seek(entry.offset)
-        return entry.label, pickle.load(self._file)
+        return entry.label, pickle.loads(self._file.get(entry.place))
 
 
 def by_date(mail: Labelled) -> Labelled:

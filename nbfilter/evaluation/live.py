@@ -1,7 +1,7 @@
 """What the daemon and its users did in a period."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from nbfilter.model import Model
@@ -13,6 +13,8 @@ class Live(NamedTuple):
     traffic: Mapping[Verdict, int]
     corrections: Mapping[Label, int]
     """Distinct messages, by the label that they were marked with: a lower bound on errors."""
+    set_aside: Sequence[str] = ()
+    """Users whose votes for spam teach the model nothing."""
 
 
 def live_figures(model: Model, days: int, now: float) -> Live:
@@ -24,4 +26,5 @@ def live_figures(model: Model, days: int, now: float) -> Live:
         days,
         {verdict: traffic.get(verdict, 0) for verdict in get_args(Verdict)},
         {label: corrections[label] for label in LABELS},
+        model.status().set_aside,
     )

@@ -4,7 +4,10 @@ from typing import Literal, NamedTuple
 
 from nbfilter.mail.headers import first_value
 from nbfilter.sources.accounts import Item
-from nbfilter.values import Label
+from nbfilter.values import Basis, Label
+
+# How long users have to rescue what nbfilter tagged, before their silence counts as a vote.
+JUNK_WAIT = 3 * 86_400
 
 Tagger = Literal["nbfilter", "other"] | None
 """The filter that delivered a message as spam, if any did."""
@@ -25,9 +28,11 @@ class Filing(NamedTuple):
     read: bool
     kept: bool
     """Answered or archived."""
+    has_waited: bool = False
+    """It is in Junk, and arrived more than JUNK_WAIT ago."""
 
     @classmethod
-    def of(cls, copies: list[Item]) -> "Filing":
+    def of(cls, copies: list[Item], now: float) -> "Filing":
         junk = [item for item in copies if item.role == "junk"]
         copies = junk or copies
         return cls(
@@ -35,6 +40,7 @@ class Filing(NamedTuple):
             next(filter(None, (item.keyword for item in copies)), None),
             any("\\seen" in item.flags for item in copies),
             any("\\answered" in item.flags or item.role == "archive" for item in copies),
+            any(item.arrived < now - JUNK_WAIT for item in junk),
         )
 
 
@@ -42,6 +48,11 @@ class Opinion(NamedTuple):
     label: Label
     deliberate: bool
     """A correction, as against mail that was merely left where it was."""
+    merely_read: bool = False
+
+    @property
+    def basis(self) -> Basis:
+        return "deliberate" if self.deliberate else "read" if self.merely_read else "kept"
 
 
 def opinion(
@@ -55,8 +66,10 @@ def opinion(
         act = Opinion(now.keyword, True)
     elif before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)
+    elif not taught:
+        return _at_rest(now, tagger, was_filed)
     else:
-        return None if taught else _at_rest(now, tagger, was_filed)
+        return Opinion("ham", False) if taught.merely_read and now.kept else None
     return None if act == taught else act
 
 
@@ -64,8 +77,9 @@ def _at_rest(filing: Filing, tagger: Tagger, was_filed: bool) -> Opinion | None:
     if filing.in_junk:
         if not tagger:
             return Opinion("spam", True)
-        return Opinion("spam", False) if filing.read or tagger == "other" else None
+        has_stood = filing.read or filing.has_waited or tagger == "other"
+        return Opinion("spam", False) if has_stood else None
     if tagger:
         # Where nothing files spam, users open it in their inbox without meaning anything.
         return Opinion("ham", True) if filing.kept or (filing.read and was_filed) else None
-    return Opinion("ham", False) if filing.read or filing.kept else None
+    return Opinion("ham", False, not filing.kept) if filing.read or filing.kept else None

@@ -46,12 +46,14 @@ def add_receipts(model: "Model", marks: Iterable[Vote]) -> None:
     for mark in marks:
         if mark.label and (user := user_id(mark.user)):
             by_user[user][cast(Excerpt, mark.raw).key] = Receipt(mark.label, time.time_ns())
+    notes = {}
     for user, new in by_user.items():
         older = [entry for entry in receipts(model, user).items() if entry[0] not in new]
         kept = dict([*older, *new.items()][-MAX_RECEIPTS:])
-        model.records.set_note(note_name("spool", user), msgspec.msgpack.encode(kept))
+        notes[note_name("spool", user)] = msgspec.msgpack.encode(kept)
+    model.records.set_notes(notes)
 
 
 def erase(model: "Model", user: str) -> None:
-    for writer in get_args(Writer):
-        model.records.set_note(note_name(writer, user), None)
+    model.close_mailbox(user)
+    model.records.set_notes({note_name(writer, user): None for writer in get_args(Writer)})

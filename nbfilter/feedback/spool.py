@@ -119,6 +119,7 @@ def _read(path: str) -> Vote | None:
         label, kind, source, user = fields
         # The mail user speaks for its users, never for the administrator.
         if status.st_uid in (0, os.geteuid()) or (kind == "mark" and user_id(user)):
-            return Vote(read_excerpt(raw), None if label == "forget" else label, kind, user, source)
+            label = None if label == "forget" else label
+            return Vote(read_excerpt(raw), label, kind, user, source, cast_at=status.st_mtime)
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))
     return None

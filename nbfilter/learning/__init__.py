@@ -1,1 +1,1 @@
-"""Turning labelled mail into lessons in the ledger."""
+"""From people's votes to lessons, and from lessons to weights. lessons.py has the theory."""

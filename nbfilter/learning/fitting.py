@@ -1,106 +1,73 @@
-"""How much each new lesson adds to the model."""
+"""How much each lesson adds to the model."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from nbfilter.bayes import calibration, weighted
-from nbfilter.bayes.state import SPAM, Change, Slots
+from nbfilter.bayes.state import Change, Slots, State
+from nbfilter.learning.lessons import Word
 from nbfilter.learning.replica import Edit
+from nbfilter.learning.slots import SlotCache
 from nbfilter.scoring import marks
-from nbfilter.store.ledger import Lesson
+from nbfilter.store.rows import Message
 from nbfilter.values import LABELS
 
 PASSES = 2
 MAX_MOVE = 1.0
-ENOUGH_TO_CALIBRATE = 25
-
-# One user's sway: this many lessons, each moving a margin at most this far.
-SWAYING_LESSONS = 10
-MAX_USER_MOVE = 0.2
-# One user's word leaves a message short of the tag threshold for others.
-# With a second user's it may pass that, but stays far short of rejection.
-BELOW_TAG = 0.1
-PAST_TAG = 0.3
-
-SlotsOf = Callable[[Lesson], Slots]
 
 
-def contribution(lesson: Lesson, slots: Slots, sign: int = 1) -> Change:
+def contribution(lesson: Message, slots: Slots, sign: int = 1) -> Change:
     """All that a fitted lesson adds or, with a sign of -1, takes back."""
-    label = LABELS.index(lesson.label)
-    keys = _mark_keys(lesson)
-    return Change(
-        label, slots, bool(lesson.counted), lesson.step, lesson.unseen, keys, lesson.id, sign
-    )
+    step, margin = lesson.fit
+    fresh = lesson.fresh_until is not None
+    return Change(_class(lesson), slots, True, step or 0, margin, sign=sign, fresh=fresh)
 
 
-def by_priority(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """The order in which one user's lessons get to sway: marks first, and the newest first."""
-    return sorted(lessons, key=lambda lesson: (lesson.kind != "mark", -lesson.id))
+def mark_changes(message: Message, words: Iterable[Word]) -> set[tuple[int, tuple[int, ...], int]]:
+    """For each word that fixes verdicts: its class, the keys that it is filed under, its turn."""
+    return {
+        (
+            LABELS.index(word.label),
+            marks.keys(word.user, message.fingerprint, message.sender),
+            word.mark_turn,
+        )
+        for word in words
+        if word.mark_turn
+    }
 
 
-def fit(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
-    """Add lessons that have added nothing yet, and record in each what it added."""
-    _fit_in_full(edit, [lesson for lesson in lessons if lesson.in_full], slots_of)
-    for lesson in lessons:
-        keys = _mark_keys(lesson)
-        if keys or lesson.unseen is not None:
-            label = LABELS.index(lesson.label)
-            edit.apply(Change(label, unseen=lesson.unseen, marks=keys, lesson=lesson.id))
-    if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
-        return
-    swaying: Counter[str] = Counter()
-    for lesson in by_priority([lesson for lesson in lessons if not lesson.in_full]):
-        if swaying[lesson.user] < SWAYING_LESSONS:
-            _fit_bounded(edit, lesson, slots_of(lesson))
-            swaying[lesson.user] += bool(lesson.counted or lesson.step)
+def held_out_margin(state: State, message: Message, slots: Slots) -> float:
+    """The margin that a message has without its own lesson, if it has one."""
+    if message.label is None:
+        return weighted.standing(state, slots).margin
+    now = weighted.standing(state, slots, without=_class(message))
+    return now.margin - (message.fit[0] or 0) * now.per_step
 
 
-def _fit_in_full(edit: Edit, lessons: Sequence[Lesson], slots_of: SlotsOf) -> None:
+def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache) -> None:
+    """Add lessons that the state lacks. Each that has no step for its label yet gets one."""
     # Keys are hashes: their order is a shuffle that ignores the order in which mail was given.
-    # A message that several users hold counts once.
-    by_key = sorted(lessons, key=lambda lesson: (lesson.key, lesson.user), reverse=True)
-    distinct = list({lesson.key: lesson for lesson in by_key}.values())
-    for lesson in distinct:
-        lesson.counted = 1
-        edit.apply(Change(LABELS.index(lesson.label), slots_of(lesson), counted=True))
+    new = sorted((one for one in lessons if one.fit[0] is None), key=attrgetter("key"))
+    for lesson in lessons:
+        edit.apply(contribution(lesson, slots[lesson]))
     if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
         return
-    # Marks are mostly errors, so no fair excerpt. Those on ham rightly raise the threshold;
-    # those on spam would lower it, and so calibrate only where little else does.
-    trained_spam = sum(one.kind == "training" and one.label == "spam" for one in distinct)
-    few_spam = edit.state.unseen[SPAM].sum() + trained_spam < ENOUGH_TO_CALIBRATE
-    for _ in range(PASSES if len(distinct) > 1 else 1):
-        for lesson in distinct:
-            label, slots = LABELS.index(lesson.label), slots_of(lesson)
-            now = weighted.standing(edit.state, slots, without=label)
-            if lesson.kind == "training" or label != SPAM or few_spam:
-                lesson.unseen = now.margin - lesson.step * now.per_step
-            if step := now.step_to(weighted.goal(now, label, MAX_MOVE, lesson.kind != "mark")):
-                lesson.step += step
-                edit.apply(Change(label, slots, step=step))
+    for _ in range(PASSES if len(new) > 1 else 1):
+        for lesson in new:
+            label, own, step = _class(lesson), slots[lesson], lesson.fit[0] or 0
+            now = weighted.standing(edit.state, own, without=label)
+            more = now.step_to(weighted.goal(now, label, MAX_MOVE, not _is_marked(lesson)))
+            lesson.set_fit(step + more, now.margin - step * now.per_step)
+            if more:
+                edit.apply(Change(label, own, step=more, fresh=lesson.fresh_until is not None))
+    for lesson in new:
+        fresh = lesson.fresh_until is not None
+        edit.apply(Change(_class(lesson), unseen=lesson.fit[1], fresh=fresh))
 
 
-def _fit_bounded(edit: Edit, lesson: Lesson, slots: Slots) -> None:
-    label = LABELS.index(lesson.label)
-    unseen = weighted.standing(edit.state, slots)
-    step = unseen.step_to(weighted.goal(unseen, label, MAX_USER_MOVE, lesson.kind != "mark"))
-    if not step:
-        return
-    lesson.counted = 1
-    edit.apply(Change(label, slots, counted=True))
-    if label == SPAM:
-        seconded = marks.others_marked_spam(edit.state, lesson.user, lesson.fingerprint)
-        ceiling = calibration.tag_margin(edit.state.unseen) + (PAST_TAG if seconded else -BELOW_TAG)
-        now = weighted.standing(edit.state, slots)
-        if now.margin > ceiling:  # Its counts alone would take it too far.
-            lesson.counted, now = 0, unseen
-            edit.apply(Change(label, slots, counted=True, sign=-1))
-        step = max(0, min(step, now.step_to(ceiling)))
-    lesson.step = step
-    edit.apply(Change(label, slots, step=step))
+def _is_marked(lesson: Message) -> bool:
+    return any(vote.kind == "mark" and vote.label == lesson.label for vote in lesson.votes)
 
 
-def _mark_keys(lesson: Lesson) -> tuple[int, ...]:
-    is_mark = lesson.kind == "mark"
-    return marks.keys(lesson.user, lesson.fingerprint, lesson.sender) if is_mark else ()
+def _class(lesson: Message) -> int:
+    return LABELS.index(lesson.label)

@@ -1,50 +1,135 @@
-"""Fitting the whole ledger afresh."""
+"""Working out the whole model afresh. The result depends on the votes alone, in any order."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterator
+from operator import attrgetter
 
-from nbfilter.bayes.state import State
+from nbfilter.bayes.state import Change, State
 from nbfilter.features import hashing
-from nbfilter.features.fingerprint import fingerprint
-from nbfilter.learning import fitting
+from nbfilter.learning import fitting, lessons
+from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.replica import Edit
-from nbfilter.learning.shelf import Shelf, with_slots
-from nbfilter.store.ledger import Ledger, Lesson
-from nbfilter.values import Selection
+from nbfilter.learning.slots import SlotCache
+from nbfilter.spill import SpillFile
+from nbfilter.store.ledger import Ledger
+from nbfilter.store.rows import Message, Summary, Voter
+from nbfilter.values import LABELS, Label
+
+# The guards start once this many messages of each class have votes. They go on while they
+# themselves leave the model a fifth of that.
+ENOUGH_TO_JUDGE = 50
+# Of each class, from one round to the next.
+GROWTH = 4
 
 
-class Rebuild:
-    """The ledger's lessons, with the features that this release draws from their excerpts."""
-
-    def __init__(self, ledger: Ledger, shelf: Shelf) -> None:
-        self._ledger = ledger
-        self._shelf = shelf
-        self.lessons = self.shelve(ledger.selected(Selection()))
-
-    def shelve(self, lessons: Iterable[Lesson]) -> list[Lesson]:
-        shelved = []
-        for lesson, excerpt, slots in with_slots(self._ledger.with_samples(lessons)):
-            lesson.fingerprint = fingerprint(excerpt)
-            self._shelf.put(lesson, slots)
-            shelved.append(lesson)
-        return shelved
-
-    def fitted(self, lessons: Sequence[Lesson]) -> State:
-        """A new state of just these lessons, each of which then records its new contribution."""
-        edit = Edit(State.empty(hashing.VERSION))
-        edit.store_whole()
-        fitting.fit(edit, blank(lessons), self._shelf.slots)
-        return edit.state
+def can_judge(summary: Summary, state: State) -> bool:
+    claims = min(summary.fitted_claims.get(label, 0) for label in LABELS)
+    return min(claims, 5 * min(state.lessons)) >= ENOUGH_TO_JUDGE
 
 
-def blank(lessons: Sequence[Lesson]) -> Sequence[Lesson]:
-    for lesson in lessons:
-        lesson.counted, lesson.step, lesson.unseen = 0, 0, None
-    return lessons
-
-
-def sum_of(ledger: Ledger) -> State:
-    """What the stored state must be."""
-    state = State.empty(hashing.VERSION)
-    for lesson, _, slots in with_slots(ledger.with_samples(ledger.selected(Selection()))):
-        state.apply(fitting.contribution(lesson, slots))
+def rebuild(ledger: Ledger, summary: Summary) -> State:
+    """Stores what follows for each message and user, and brings `summary` up to date."""
+    trusted = frozenset(summary.trusted_users)
+    messages = sorted(ledger.messages(), key=attrgetter("key"))
+    with SpillFile() as spill:
+        slots = SlotCache(ledger, spill)
+        slots.load(messages, fingerprints=True)
+        guarded = set()
+        for message in messages:
+            words = words_on(message, trusted)
+            message.unlearn()
+            message.pool = lessons.pool(words)
+            if message in slots and any(map(lessons.is_guarded, words)):
+                guarded.add(message.id)
+        state = State.empty(hashing.VERSION)
+        for chosen in _rounds(messages, trusted) if guarded else [messages]:
+            judges = can_judge(summary, state)
+            for message in chosen:
+                margin = message.guard_margin
+                if judges and message.id in guarded:
+                    margin = fitting.held_out_margin(state, message, slots[message])
+                message.unlearn()
+                message.guard_margin = margin
+            del state
+            state, voters = _fit(chosen, summary, slots)
+    for message in messages:
+        add_marks(state, message, words_on(message, trusted))
+    ledger.save(sorted(messages, key=attrgetter("id")))
+    ledger.save_voters(voters.values(), only=True)
     return state
+
+
+def tally(
+    summary: Summary, voters: dict[str, Voter], message: Message, words: list[Word], sign: int = 1
+) -> None:
+    """Count a message in the ledger's totals or, with a sign of -1, take it out."""
+    if words:
+        summary.pools[message.pool] = summary.pools.get(message.pool, 0) + sign
+    if claim := lessons.claim(words):
+        summary.claims[claim] = summary.claims.get(claim, 0) + sign
+    for word in words:
+        lessons.count_in(voters.setdefault(word.user, Voter(word.user)), word, message, sign)
+
+
+def _rounds(messages: list[Message], trusted: frozenset[str]) -> Iterator[list[Message]]:
+    """Ever more of the messages. The guards judge those of each round by the round before.
+
+    Wrong votes that were learned together would vouch for each other. So the first round has
+    what needs no guard, with just enough else to judge by. Good mail then comes a round ahead of
+    spam, so that it is known before anyone's votes against its kind.
+    """
+    chosen: list[Message] = []
+    waiting: dict[Label, list[Message]] = {"ham": [], "spam": []}
+    counts: Counter[Label] = Counter()
+    for message in messages:
+        words = words_on(message, trusted)
+        if label := lessons.claim([word for word in words if not lessons.is_guarded(word)]):
+            chosen.append(message)
+            counts[label] += 1
+        else:
+            waiting[lessons.claim(words) or "spam"].append(message)
+
+    def fill(label: Label, count: int) -> None:
+        more = max(count - counts[label], 0)
+        chosen.extend(waiting[label][:more])
+        del waiting[label][:more]
+        counts[label] += more
+
+    for label in LABELS:
+        fill(label, ENOUGH_TO_JUDGE)
+    yield chosen
+    if waiting["ham"]:
+        fill("ham", GROWTH * counts["ham"])
+        yield chosen
+    while any(waiting.values()):
+        for label in LABELS:
+            fill(label, GROWTH * counts[label])
+        yield chosen
+    yield chosen
+
+
+def _fit(
+    messages: list[Message], summary: Summary, slots: SlotCache
+) -> tuple[State, dict[str, Voter]]:
+    """A new state of just these messages, whose guards' margins are known."""
+    trusted, now = frozenset(summary.trusted_users), time.time()
+    voters: dict[str, Voter] = {}
+    summary.pools, summary.claims = {}, {}
+    for message in messages:
+        tally(summary, voters, message, words_on(message, trusted))
+    summary.fitted_claims = dict(summary.claims)
+    bins = {user for user, voter in voters.items() if lessons.uses_junk_as_bin(voter)}
+    for message in messages:
+        if message in slots:
+            lesson = lessons.lesson(words_on(message, trusted), message.guard_margin, bins, now)
+            message.label, message.fresh_until = lesson
+    edit = Edit(State.empty(hashing.VERSION))
+    edit.store_whole()
+    fitting.fit(edit, [message for message in messages if message.label], slots)
+    return edit.state, voters
+
+
+def add_marks(state: State, message: Message, words: list[Word]) -> None:
+    for label, keys, turn in fitting.mark_changes(message, words):
+        state.apply(Change(label, marks=keys, lesson=turn))

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from nbfilter.bayes.state import Change, State
 from nbfilter.errors import StoreError
 from nbfilter.features import hashing
-from nbfilter.scoring.scorer import OTHER_FEATURES
 from nbfilter.store.database import Database
 from nbfilter.store.journal import MAX_CHANGES, Head, Journal
 
@@ -28,6 +27,10 @@ class Edit:
     def store_whole(self) -> None:
         self.changes = None
 
+    def replace(self, state: State) -> None:
+        self.state = state
+        self.store_whole()
+
 
 class Replica:
     def __init__(self, database: Database) -> None:
@@ -46,24 +49,29 @@ class Replica:
         return self._held[0].stamp, self._held[1]
 
     @contextmanager
-    def editing(self, replacement: State | None = None) -> Iterator[Edit]:
-        """One transaction, in which the ledger is changed to match."""
+    def editing(self, afresh: bool = False) -> Iterator[Edit]:
+        """One transaction, in which the ledger is changed to match.
+
+        With `afresh` the stored state is not even read, and the edit must replace it.
+        """
         with self._database.writing():
-            edit = Edit(replacement or self.current()[1])
-            if edit.state.features_version != hashing.VERSION:
-                raise StoreError(OTHER_FEATURES)
+            edit = Edit(State.empty(hashing.VERSION) if afresh else self.current()[1])
             # Until the commit has succeeded, what is in memory may be ahead of the store.
             held, self._held = self._held, None
             yield edit
-            if replacement or edit.changes != []:
-                changes = None if replacement else edit.changes
-                held = self._journal.commit(edit.state, changes), edit.state
+            if edit.changes != []:
+                held = self._journal.commit(edit.state, edit.changes), edit.state
         self._held = held
 
     def _catch_up(self, head: Head) -> tuple[Head, State]:
+        if head.features_version != hashing.VERSION:
+            raise StoreError(
+                f"the model at {self._database.location} has another release's features; "
+                "run `nbfilter init` to rebuild it, and then restart the daemon"
+            )
         held, self._held = self._held, None
         if held and (changes := self._journal.changes_since(held[0])) is not None:
             for change in changes:
                 held[1].apply(change)
             return head, held[1]
-        return head, self._journal.load(head, hashing.VERSION)
+        return head, self._journal.load(head)

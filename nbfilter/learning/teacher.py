@@ -1,136 +1,122 @@
-"""The one path by which lessons enter and leave the ledger."""
+"""The one path by which votes enter and leave the ledger."""
 
+import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from nbfilter.bayes.calibration import MIN_LESSONS_TO_FIT
-from nbfilter.learning import fitting
-from nbfilter.learning.rebuild import Rebuild
-from nbfilter.learning.replica import Edit, Replica
-from nbfilter.learning.requests import Requests, replaces
-from nbfilter.learning.shelf import Shelf, with_slots
-from nbfilter.scoring.marks import marked_as
+import msgspec
+
+from nbfilter.features import hashing
+from nbfilter.learning.batch import Batch
+from nbfilter.learning.replica import Replica
+from nbfilter.learning.revision import Revision
 from nbfilter.settings import ModelSettings
-from nbfilter.store.ledger import Ledger, Lesson
-from nbfilter.values import Outcome, Selection, Vote
+from nbfilter.spill import SpillFile
+from nbfilter.store.database import Database
+from nbfilter.store.journal import Journal
+from nbfilter.store.ledger import Ledger, stored_user
+from nbfilter.store.mailboxes import Mailboxes
+from nbfilter.store.rows import Summary
+from nbfilter.values import Holdings, Outcome, Selection, Vote
 
-# So that one user cannot push the others' lessons out of a pool.
-MAX_LESSONS_OF_USER = 5000
-# Steps fitted at one balance of ham and spam do not suit a very different one.
-MAX_SHIFT_OF_BALANCE = 1.5
+DAY = 86_400
+# The promise is 180 days. The day to spare is for whoever next tidies up.
+KEPT_AFTER_LEAVING = 179 * DAY
+# A mailbox that runs of `sync` have not found for this long is taken to be gone.
+MAILBOX_ABSENCE = 30 * DAY
 
 
 class Teacher:
-    def __init__(self, replica: Replica, ledger: Ledger, settings: ModelSettings) -> None:
+    def __init__(self, database: Database, replica: Replica, settings: ModelSettings) -> None:
+        self._database = database
         self._replica = replica
-        self._ledger = ledger
-        self._settings = settings
+        self._ledger = Ledger(database)
+        self._mailboxes = Mailboxes(database)
+        # Stored only once, so that a daemon does not put back what a newer config has changed.
+        self._unstored_settings = settings
 
     def teach(self, votes: Iterable[Vote]) -> Counter[Outcome]:
-        with closing(Shelf()) as shelf:
-            requests = Requests(votes, shelf, self._settings)
-            if requests.wanted:
-                with self._replica.editing() as edit:
-                    new = self._make_way(edit, requests)
-                    requests.wanted.clear()  # Fitting needs the memory.
-                    self._add(edit, new, shelf)
-        return +requests.outcomes
+        with SpillFile() as spill:
+            if batch := Batch(votes, spill):
+                with self._revising() as revision:
+                    batch.add_to(revision, self._ledger)
+                    spill.close()
+                    revision.erases |= bool(batch.outcomes["forgotten"])
+        return +batch.outcomes
 
     def undo(self, selection: Selection) -> int:
-        with self._replica.editing() as edit, closing(Shelf()) as shelf:
-            lessons = list(self._ledger.selected(selection))
-            if lessons:
-                self._remove(edit, lessons)
-                edit.store_whole()
-                self._add(edit, [], shelf)
-        return len(lessons)
+        with self._revising() as revision:
+            chosen = {vote.id: vote.message_id for vote in self._ledger.votes(selection)}
+            for message in revision.open(chosen.values()):
+                revision.remove_votes(message, [one for one in message.votes if one.id in chosen])
+            revision.erases |= bool(chosen)
+        return len(chosen)
 
-    def _make_way(self, edit: Edit, requests: Requests) -> list[Lesson]:
-        """Remove what is forgotten, replaced or aged out, and return the lessons to add."""
-        keys = list({key for key, _ in requests.wanted})
-        stored = {(old.key, old.user): old for old in self._ledger.with_keys(keys)}
-        leaving: list[Lesson] = []
-        new: list[Lesson] = []
-        for identity, lesson in requests.wanted.items():
-            old = stored.get(identity)
-            if not _is_news(edit, lesson, old):
-                requests.outcomes["unchanged"] += 1
-                continue
-            if old:
-                leaving.append(old)
-            if lesson:
-                new.append(lesson)
-            else:
-                requests.outcomes["forgotten"] += 1
-                edit.store_whole()  # The stored changes would keep its features.
-        self._remove(edit, leaving)
-        young = self._age_out(edit, new)
-        requests.outcomes["skipped"] += len(new) - len(young)
-        for lesson in young:
-            old = stored.get((lesson.key, lesson.user))
-            requests.outcomes["relabelled" if old and old.label != lesson.label else "learned"] += 1
-        return young
+    def retrain(self, dropping: Iterable[bytes] = ()) -> None:
+        """It needs nothing but votes and excerpts. `dropping` has the keys of messages to erase."""
+        with self._revising(afresh=True) as revision:
+            for message in revision.open(one.id for one in self._ledger.with_keys(dropping)):
+                revision.remove_votes(message, message.votes)
 
-    def _age_out(self, edit: Edit, new: list[Lesson]) -> list[Lesson]:
-        """Keep the newest of each pool, be they stored or new; return the new that are kept."""
-        too_old: list[Lesson] = []
-        for pool, size in self._ledger.sizes().items():
-            arriving = [lesson for lesson in new if lesson.pool == pool]
-            excess = size + len(arriving) - self._settings.max_lessons
-            if excess > 0:
-                candidates = self._ledger.oldest(pool, excess) + arriving
-                too_old += sorted(candidates, key=lambda one: (one.dated, one.key))[:excess]
-        self._remove(edit, [lesson for lesson in too_old if lesson.id])
-        dropped = {(lesson.key, lesson.user) for lesson in too_old}
-        return [lesson for lesson in new if (lesson.key, lesson.user) not in dropped]
-
-    def _add(self, edit: Edit, new: list[Lesson], shelf: Shelf) -> None:
-        for lesson, id in zip(new, self._ledger.new_ids(len(new)), strict=True):
-            lesson.id = id
-        refit = self._balance_shifts(new)
-        if refit:
-            rebuild = Rebuild(self._ledger, shelf)
-            edit.state = rebuild.fitted(rebuild.lessons + new)
-            edit.store_whole()
-            self._ledger.update(rebuild.lessons)
+    def upgrade(self) -> None:
+        """Rebuild the state if it is of other features than this release's, or of none."""
+        journal = Journal(self._database)
+        if journal.head().features_version == hashing.VERSION:
+            return
+        if next(self._ledger.votes(Selection()), None):
+            self.retrain()
         else:
-            fitting.fit(edit, new, shelf.slots)
-        self._ledger.insert(new, shelf.packed_sample)
-        if refit:
-            self._ledger.note_fitted()
-        self.bound_users(edit, new)
+            with self._database.writing():
+                journal.clear(hashing.VERSION)
 
-    def bound_users(self, edit: Edit, new: Sequence[Lesson]) -> None:
-        """A user's newest lessons take over the sway, and the room, of the oldest."""
-        for user, pool in sorted({(one.user, one.pool) for one in new if not one.in_full}):
-            self._remove(edit, self._ledger.beyond_newest(user, pool, MAX_LESSONS_OF_USER))
-            retiring = fitting.by_priority(self._ledger.swaying(user))[fitting.SWAYING_LESSONS :]
-            for lesson, _, slots in with_slots(self._ledger.with_samples(retiring)):
-                edit.apply(fitting.contribution(lesson, slots, -1)._replace(marks=()))
-                lesson.counted = lesson.step = 0
-            self._ledger.update(retiring)
+    def note_holdings(self, holdings: Sequence[Holdings]) -> None:
+        now = time.time()
+        with self._revising() as revision:
+            for user, held, discarded in holdings:
+                user = stored_user(user)
+                self._mailboxes.note(user, held, now)
+                for message in self._ledger.with_keys(discarded):
+                    [message] = revision.open([message.id])
+                    read = [v for v in message.votes if (v.user, v.basis) == (user, "read")]
+                    revision.remove_votes(message, read)
+            for user in self._mailboxes.not_seen_since(now - MAILBOX_ABSENCE):
+                self._mailboxes.close(user, now)
 
-    def _remove(self, edit: Edit, lessons: Sequence[Lesson]) -> None:
-        if lessons:
-            for lesson, _, slots in with_slots(self._ledger.with_samples(lessons)):
-                edit.apply(fitting.contribution(lesson, slots, -1))
-            self._ledger.delete(lessons)
+    def close_mailbox(self, user: str) -> None:
+        with self._database.writing():
+            self._mailboxes.close(stored_user(user), time.time())
 
-    def _balance_shifts(self, new: Sequence[Lesson]) -> bool:
-        now = Counter(self._ledger.sizes()) + Counter(lesson.pool for lesson in new)
-        then = self._ledger.fitted_sizes()
-        if min(now["ham"], now["spam"]) < MIN_LESSONS_TO_FIT:
-            return False
-        if not (then["ham"] and then["spam"]):
-            return True
-        shift = (now["ham"] / now["spam"]) / (then["ham"] / then["spam"])
-        return max(shift, 1 / shift) > MAX_SHIFT_OF_BALANCE
+    def tidy(self) -> None:
+        """Do what the passing of time asks for. It writes only if there is something to do."""
+        now, ledger = time.time(), self._ledger
+        summary = ledger.summary()
+        if (
+            self._with_settings(summary) != summary
+            or ledger.fresh_until(now)
+            or ledger.left_before(now - KEPT_AFTER_LEAVING)
+        ):
+            with self._revising() as revision:
+                revision.open(ledger.fresh_until(now))
+                for message in revision.open(ledger.left_before(now - KEPT_AFTER_LEAVING)):
+                    revision.remove_votes(message, message.votes)
+                    revision.erases = True
+        self._unstored_settings = ModelSettings()
 
+    @contextmanager
+    def _revising(self, afresh: bool = False) -> Iterator[Revision]:
+        with self._replica.editing(afresh) as edit:
+            stored = self._ledger.summary()
+            summary = self._with_settings(stored)
+            revision = Revision(self._ledger, summary, edit)
+            revision.needs_rebuild = afresh or summary.trusted_users != stored.trusted_users
+            yield revision
+            revision.finish()
+        self._unstored_settings = ModelSettings()
 
-def _is_news(edit: Edit, new: Lesson | None, old: Lesson | None) -> bool:
-    if not (new and old):
-        return bool(new or old)
-    # Repeating a mark does matter once a later mark on a near copy has overruled it.
-    overruled = new.kind == "mark" and marked_as(edit.state, new.user, new.fingerprint) != new.label
-    return overruled or replaces(new, old)
+    def _with_settings(self, summary: Summary) -> Summary:
+        settings, trusted = self._unstored_settings, summary.trusted_users
+        if settings.trusted_users is not None:
+            trusted = tuple(sorted(set(map(stored_user, settings.trusted_users))))
+        max_lessons = settings.max_lessons or summary.max_lessons
+        return msgspec.structs.replace(summary, max_lessons=max_lessons, trusted_users=trusted)

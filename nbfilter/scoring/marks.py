@@ -19,13 +19,8 @@ def keys(user: str, fingerprint: int, sender: str) -> tuple[int, ...]:
     """Where a mark is filed. Only users' marks speak of a sender; the administrator's cannot."""
     if user == ADMINISTRATOR:
         return (_copy_key(user, fingerprint),)
-    by_copy = _copy_key(user, fingerprint), _anyone_key(fingerprint)
-    return (*by_copy, _sender_key(user, sender)) if sender else by_copy
-
-
-def others_marked_spam(state: State, user: str, fingerprint: int) -> bool:
-    others = {*state.marks(_anyone_key(fingerprint))} - {*state.marks(_copy_key(user, fingerprint))}
-    return any(is_spam for _, is_spam in others)
+    by_copy = _copy_key(user, fingerprint)
+    return (by_copy, _sender_key(user, sender)) if sender else (by_copy,)
 
 
 def marked_as(state: State, user: str, fingerprint: int) -> Label | None:
@@ -54,10 +49,6 @@ def adjustments(
 
 def _copy_key(user: str, fingerprint: int) -> int:
     return digest(b"copy", user.encode(errors="replace"), fingerprint.to_bytes(8, signed=True))
-
-
-def _anyone_key(fingerprint: int) -> int:
-    return digest(b"anyone", fingerprint.to_bytes(8, signed=True))
 
 
 def _sender_key(user: str, sender: str) -> int:

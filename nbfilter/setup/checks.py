@@ -16,6 +16,7 @@ from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import spool_path
 from nbfilter.frontends.settings import Listener, is_loopback, parse_address
+from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.setup import probes
 from nbfilter.setup.diagnosis import Diagnosis, age, failure
@@ -47,12 +48,17 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     status = None
     try:
         with Model.open(config.db, config.model, config.thresholds) as model:
-            status = model.status()
+            status, damaged = model.status(), model.damaged()
     except StoreError as error:
         yield failure("model", error)
     else:
         yield Diagnosis("ok", "model", f"{status.location}, {status.size_bytes / 1e6:.0f} MB")
+        if damaged:
+            yield failure("model", describe_damage(damaged, status.location))
         yield _training(status)
+        if status.set_aside:
+            text, _, remedy = describe_bins(status.set_aside).partition("; ")
+            yield Diagnosis("warn", "set aside", text, remedy)
     if os.path.exists(config.db):
         yield _permissions(Path(config.db))
     with suppress(OSError):

@@ -22,13 +22,14 @@ MAX_CHANGES = 400
 # Read in pieces, a checkpoint is in memory once instead of three times.
 _PIECE_BYTES = 256 * 1024
 
-_Stored = tuple[int, bytes, bool, int, float | None, tuple[int, ...], int, int]
+_Stored = tuple[int, bytes, bool, int, float | None, tuple[int, ...], int, int, bool]
 
 
 class Head(NamedTuple):
     sequence: int
     stamp: int
     checkpointed: int
+    features_version: int
 
 
 class Journal:
@@ -36,7 +37,7 @@ class Journal:
         self._database = database
 
     def head(self) -> Head:
-        rows = self._database.query("SELECT sequence, stamp, checkpointed FROM head")
+        rows = self._database.query("SELECT * FROM journal")
         if not rows:
             raise self._damaged()
         return Head(*rows[0])
@@ -48,9 +49,9 @@ class Journal:
             return None
         return self._decode(rows)
 
-    def load(self, head: Head, features_version: int) -> State:
+    def load(self, head: Head) -> State:
         if head.sequence == 0:
-            return State.empty(features_version)
+            return State.empty(head.features_version)
         try:
             state = State.load(self._read_checkpoint())
         except ValueError:
@@ -73,8 +74,20 @@ class Journal:
             )
             self._write_checkpoint(state.dump())
             checkpointed = sequence
-        head = Head(sequence, int.from_bytes(os.urandom(7)), checkpointed)
-        query("UPDATE head SET sequence = ?, stamp = ?, checkpointed = ?", head)
+        return self._set_head(sequence, checkpointed, state.features_version)
+
+    def clear(self, features_version: int) -> None:
+        """The state of an empty ledger, which takes no room."""
+        for table in ("checkpoint", "changes"):
+            self._database.query(f"DELETE FROM {table}")
+        self._set_head(0, 0, features_version)
+
+    def _set_head(self, sequence: int, checkpointed: int, features_version: int) -> Head:
+        head = Head(sequence, int.from_bytes(os.urandom(7)), checkpointed, features_version)
+        self._database.query(
+            "UPDATE journal SET sequence = ?, stamp = ?, checkpointed = ?, features_version = ?",
+            head,
+        )
         return head
 
     def _write_checkpoint(self, dump: bytes) -> None:

@@ -1,54 +1,25 @@
-"""The lessons: who taught what, and exactly what each added to the model."""
+"""Reading and writing the ledger: messages, their excerpts, and the votes on them."""
 
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from sys import intern
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError
-from nbfilter.store.database import Database
-from nbfilter.values import Excerpt, Kind, Label, Selection, user_id
-
-# Each pool ages by itself, so that a flood of one sort of lesson never pushes out another.
-# Lessons that count in full are pooled by label, and users' bounded ones by kind.
-Pool = Literal["ham", "spam", "mark", "observed"]
+from nbfilter.store.database import Database, Row
+from nbfilter.store.rows import Message, Pool, StoredVote, Summary, Voter
+from nbfilter.values import Excerpt, Selection, user_id
 
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 500
 _DECODER = msgspec.msgpack.Decoder(Excerpt)
-
-
-class Lesson(msgspec.Struct, gc=False):
-    """A row of `lessons`, in the order of its columns."""
-
-    id: int
-    """Rises with time, and is never used again."""
-    key: bytes
-    user: str
-    label: Label
-    kind: Kind
-    source: str
-    pool: Pool
-    sender: str
-    learned_at: float
-    dated: float
-    """Its age: the Date of a message used for training, otherwise when it was learned."""
-    fingerprint: int
-    counted: int = 0
-    """1 if the message is in the counts of features."""
-    step: int = 0
-    """What it added to the weight of each of its features."""
-    unseen: float | None = None
-    """The margin that it gave to calibration, if any."""
-
-    @property
-    def in_full(self) -> bool:
-        return self.pool == self.label
+# All but the id and the key, which never change.
+_CHANGING = Message.__struct_fields__[2:-1]
 
 
 def stored_user(address: str) -> str:
@@ -56,121 +27,165 @@ def stored_user(address: str) -> str:
     return intern(user_id(address).encode(errors="replace").decode().replace("\0", "?"))
 
 
-def pack(sample: Excerpt) -> bytes:
+def pack(excerpt: Excerpt) -> bytes:
     # A small window is as good for a few kilobytes, and much quicker to set up.
     compressor = zlib.compressobj(level=1, wbits=13, memLevel=6)
-    return compressor.compress(msgspec.msgpack.encode(sample)) + compressor.flush()
+    return compressor.compress(msgspec.msgpack.encode(excerpt)) + compressor.flush()
+
+
+def unpack(packed: bytes) -> Excerpt | None:
+    """None if it is damaged, which zlib's checksum shows."""
+    try:
+        return _DECODER.decode(zlib.decompress(packed))
+    except (zlib.error, msgspec.DecodeError):
+        return None
 
 
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._query = database.query
 
-    def with_keys(self, keys: Sequence[bytes]) -> Iterator[Lesson]:
-        for piece, places in _pieces(keys):
-            yield from self._lessons(f"message_key IN ({places})", piece)
+    def summary(self) -> Summary:
+        try:
+            [(text,)] = self._query("SELECT summary FROM ledger")
+            return msgspec.json.decode(text, type=Summary)
+        except ValueError:
+            raise DamagedModelError(
+                f"the ledger in {self._database.location} is damaged; "
+                "use `nbfilter restore` with a backup"
+            ) from None
 
-    def selected(self, selection: Selection, newest_first: bool = False) -> Iterator[Lesson]:
-        """Streamed in the order learned."""
-        conditions, values = _conditions(selection)
-        order, beyond, last = ("DESC", "<", 2**62) if newest_first else ("ASC", ">", 0)
-        where = " AND ".join([*conditions, f"id {beyond} ?"])
-        while found := self._lessons(
-            f"{where} ORDER BY id {order} LIMIT {_ROWS_AT_ONCE}", [*values, last]
-        ):
+    def set_summary(self, summary: Summary) -> None:
+        self._query("UPDATE ledger SET summary = ?", [msgspec.json.encode(summary).decode()])
+
+    # Messages always come with their votes.
+
+    def messages(self) -> Iterator[Message]:
+        last = 0
+        while found := self._messages(f"id > ? ORDER BY id LIMIT {_ROWS_AT_ONCE}", [last]):
             yield from found
             last = found[-1].id
 
-    def oldest(self, pool: Pool, count: int) -> list[Lesson]:
-        return self._lessons("pool = ? ORDER BY dated, message_key LIMIT ?", [pool, count])
+    def with_keys(self, keys: Iterable[bytes]) -> Iterator[Message]:
+        for piece, places in _pieces(keys):
+            yield from self._messages(f"message_key IN ({places})", piece)
 
-    def swaying(self, user: str) -> list[Lesson]:
-        """Those of a user's bounded lessons that weigh on the shared model."""
-        bounded = "user_id = ? AND pool IN ('mark', 'observed')"
-        return self._lessons(f"{bounded} AND (counted = 1 OR step <> 0)", [user])
+    def with_ids(self, ids: Iterable[int]) -> Iterator[Message]:
+        for piece, places in _pieces(ids):
+            yield from self._messages(f"id IN ({places})", piece)
 
-    def beyond_newest(self, user: str, pool: Pool, kept: int) -> list[Lesson]:
-        mine = "user_id = ? AND pool = ?"
-        limit = f"SELECT id FROM lessons WHERE {mine} ORDER BY id DESC LIMIT 1 OFFSET ?"
-        return self._lessons(f"{mine} AND id <= ({limit})", [user, pool, user, pool, kept])
+    def oldest(self, pool: Pool, count: int) -> list[int]:
+        sql = "SELECT id FROM messages WHERE pool = ? ORDER BY dated, message_key LIMIT ?"
+        return self._ids(sql, pool, count)
 
-    def with_samples(self, lessons: Iterable[Lesson]) -> Iterator[tuple[Lesson, Excerpt]]:
-        """Leaves out a lesson that another process has forgotten since it was read."""
-        for piece, places in _pieces(lessons):
-            rows = self._database.query(
-                "SELECT id, sample FROM lessons LEFT JOIN samples USING (id)"
-                f" WHERE id IN ({places})",
-                [lesson.id for lesson in piece],
-            )
-            packed: dict[int, bytes | None] = dict(rows)
-            for lesson in (lesson for lesson in piece if lesson.id in packed):
-                try:
-                    yield lesson, _DECODER.decode(zlib.decompress(packed[lesson.id] or b""))
-                except (zlib.error, msgspec.DecodeError):
-                    raise DamagedModelError(
-                        f"a sample in {self._database.location} is damaged; "
-                        "use `nbfilter restore` with a backup"
-                    ) from None
+    def called_spam_by(self, user: str) -> list[int]:
+        sql = "SELECT DISTINCT message_id FROM votes WHERE user_id = ? AND label = 'spam'"
+        return self._ids(sql, user)
 
-    def new_ids(self, count: int) -> range:
-        self._database.query("UPDATE head SET last_lesson = last_lesson + ?", [count])
-        [(last,)] = self._database.query("SELECT last_lesson FROM head")
-        return range(last - count + 1, last + 1)
+    def fresh_until(self, time: float) -> list[int]:
+        return self._ids("SELECT id FROM messages WHERE fresh_until <= ?", time)
 
-    def insert(self, lessons: Sequence[Lesson], packed_sample: Callable[[Lesson], bytes]) -> None:
-        places = ", ".join("?" * len(Lesson.__struct_fields__))
+    def left_before(self, time: float) -> list[int]:
+        """Messages with no votes but passive ones for ham, from mailboxes that they have left."""
+        return self._ids(
+            "SELECT DISTINCT message_id FROM votes AS gone WHERE left_at < ? AND NOT EXISTS"
+            " (SELECT 1 FROM votes WHERE message_id = gone.message_id"
+            " AND (left_at IS NULL OR left_at >= ?))",
+            time,
+            time,
+        )
+
+    def excerpts(self, ids: Iterable[int]) -> Iterator[Excerpt | None]:
+        """One for each id, in their order: None where it is damaged."""
+        for piece, places in _pieces(ids):
+            sql = f"SELECT id, excerpt FROM excerpts WHERE id IN ({places})"
+            packed: dict[int, bytes] = dict(self._query(sql, piece))
+            yield from (unpack(packed.get(id, b"")) for id in piece)
+
+    def add_excerpts(self, packed: Iterable[tuple[int, bytes]]) -> None:
+        self._database.execute_many("INSERT INTO excerpts VALUES (?, ?)", packed)
+
+    def save(self, messages: Iterable[Message]) -> None:
+        changes = ", ".join(f"{name} = excluded.{name}" for name in _CHANGING)
         self._database.execute_many(
-            f"INSERT INTO lessons VALUES ({places})", map(msgspec.structs.astuple, lessons)
+            f"INSERT INTO messages VALUES (?, ?{', ?' * len(_CHANGING)})"
+            f" ON CONFLICT (id) DO UPDATE SET {changes}",
+            (astuple(message)[:-1] for message in messages),
         )
+
+    def delete(self, ids: Collection[int]) -> None:
+        for table in ("messages", "excerpts"):
+            self._database.execute_many(f"DELETE FROM {table} WHERE id = ?", zip(ids))
+
+    def save_votes(self, votes: Iterable[StoredVote]) -> None:
         self._database.execute_many(
-            "INSERT INTO samples VALUES (?, ?)",
-            ((lesson.id, packed_sample(lesson)) for lesson in lessons),
-        )
-        self._resize_pools(lessons, +1)
-
-    def update(self, lessons: Iterable[Lesson]) -> None:
-        self._database.execute_many(
-            "UPDATE lessons SET fingerprint = ?, counted = ?, step = ?, unseen = ? WHERE id = ?",
-            ((one.fingerprint, one.counted, one.step, one.unseen, one.id) for one in lessons),
+            "INSERT INTO votes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET basis = excluded.basis, turn = excluded.turn",
+            map(astuple, votes),
         )
 
-    def delete(self, lessons: Sequence[Lesson]) -> None:
-        for table in ("lessons", "samples"):
-            ids = ((lesson.id,) for lesson in lessons)
-            self._database.execute_many(f"DELETE FROM {table} WHERE id = ?", ids)
-        self._resize_pools(lessons, -1)
+    def delete_votes(self, ids: Iterable[int]) -> None:
+        self._database.execute_many("DELETE FROM votes WHERE id = ?", zip(ids))
 
-    def sizes(self) -> dict[Pool, int]:
-        return dict(self._database.query("SELECT pool, size FROM pools"))
-
-    def fitted_sizes(self) -> dict[Pool, int]:
-        """The sizes when all lessons were last fitted together."""
-        return dict(self._database.query("SELECT pool, fitted FROM pools"))
-
-    def note_fitted(self) -> None:
-        self._database.query("UPDATE pools SET fitted = size")
-
-    def summary(self) -> list[tuple[Label, Kind, int, float]]:
-        """How many lessons of each label and kind there are, and when the last was learned."""
-        return self._database.query(
-            "SELECT label, kind, count(*), max(learned_at) FROM lessons GROUP BY label, kind"
+    def votes(self, selection: Selection) -> Iterator[StoredVote]:
+        """Newest first."""
+        conditions, values = _conditions(selection)
+        sql = (
+            "SELECT votes.* FROM votes JOIN messages ON messages.id = message_id"
+            f" WHERE {' AND '.join([*conditions, 'votes.id < ?'])}"
+            f" ORDER BY votes.id DESC LIMIT {_ROWS_AT_ONCE}"
         )
+        last = 2**62
+        while rows := self._query(sql, [*values, last]):
+            yield from map(_vote, rows)
+            last = rows[-1][0]
 
-    def count_users(self) -> int:
-        sql = "SELECT count(DISTINCT user_id) FROM lessons WHERE user_id <> ''"
-        return int(self._database.query(sql)[0][0])
+    def kinds(self) -> dict[str, tuple[int, float]]:
+        """For each kind of vote, how many there are and when the last was cast."""
+        rows = self._query("SELECT kind, count(*), max(cast_at) FROM votes GROUP BY kind")
+        return {kind: (count, last) for kind, count, last in rows}
 
-    def _lessons(self, where: str, values: Sequence[Any]) -> list[Lesson]:
-        rows = self._database.query(f"SELECT * FROM lessons WHERE {where}", values)
-        # A retrain holds every lesson, and a few words make up five of the columns.
-        return [Lesson(*row[:2], *map(intern, row[2:7]), *row[7:]) for row in rows]
+    def voters(self, users: Iterable[str] | None = None) -> list[Voter]:
+        if users is None:
+            return [Voter(*row) for row in self._query("SELECT * FROM voters ORDER BY user_id")]
+        return [
+            Voter(*row)
+            for piece, places in _pieces(users)
+            for row in self._query(f"SELECT * FROM voters WHERE user_id IN ({places})", piece)
+        ]
 
-    def _resize_pools(self, lessons: Iterable[Lesson], sign: int) -> None:
-        counts = Counter(lesson.pool for lesson in lessons)
-        self._database.execute_many(
-            "UPDATE pools SET size = size + ? WHERE pool = ?",
-            [(sign * count, pool) for pool, count in counts.items()],
-        )
+    def save_voters(self, voters: Collection[Voter], only: bool = False) -> None:
+        """A user without votes leaves no row. With `only`, no other user does either."""
+        if only:
+            self._query("DELETE FROM voters")
+        execute_many = self._database.execute_many
+        execute_many("DELETE FROM voters WHERE user_id = ?", ((one.user,) for one in voters))
+        rows = (astuple(voter) for voter in voters if voter.messages)
+        execute_many("INSERT INTO voters VALUES (?, ?, ?, ?)", rows)
+
+    def _ids(self, sql: str, *values: object) -> list[int]:
+        return [id for (id,) in self._query(sql, values)]
+
+    def _messages(self, where: str, values: Sequence[Any]) -> list[Message]:
+        messages = {}
+        for row in self._query(f"SELECT * FROM messages WHERE {where}", values):
+            message = messages[row[0]] = Message(*row)
+            message.pool, message.label = _word(message.pool), _word(message.label)
+        for piece, places in _pieces(messages):
+            sql = f"SELECT * FROM votes WHERE message_id IN ({places}) ORDER BY id"
+            for vote in map(_vote, self._query(sql, piece)):
+                messages[vote.message_id].votes.append(vote)
+        return list(messages.values())
+
+
+def _word(text: T) -> T:
+    """A full fit holds every row, and a few words make up many of the columns."""
+    return intern(text) if text else text  # type: ignore[call-overload]
+
+
+def _vote(row: Row) -> StoredVote:
+    return StoredVote(*row[:2], *map(intern, row[2:7]), *row[7:])
 
 
 def _pieces(items: Iterable[T]) -> Iterator[tuple[list[T], str]]:
@@ -187,8 +202,8 @@ def _conditions(selection: Selection) -> tuple[list[str], list[Any]]:
         sender: selection.sender,
         "source = ?": selection.source,
         "kind = ?": selection.kind,
-        "learned_at >= ?": selection.since,
-        "learned_at < ?": selection.until,
+        "cast_at >= ?": selection.since,
+        "cast_at < ?": selection.until,
     }
     given = {condition: value for condition, value in wanted.items() if value is not None}
     return list(given), list(given.values())

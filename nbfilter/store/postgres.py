@@ -8,9 +8,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from nbfilter.errors import MissingModelError, StoreError
-from nbfilter.store.database import Row
+from nbfilter.store.database import Migration, Row
 from nbfilter.store.location import redact
-from nbfilter.store.schema import MIGRATIONS, TABLES
+from nbfilter.store.schema import TABLES, VERSION
 
 _WRITER_LOCK = int.from_bytes(b"nbfilter")
 # A server that vanishes must be noticed in seconds. The URL can override each of these.
@@ -37,20 +37,19 @@ class Postgres:
     def __init__(self, url: str, wait: float) -> None:
         self.location = redact(url)
         self._parameters: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(url)
+        self.types = {"id": "BIGINT", "bytes": "BYTEA"}
         self._wait = wait
+        self._is_writing = False
         self._in_transaction = False
         self._connect()
 
     def _connect(self) -> None:
         with self._errors():
-            self._connection = psycopg.connect(**self._parameters, autocommit=True)
-        # The server, too, must notice a vanished host, which may hold the writers' lock.
-        self.query(
-            "SELECT set_config('lock_timeout', ?, false),"
-            " set_config('tcp_keepalives_idle', '20', false),"
-            " set_config('tcp_keepalives_interval', '5', false)",
-            [f"{max(int(self._wait * 1000), 1)}ms"],
-        )
+            # Behind pgbouncer each transaction may get another session. So there are no prepared
+            # statements, and no settings that outlast a transaction.
+            self._connection = psycopg.connect(
+                **self._parameters, autocommit=True, prepare_threshold=None
+            )
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         with self._errors():
@@ -66,19 +65,21 @@ class Postgres:
         if self._in_transaction:
             yield
             return
-        with self._transaction():
-            self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        with self._transaction("REPEATABLE READ READ ONLY"):
             yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._transaction():
-            # At this level each statement after the lock sees what the last writer did.
-            self.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        if self._is_writing:
+            yield
+            return
+        # At this level each statement after the lock sees what the last writer did.
+        with self._transaction("READ COMMITTED"):
             self.query("SELECT pg_advisory_xact_lock(?)", [_WRITER_LOCK])
+            self._is_writing = True
             yield
 
-    def migrate(self) -> None:
+    def migrate(self, migrations: Sequence[Migration], finish: Migration) -> None:
         [(encoding,)] = self.query("SELECT current_setting('server_encoding')")
         if encoding not in ("UTF8", "SQL_ASCII"):  # One foreign address would stop all learning.
             raise StoreError(
@@ -88,10 +89,10 @@ class Postgres:
         with self.writing():
             self.query("CREATE TABLE IF NOT EXISTS nbfilter_format (version INTEGER NOT NULL)")
             done = self.schema_version()
-            for version, statements in enumerate(MIGRATIONS[done:], done + 1):
-                for statement in statements:
-                    self.query(statement.format(id="BIGINT", bytes="BYTEA"))
+            for version, migration in enumerate(migrations[done:], done + 1):
+                migration(self)
                 self.query("INSERT INTO nbfilter_format VALUES (?)", [version])
+            finish(self)
 
     def schema_version(self) -> int:
         found = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
@@ -101,7 +102,7 @@ class Postgres:
 
     def size_bytes(self) -> int:
         sql = "SELECT pg_total_relation_size(?::regclass)"
-        return sum(self.query(sql, [table])[0][0] for table in TABLES)
+        return sum(self.query(sql, [table])[0][0] for table in TABLES[VERSION])
 
     def close(self) -> None:
         self._connection.close()
@@ -113,13 +114,19 @@ class Postgres:
         return self._connection
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def _transaction(self, level: str) -> Iterator[None]:
         with self._errors(), self._connected().transaction():
             self._in_transaction = True
             try:
+                # The server, too, must notice a vanished host, which may hold the writers' lock.
+                self._connection.execute(
+                    f"SET TRANSACTION ISOLATION LEVEL {level};"
+                    f" SET LOCAL lock_timeout = {max(int(self._wait * 1000), 1)};"
+                    " SET LOCAL tcp_keepalives_idle = 20; SET LOCAL tcp_keepalives_interval = 5"
+                )
                 yield
             finally:
-                self._in_transaction = False
+                self._in_transaction = self._is_writing = False
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -18,11 +18,13 @@ class Records:
         rows = self._database.query("SELECT note FROM notes WHERE name = ?", [name])
         return rows[0][0] if rows else None
 
-    def set_note(self, name: str, value: bytes | None) -> None:
-        with self._database.writing():
-            self._database.query("DELETE FROM notes WHERE name = ?", [name])
-            if value is not None:
-                self._database.query("INSERT INTO notes VALUES (?, ?)", [name, value])
+    def set_notes(self, notes: Mapping[str, bytes | None]) -> None:
+        """None removes a note."""
+        if notes:
+            with self._database.writing():
+                self._database.execute_many("DELETE FROM notes WHERE name = ?", zip(notes))
+                kept = (note for note in notes.items() if note[1] is not None)
+                self._database.execute_many("INSERT INTO notes VALUES (?, ?)", kept)
 
     def add_traffic(self, counts: Mapping[Verdict, int], when: float) -> None:
         hour = int(when // _HOUR)

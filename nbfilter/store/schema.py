@@ -1,11 +1,18 @@
 """The stored format, in SQL that SQLite and PostgreSQL both accept.
 
-A released migration never changes: a change of format is a new entry at the end.
+A released migration never changes: a change of format is a new function at the end. A migration
+carries over only what people gave. All that follows from it is rebuilt in the same transaction.
 """
 
-MIGRATIONS: list[list[str]] = [
-    [
-        # The ledger: one row for each message and user. ledger.py explains the columns.
+import json
+import time
+
+from nbfilter.store.database import Database, Migration
+
+
+def _format_1(database: Database) -> None:
+    _run(
+        database,
         """CREATE TABLE lessons (
             id {id} PRIMARY KEY,
             message_key {bytes} NOT NULL,
@@ -29,7 +36,6 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE pools (pool TEXT PRIMARY KEY, size BIGINT NOT NULL, fitted BIGINT NOT NULL)",
         """INSERT INTO pools
             VALUES ('ham', 0, 0), ('spam', 0, 0), ('mark', 0, 0), ('observed', 0, 0)""",
-        # The sum of the lessons, as a checkpoint and the changes made since.
         """CREATE TABLE head (
             sequence BIGINT NOT NULL,
             stamp BIGINT NOT NULL,
@@ -51,20 +57,122 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (hour, verdict)
         )""",
         "CREATE TABLE reports (made_at DOUBLE PRECISION NOT NULL, report {bytes} NOT NULL)",
-    ],
-]
+    )
 
+
+def _format_2(database: Database) -> None:
+    _run(
+        database,
+        # The ledger. rows.py explains the columns.
+        """CREATE TABLE messages (
+            id {id} PRIMARY KEY,
+            message_key {bytes} NOT NULL UNIQUE,
+            sender TEXT NOT NULL,
+            fingerprint BIGINT NOT NULL,
+            dated DOUBLE PRECISION NOT NULL,
+            pool TEXT NOT NULL,
+            guard_margin DOUBLE PRECISION,
+            label TEXT,
+            fresh_until DOUBLE PRECISION,
+            ham_step BIGINT,
+            ham_margin DOUBLE PRECISION,
+            spam_step BIGINT,
+            spam_margin DOUBLE PRECISION
+        )""",
+        "CREATE INDEX messages_by_age ON messages (pool, dated, message_key)",
+        "CREATE INDEX fresh_messages ON messages (fresh_until) WHERE fresh_until IS NOT NULL",
+        """CREATE TABLE votes (
+            id {id} PRIMARY KEY,
+            message_id BIGINT NOT NULL,
+            user_id TEXT NOT NULL,
+            label TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            source TEXT NOT NULL,
+            basis TEXT NOT NULL,
+            cast_at DOUBLE PRECISION NOT NULL,
+            turn BIGINT NOT NULL,
+            left_at DOUBLE PRECISION
+        )""",
+        "CREATE INDEX votes_by_message ON votes (message_id)",
+        "CREATE INDEX votes_by_user ON votes (user_id, id)",
+        "CREATE INDEX votes_left ON votes (left_at) WHERE left_at IS NOT NULL",
+        """CREATE TABLE voters (
+            user_id TEXT PRIMARY KEY,
+            messages BIGINT NOT NULL,
+            spam BIGINT NOT NULL,
+            doubted BIGINT NOT NULL
+        )""",
+        "CREATE TABLE mailboxes (user_id TEXT PRIMARY KEY, synced_at DOUBLE PRECISION NOT NULL)",
+        "CREATE TABLE ledger (summary TEXT NOT NULL)",
+        # Format 1 has a lesson and a sample for each message and user.
+        """INSERT INTO messages (id, message_key, sender, fingerprint, dated, pool)
+            SELECT min(id), message_key, min(sender), min(fingerprint), max(dated), min(pool)
+            FROM lessons GROUP BY message_key""",
+        """INSERT INTO votes
+            SELECT lessons.id, messages.id, user_id, lessons.label, kind, source,
+                CASE WHEN kind = 'observed'
+                    OR (kind = 'training' AND source = 'sync' AND lessons.label = 'ham')
+                    THEN 'kept' ELSE 'deliberate' END,
+                learned_at, lessons.id, NULL
+            FROM lessons JOIN messages USING (message_key)""",
+        "ALTER TABLE samples RENAME TO excerpts",
+        "ALTER TABLE excerpts RENAME COLUMN sample TO excerpt",
+        "DELETE FROM excerpts WHERE NOT EXISTS (SELECT 1 FROM messages WHERE id = excerpts.id)",
+        # Under a new name, so that a daemon that still runs format 1 keeps the state that it has.
+        """CREATE TABLE journal (
+            sequence BIGINT NOT NULL,
+            stamp BIGINT NOT NULL,
+            checkpointed BIGINT NOT NULL,
+            features_version INTEGER NOT NULL
+        )""",
+        "INSERT INTO journal VALUES (0, 0, 0, 0)",
+        "DELETE FROM checkpoint",
+        "DELETE FROM changes",
+        "DELETE FROM notes WHERE name = 'sync:started'",
+    )
+    synced = "SELECT DISTINCT user_id FROM lessons WHERE source = 'sync'"
+    database.execute_many(
+        "INSERT INTO mailboxes VALUES (?, ?)",
+        [(user, time.time()) for (user,) in database.query(synced)],
+    )
+    # Format 1 did not store these two settings, but its lessons show them.
+    trusted = database.query(
+        "SELECT DISTINCT user_id FROM lessons"
+        " WHERE pool = label AND kind <> 'training' AND user_id <> ''"
+    )
+    [(largest, last_id)] = database.query(
+        "SELECT (SELECT max(size) FROM pools), (SELECT max(last_lesson) FROM head)"
+    )
+    summary = {
+        "last_id": last_id,
+        "max_lessons": max(largest, 100_000),
+        "trusted_users": sorted(user for (user,) in trusted),
+    }
+    database.query("INSERT INTO ledger VALUES (?)", [json.dumps(summary)])
+    _run(database, "DROP TABLE lessons", "DROP TABLE pools", "DROP TABLE head")
+
+
+def _run(database: Database, *statements: str) -> None:
+    for statement in statements:
+        database.query(statement.format_map(database.types))
+
+
+MIGRATIONS: list[Migration] = [_format_1, _format_2]
 VERSION = len(MIGRATIONS)
 
-# Each table, with the column by which it is read in pieces if it can be large.
-TABLES = {
-    "lessons": "id",
-    "samples": "id",
-    "pools": None,
-    "head": None,
-    "checkpoint": None,
-    "changes": None,
-    "notes": "name",
-    "traffic": None,
-    "reports": None,
+# What a backup of each format holds: each table, with the column by which it is read in pieces
+# if it can be large.
+_ALWAYS = {"checkpoint": None, "changes": None, "notes": "name", "traffic": None, "reports": None}
+TABLES: dict[int, dict[str, str | None]] = {
+    1: {"lessons": "id", "samples": "id", "pools": None, "head": None, **_ALWAYS},
+    2: {
+        "messages": "id",
+        "excerpts": "id",
+        "votes": "id",
+        "voters": None,
+        "mailboxes": None,
+        "ledger": None,
+        "journal": None,
+        **_ALWAYS,
+    },
 }

@@ -5,15 +5,14 @@ import os
 import sqlite3
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nbfilter.errors import DamagedModelError, MissingModelError, StoreError
-from nbfilter.store.database import Row
-from nbfilter.store.schema import MIGRATIONS
+from nbfilter.store.database import Migration, Row
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"nbfi")
@@ -31,7 +30,9 @@ _REMEDIES = {
 
 class SQLite:
     def __init__(self, path: str, create: bool, wait: float) -> None:
+        self.types = {"id": "INTEGER", "bytes": "BLOB"}
         self._wait = wait
+        self._is_writing = False
         self._wait_at_once = min(wait, _WAIT_AT_ONCE)
         self._has_written = False
         self.location = path if path == MEMORY else os.path.abspath(path)
@@ -47,7 +48,7 @@ class SQLite:
                 uri=True,
                 check_same_thread=False,
             )
-            # A forgotten sample must not linger in a free page.
+            # A forgotten excerpt must not linger in a free page.
             self._connection.execute("PRAGMA secure_delete = ON")
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
@@ -75,25 +76,38 @@ class SQLite:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        if self._is_writing:
+            yield
+            return
         if not self._has_written:  # A backup has no log until it is used as a model.
             self.query("PRAGMA journal_mode = WAL")
             self._has_written = True
-        # A deferred transaction that reads and then writes fails at once beside another writer.
-        yield from self._transaction("BEGIN IMMEDIATE")
+        self._is_writing = True
+        try:
+            # A deferred transaction that reads and then writes fails at once beside another writer.
+            yield from self._transaction("BEGIN IMMEDIATE")
+        finally:
+            self._is_writing = False
         if self.location != MEMORY:
             self._empty_log()
 
-    def migrate(self) -> None:
+    def migrate(self, migrations: Sequence[Migration], finish: Migration) -> None:
         import sqlite_utils  # Slow to import, and only needed here.
 
-        migrations = sqlite_utils.Migrations("nbfilter")
-        for version, statements in enumerate(MIGRATIONS, 1):
-            migrations(name=f"format_{version}")(_migration(version, statements))
+        def run(version: int, _: object) -> None:
+            migrations[version - 1](self)
+            self.query(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.query(f"PRAGMA user_version = {version}")
+
+        registered = sqlite_utils.Migrations("nbfilter")
+        for version in range(1, len(migrations) + 1):
+            registered(name=f"format_{version}")(partial(run, version))  # type: ignore[type-var]
         with self._errors(), self._one_migration_at_a_time():
             self.query("PRAGMA page_size = 16384")
             database = sqlite_utils.Database(self._connection, execute_plugins=False)
             with self.writing():
-                migrations.apply(database)
+                registered.apply(database)
+                finish(self)
 
     def schema_version(self) -> int:
         with self.reading():
@@ -138,7 +152,7 @@ class SQLite:
                 self._connection.rollback()
 
     def _empty_log(self) -> None:
-        """The log holds erased samples, and SQLite would replay it onto a file moved in here."""
+        """The log holds erased excerpts, and SQLite would replay it onto a file moved in here."""
         with suppress(StoreError):
             self.query("PRAGMA busy_timeout = 50")
             self.query("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -180,14 +194,10 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _migration(version: int, statements: list[str]) -> Callable[[Any], None]:
-    def apply(database: Any) -> None:
-        for statement in statements:
-            database.execute(statement.format(id="INTEGER", bytes="BLOB"))
-        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        database.execute(f"PRAGMA user_version = {version}")
-
-    return apply
+def is_model_file(path: str) -> bool:
+    """By its first bytes alone, which even half a copy has."""
+    with open(path, "rb") as file:
+        return file.read(72)[68:] == _APPLICATION_ID.to_bytes(4)
 
 
 def _create_file(path: Path) -> None:

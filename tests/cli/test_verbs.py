@@ -106,7 +106,7 @@ def test_mark_history_and_undo(nb):
     assert nb("mark", "spam", *user, "-", input=raw).stdout.split()[::3] == ["ham", "spam"]
     assert nb("classify", "--user", "bob@example.com", "-", input=raw).stdout.startswith("spam")
     [line] = nb("history", "--limit", 1).stdout.splitlines()
-    assert line.endswith("bob@example.com  from sender1000@example.org: Lunch")
+    assert line.endswith("bob@example.com  from sender1000@example.org: Lunch  (not heeded)")
     assert line in nb("undo", *user, "--dry-run").stdout
     assert json.loads(nb("status", "--json").stdout)["marks"] == 1
     assert nb("undo", *user, "--since", "2020-01-01").stdout.endswith(": 1.\n")

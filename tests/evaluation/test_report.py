@@ -62,6 +62,7 @@ def test_live_figures_cover_the_period(report, model):
         "days": 7,
         "traffic": {"ham": 70, "unsure": 0, "spam": 30, "unscored": 0},
         "corrections": {"ham": 1, "spam": 1},
+        "set_aside": [],
     }
     text = " ".join(report("--days", 10).stdout.split())
     assert "75 ham" in text
@@ -101,7 +102,7 @@ def test_an_old_ledger_is_pointed_out(report, model, days, warned):
 def test_a_ledger_too_small_to_split_gives_no_figures(empty_model_path):
     with nbfilter.open(empty_model_path) as model:
         model.teach(Vote(make(n), make.__name__) for make in (ham, spam) for n in range(26))
-        assert "too little to spare a sample" in run("--db", empty_model_path, "report").stdout
+        assert "too little mail" in run("--db", empty_model_path, "report").stdout
         assert "recall" not in latest_figures(model)
 
 
@@ -110,7 +111,7 @@ def test_a_model_in_postgresql_gives_the_same_report(report, model, tmp_path, mo
     with Postgres() as server:
         nbfilter.init(url := server.new_database())
         with nbfilter.open(url) as shared:
-            shared.teach(model.lessons())
+            shared.teach(Vote(excerpt, label) for excerpt, label, _ in model.lessons())
             assert run("--db", url, "report", "--json").stdout == report("--json").stdout
             assert latest_figures(shared)["spam"] == 40
     assert (tmp_path / "state/report.html").exists()

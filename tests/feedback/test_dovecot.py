@@ -72,7 +72,7 @@ def test_a_move_decides_where_the_next_copy_goes_for_that_user_alone(server):
 
         move_all(imap, "Junk", "INBOX")
         wait_for(lambda: delivered_to(server, raw, BOB) == "INBOX", server.dovecot.log)
-    wait_for(lambda: [mark.label for mark in server.marks(BOB)] == ["ham", "ham"])
+    wait_for(lambda: [mark.label for mark in server.marks(BOB)] == ["ham", "ham", "spam"])
     assert "Error" not in server.dovecot.log()
 
 

@@ -86,4 +86,4 @@ def test_no_header_stands_in_for_a_login(login):
 def test_a_bare_login_gets_the_domain():
     addresses = ReportAddresses(FeedbackSettings("example.test", ham_addresses=(HAM_ADDRESS,)))
     [vote] = addresses.votes(report(spam(1000)), f"<{HAM_ADDRESS}>", "Bob")
-    assert vote[1:] == ("ham", "mark", BOB, "report")
+    assert vote[1:5] == ("ham", "mark", BOB, "report")

@@ -61,7 +61,7 @@ def test_an_account_over_verified_tls(dovecot, sync, empty_model_path):
         imap.append("Junk", None, None, spam(2))
         imap.append("Junk", None, None, b"X-Nbfilter: verdict=spam\n" + spam(3))
         files = sorted(dovecot.maildir(BOB).glob("**/*.M*"))
-        assert "training: 2 ham, 1 spam" in sync("--ca-file", dovecot.ca, dovecot.url).output
+        assert "knows 2 ham and 1 spam" in sync("--ca-file", dovecot.ca, dovecot.url).output
         assert sorted(dovecot.maildir(BOB).glob("**/*.M*")) == files
         assert "Nothing new" in sync("--ca-file", dovecot.ca, dovecot.url).output
 
@@ -84,8 +84,8 @@ def test_starttls_and_the_maildir_that_dovecot_wrote_agree(
     (tmp_path / "password").write_text(f"\ufeff{PASSWORD}\r\n")
     options = ["--ca-file", dovecot.ca, "--password-file", str(tmp_path / "password")]
     result = sync(*options, f"imap://{ANN}@127.0.0.1:{dovecot.imap_port}")
-    assert "training: 1 ham, 1 spam" in result.output
-    assert "mark: 1 ham, 1 spam" in sync(str(dovecot.maildir(ANN))).output
+    assert "mark: 1 ham, 1 spam" in result.output
+    assert "Nothing new" in sync(str(dovecot.maildir(ANN))).output
     assert [label for label, _ in lessons(empty_model_path, ANN)] == ["ham", "spam"]
 
 

@@ -1,6 +1,8 @@
 import itertools
 import os
 import pwd
+import shutil
+import time
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.support.mail import ham, spam
 
 BOB = "bob@example.test"
 TAG = b"X-Spam-Flag: YES\nX-Nbfilter: verdict=spam; id=1\n"
+DAY = 86_400
 _names = itertools.count()
 
 
@@ -42,6 +45,20 @@ class Site:
         with nbfilter.open(self.db) as model:
             return sorted((e.label, e.kind) for e in model.history(Selection(user=user)))
 
+    def latest(self):
+        with nbfilter.open(self.db) as model:
+            return next(((e.label, e.kind) for e in model.history(Selection(user=BOB))), None)
+
+    def scores(self):
+        with nbfilter.open(self.db) as model:
+            probes = (make(n) for make in (ham, spam) for n in range(901, 911))
+            return [result.score for result in model.classify_many(probes)]
+
+    def fill(self, user, numbers):
+        for n in numbers:
+            self.put(ham(n), flags="S", maildir=self.root / user)
+            self.put(spam(n), ".Junk", maildir=self.root / user)
+
     def hook(self, raw, label):
         """As Dovecot's hook and the daemon do at a move."""
         spool = Spool(self.root.parent / "spool")
@@ -71,7 +88,7 @@ def test_one_command_starts_a_site_from_its_mailboxes(new_site):
         new_site.put(spam(n), ".Junk")
     (new_site.home / "dovecot.index.log").write_bytes(b"\x01\x03")
     before = sorted(new_site.root.rglob("*"))
-    assert "training: 60 ham, 60 spam" in new_site.sync()
+    assert "mark: 0 ham, 60 spam" in new_site.sync()
     assert sorted(new_site.root.rglob("*")) == before
     with nbfilter.open(new_site.db) as model:
         assert [model.classify(m).verdict for m in (ham(1000), spam(1000))] == ["ham", "spam"]
@@ -119,7 +136,7 @@ def test_what_a_message_teaches(site, tag, folder, flags, lesson):
 def test_the_filters_own_verdicts_are_never_training(new_site):
     new_site.put(TAG + spam(1), ".Junk")
     new_site.put(TAG + spam(2), ".Junk", "S")
-    new_site.sync()
+    new_site.sync("--training")
     assert new_site.lessons() == [("spam", "observed")]
 
 
@@ -127,10 +144,12 @@ def test_what_the_previous_filter_filed_starts_a_site_but_is_no_users_mark(new_s
     for n, header in enumerate([b"X-Spam-Flag: YES\n", b"X-Spam: Yes\n"]):
         new_site.put(header + spam(n), ".Junk")
         new_site.sync()
-    assert new_site.lessons() == [("spam", "observed"), ("spam", "training")]
+    assert new_site.lessons() == [("spam", "observed")] * 2
 
 
 def test_tagged_mail_read_outside_junk_was_rescued_if_spam_gets_filed(site):
+    site.put(ham(2))
+    site.sync()
     site.put(TAG + spam(1), ".Junk")
     site.put(TAG + ham(1), flags="S")
     site.sync()
@@ -153,15 +172,16 @@ def test_opening_tagged_mail_is_no_rescue_where_users_file_spam_by_hand(new_site
 
 
 def test_a_first_run_leaves_out_spam_that_was_opened_in_an_inbox(new_site):
-    for n in range(100):
+    for n in range(0, 200, 2):
         new_site.put(ham(n), flags="S")
         new_site.put(spam(n), ".Junk", maildir=new_site.root / "example.test/eve")
     for n in range(1000, 1010):
         new_site.put(spam(n), flags="S")
-    assert "Left out as read but possibly spam" in new_site.sync()
+    assert "in doubt" in new_site.sync()
     with nbfilter.open(new_site.db) as model:
-        assert not any(one.learned for one in model.assess(map(spam, range(1000, 1010))))
-    assert len(new_site.lessons()) > 95
+        opened = model.history(Selection(user=BOB, sender="@example.net"))
+        assert [vote.lesson for vote in opened] == [None] * 10
+        assert model.status().lessons["ham"] == 100
     assert "Nothing new" in new_site.sync()
 
 
@@ -170,9 +190,9 @@ def test_opening_a_missed_spam_teaches_nothing_but_keeping_it_does(tmp_path, mod
     site.sync()
     path = site.put(spam(1000), flags="S")
     site.put(ham(1000), flags="S")
-    assert "observed: 1 ham" in site.sync()
+    assert "knows 201 ham" in site.sync()
     site.move(path, ".Archive", "S")
-    assert "observed: 1 ham" in site.sync()
+    assert "knows 202 ham" in site.sync()
 
 
 @pytest.mark.parametrize("seen_before", [True, False])
@@ -182,14 +202,14 @@ def test_an_undone_mark_of_the_hook_does_not_return_by_sync(new_site, seen_befor
         site.sync()
     path = site.move(path, ".Junk", "S")
     site.hook(ham(1), "spam")
-    assert site.undo() == 1
+    assert site.undo() == 1 + seen_before
     site.sync()
     assert site.lessons() == []
     # Later moves count even if the hook misses them.
     for folder, label in [("", "ham"), (".Junk", "spam")]:
         path = site.move(path, folder, "S")
         site.sync()
-        assert site.lessons() == [(label, "mark")]
+        assert site.latest() == (label, "mark")
 
 
 def test_moves_are_marks_and_emptying_junk_is_not(site):
@@ -198,7 +218,7 @@ def test_moves_are_marks_and_emptying_junk_is_not(site):
         site.sync()
         path = site.move(path, folder)
         site.sync()
-        assert site.lessons() == [(label, "mark")]
+        assert site.latest() == (label, "mark")
 
 
 def test_a_move_outranks_a_keyword_that_was_left_behind(site):
@@ -206,7 +226,7 @@ def test_a_move_outranks_a_keyword_that_was_left_behind(site):
     site.sync()
     site.move(path, ".Junk", "Sb")
     site.sync()
-    assert site.lessons() == [("spam", "mark")]
+    assert site.latest() == ("spam", "mark")
 
 
 def test_the_same_spam_delivered_again_is_no_move_out_of_junk(site):
@@ -215,7 +235,7 @@ def test_the_same_spam_delivered_again_is_no_move_out_of_junk(site):
     first.unlink()
     site.put(b"Received: by mx id 2\n" + spam(1), flags="S")
     site.sync()
-    assert site.lessons() == [("spam", "mark")]
+    assert site.lessons() == [("ham", "observed"), ("spam", "mark")]
 
 
 def test_what_undo_took_back_stays_away_until_the_user_acts_again(site):
@@ -223,11 +243,11 @@ def test_what_undo_took_back_stays_away_until_the_user_acts_again(site):
     site.sync()
     assert site.undo() == 2
     site.sync()
-    site.move(good, ".Archive", "RS")
+    site.move(good, ".Lists", "S")
     junked = site.move(junked, ".Trash")
     site.sync()
     junked = site.move(junked, ".Junk", "S")
-    site.sync("--training")
+    site.sync()
     assert site.lessons() == []
     site.move(junked)
     site.sync()
@@ -251,10 +271,94 @@ def test_a_later_run_reads_only_new_files(site, monkeypatch):
     assert "Nothing new" in site.sync()
 
 
-def test_a_user_who_joins_later_has_only_a_users_sway(site):
-    site.put(ham(1), ".Junk", maildir=site.root / "example.test/eve")
+def test_no_run_is_special(site, tmp_path):
+    """`site` has had an empty run. It then has one mailbox, and only then all."""
+    site.fill("user0", range(30))
     site.sync()
-    assert site.lessons("eve@example.test") == [("spam", "mark")]
+    for number in range(1, 4):
+        site.fill(f"user{number}", range(30 * number, 30 * number + 30))
+    site.sync()
+    nbfilter.init(tmp_path / "other.db")
+    in_steps, site.db = site.scores(), tmp_path / "other.db"
+    site.sync()
+    assert site.scores() == in_steps
+
+
+@pytest.mark.parametrize("options", [[], ["--training"]])
+def test_the_same_mail_by_another_route_or_under_other_names_changes_nothing(site, options):
+    site.fill(BOB, range(40))
+    shutil.rmtree(site.root / "example.test")
+    site.sync(*options)
+    before = site.scores()
+    for path in list(site.root.glob("**/cur/*")):
+        path.with_name(f"new.{path.name}").write_bytes(b"X-Migrated: yes\n" + path.read_bytes())
+        path.unlink()
+    assert "Nothing new" in site.sync()
+    assert (
+        run("--db", site.db, "mark", "spam", "--user", BOB, site.root / BOB / ".Junk").exit_code
+        == 0
+    )
+    assert site.scores() == before
+
+
+@pytest.mark.parametrize("option", ["--again", "--training"])
+def test_all_can_be_learned_again_after_undo(site, option):
+    site.fill("ann", range(3))
+    site.sync()
+    run("--db", site.db, "undo", "--source", "sync")
+    assert "use --again" in site.sync()
+    for _ in range(2):
+        assert "knows 3 ham and 3 spam" in site.sync(option)
+        assert len(site.lessons("ann")) == 6
+
+
+def test_a_run_for_training_is_not_guarded(tmp_path, model_path):
+    site = Site(tmp_path / "vmail", model_path)
+    site.put(ham(1000), ".Junk")
+    assert "200 spam" in site.sync()
+    assert "201 spam" in site.sync("--training")
+
+
+def test_tagged_mail_votes_once_it_has_lain_in_junk_for_three_days(site):
+    path = site.put(TAG + spam(1), ".Junk")
+    for days, lessons in ((2, []), (4, [("spam", "observed")])):
+        os.utime(path, (time.time() - days * DAY,) * 2)
+        site.sync()
+        assert site.lessons() == lessons
+
+
+def test_mail_that_is_read_and_soon_deleted_was_not_kept(site):
+    new, old = site.put(ham(1), flags="S"), site.put(ham(2), flags="S")
+    os.utime(old, (time.time() - 9 * DAY,) * 2)
+    site.sync()
+    new, old = site.move(new, ".Trash", "S"), site.move(old, ".Trash", "S")
+    site.sync()
+    assert len(site.lessons()) == 1
+    site.move(new, flags="S")
+    site.sync()
+    assert len(site.lessons()) == 2
+
+
+def test_passive_ham_is_erased_180_days_after_it_has_left_every_mailbox(site, monkeypatch):
+    def senders_on(day):
+        monkeypatch.setattr(time, "time", lambda: start + day * DAY)
+        site.sync()
+        with nbfilter.open(site.db) as model:
+            return {vote.sender[6] for vote in model.history(Selection())}
+
+    start = time.time()
+    ann, eve = site.root / "ann", site.root / "eve"
+    _stays, *leave = (site.put(ham(n), ".Archive") for n in range(4))
+    site.put(ham(2), ".Archive", maildir=ann)
+    site.put(ham(4), ".Archive", maildir=eve)
+    site.hook(ham(3), "ham")
+    senders_on(0)
+    for path in leave:
+        path.unlink()
+    shutil.rmtree(eve)
+    assert senders_on(1) == senders_on(178) == set("01234")
+    assert senders_on(180) == set("023")
+    assert b"sender1@" not in site.db.read_bytes()
 
 
 @pytest.mark.parametrize(

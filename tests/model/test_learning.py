@@ -3,7 +3,6 @@ from email.utils import formatdate
 import pytest
 
 import nbfilter
-from nbfilter.learning import fitting, teacher
 from nbfilter.settings import ModelSettings
 from nbfilter.values import Selection, Vote
 from tests.support.mail import ham, message, spam
@@ -24,8 +23,11 @@ def lessons(hams, spams):
 
 def test_learning_twice_changes_nothing(model):
     before = model.version()
-    assert model.teach(lessons(200, 200)) == {"unchanged": 400}
+    assert model.teach(vote._replace(source="train") for vote in lessons(200, 200)) == {
+        "unchanged": 400
+    }
     assert model.version() == before
+    assert model.learn(ham(0), "ham") == "unchanged"
 
 
 @pytest.mark.parametrize("user", [None, BOB])
@@ -105,34 +107,6 @@ def test_repeated_marks_junk_a_senders_other_mail_for_that_user(model):
     assert model.classify(issue(911), BOB).score == pytest.approx(shared + 12)
 
 
-def test_it_takes_two_users_to_get_a_doubtful_message_tagged_for_others(model):
-    mixed = (spam(n) + ham(n)[-200:] for n in range(201, 999, 2))
-    raw = next(raw for raw in mixed if 1 < model.classify(raw).score < 2)
-    before = model.classify(raw).score
-    for copy in range(5):
-        model.mark(b"Date: %d\n" % copy + raw, "spam", BOB)
-    assert before < model.classify(raw).score < 5
-    model.mark(raw, "spam", CAROL)
-    assert 5 < model.classify(raw).score < 15
-
-
-def test_one_users_sway_is_bounded_and_can_be_undone(model):
-    before = scores(model)
-    for start in (2000, 2100):
-        model.teach(Vote(ham(n), "spam", "mark", BOB) for n in range(start, start + 100))
-    assert len(model._ledger.swaying(BOB)) == fitting.SWAYING_LESSONS
-    assert "spam" not in {model.classify(ham(n), CAROL).verdict for n in range(2000, 2300)}
-    assert model.undo(Selection(user="BOB@example.com")) == 200
-    assert scores(model) == before
-
-
-def test_trusted_users_count_in_full():
-    with nbfilter.Model.scratch(ModelSettings(trusted_users=("Bob@example.com",))) as model:
-        for user, ready in ((CAROL, False), (BOB, True)):
-            model.teach(t._replace(kind="mark", user=user) for t in lessons(30, 30))
-            assert (model.status().lacking is None) == ready
-
-
 def test_a_guess_never_replaces_a_mark(model):
     model.mark(ham(1000), "spam", BOB)
     assert model.teach([Vote(ham(1000), "ham", "observed", BOB)]) == {"unchanged": 1}
@@ -156,13 +130,36 @@ def test_the_oldest_mail_ages_out_and_stays_out():
         model.verify()
 
 
-def test_a_flood_of_marks_pushes_out_only_that_users_own(model, monkeypatch):
-    monkeypatch.setattr(teacher, "MAX_LESSONS_OF_USER", 10)
-    model.mark(ham(1000), "spam", CAROL)
-    model.teach(Vote(ham(n), "spam", "mark", BOB) for n in range(2000, 2050))
-    assert model.status().marks == 11
-    assert model.classify(ham(1000), CAROL).reason == "marked"
-    model.verify()
+def test_training_again_on_undated_mail_past_the_limit_changes_nothing():
+    future = [Vote(spam(n, Date="1 Jan 2099 00:00 +0000"), "spam") for n in range(60)]
+    with nbfilter.Model.scratch(ModelSettings(max_lessons=30)) as model:
+        model.teach(lessons(60, 0) + future)
+        version = model.version()
+        assert model.teach(lessons(60, 0) + future) == {"unchanged": 60, "skipped": 60}
+        assert model.version() == version
+
+
+def test_a_flood_of_marks_pushes_out_no_training():
+    with nbfilter.Model.scratch(ModelSettings(max_lessons=30)) as model:
+        model.teach(lessons(30, 30))
+        model.teach(Vote(spam(n), "spam", "mark", BOB) for n in range(2000, 2050))
+        assert (model.status().marks, model.status().votes) == (30, 90)
+        model.verify()
+
+
+def test_a_program_without_the_config_goes_by_the_settings_that_the_model_remembers(model_path):
+    with nbfilter.open(model_path, ModelSettings(max_lessons=100, trusted_users=(BOB,))) as model:
+        model.learn(ham(2000), "ham")
+        assert model.status().lessons == {"ham": 100, "spam": 100}
+    with nbfilter.open(model_path, ModelSettings(max_lessons=150)) as model:
+        model.teach(lessons(140, 0))
+        known = model.status().lessons["ham"]
+    with nbfilter.open(model_path) as model:
+        model.mark(ham(2001), "spam", BOB)
+        assert next(model.history(Selection())).lesson == "spam"
+        assert model.status().lessons["ham"] == known > 100
+        model.teach(lessons(200, 0))
+        assert model.status().lessons["ham"] == 150
 
 
 @pytest.mark.parametrize("label", [None, "Spam"])

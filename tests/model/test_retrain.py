@@ -1,54 +1,36 @@
+"""Rebuilding, and what it mends."""
+
 import sqlite3
 from contextlib import closing
 
-import numpy as np
 import pytest
 
 import nbfilter
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
-from nbfilter.learning import fitting, retrain
+from nbfilter.feedback.spool import Spool
+from nbfilter.store.opening import connect
+from nbfilter.values import Selection, Vote
+from tests.support.cli import run
 from tests.support.mail import ham, spam
 
 
-def test_marks_made_meanwhile_are_kept(location, monkeypatch):
-    compare = retrain._compare
+def test_a_change_of_features_needs_only_init(model_path, monkeypatch):
+    extract = hashing.extract
 
-    def compare_while_another_process_writes(*args):
-        with nbfilter.open(location, wait=1) as other:
-            other.mark(ham(1000), "spam", "bob@example.com")
-            other.mark(spam(0), "ham")
-            other.forget(ham(0))
-        return compare(*args)
+    def other_features(*args):
+        features = extract(*args)
+        return features._replace(slots=features.slots | 1)
 
-    monkeypatch.setattr(retrain, "_compare", compare_while_another_process_writes)
-    with nbfilter.open(location) as model:
-        assert model.retrain(force=True).lessons == 400
-        model.verify()
-        assert model.classify(ham(1000), "bob@example.com").verdict == "spam"
-        assert model.classify(spam(0)).verdict == "ham"
-
-
-def test_a_worse_model_is_not_switched_to(model, monkeypatch):
-    before = model.version()
-    monkeypatch.setattr(fitting, "MAX_MOVE", -1.0)
-    outcome = model.retrain()
-    assert outcome.new_misordered_percent > outcome.old_misordered_percent
-    assert not outcome.switched
-    assert model.version() == before
-
-
-def test_a_change_of_features_needs_only_retrain(model_path, monkeypatch):
     monkeypatch.setattr(hashing, "VERSION", hashing.VERSION + 1)
-    monkeypatch.setattr(hashing, "_MIX", np.uint64(0xD6E8FEB86659FD93))
+    monkeypatch.setattr(hashing, "extract", other_features)
     with nbfilter.open(model_path) as model:
-        assert model.classify(spam(1000)).verdict == "unscored"
-        assert "retrain" in model.status().lacking
-        with pytest.raises(StoreError, match="retrain"):
+        before = model.version()
+        with pytest.raises(StoreError, match="nbfilter init"):
             model.forget(spam(0))
-        assert model.retrain().switched
+        nbfilter.init(model_path)
+        assert model.version() != before
         assert model.classify(spam(1000)).verdict == "spam"
-        model.verify()
 
 
 def test_damaged_counts_are_noticed_and_rebuilt(model_path):
@@ -61,3 +43,46 @@ def test_damaged_counts_are_noticed_and_rebuilt(model_path):
             model.classify(spam(1000))
         model.retrain()
         assert model.classify(spam(1000)) == before
+
+
+def flip_a_bit_in_the_first_excerpt(location):
+    with closing(connect(str(location))) as database, database.writing():
+        [(id, packed)] = database.query("SELECT * FROM excerpts ORDER BY id LIMIT 1")
+        flipped = packed[:40] + bytes([packed[40] ^ 1]) + packed[41:]
+        database.query("UPDATE excerpts SET excerpt = ? WHERE id = ?", [flipped, id])
+
+
+def test_a_damaged_excerpt_is_named_and_can_be_dropped(location, tmp_path):
+    def nb(*args):
+        return run("--db", location, *args)
+
+    flip_a_bit_in_the_first_excerpt(location)
+    backup, named = tmp_path / "new.backup", "ham from sender0@example.org"
+    for verb in (
+        ["backup", backup],
+        ["doctor", "--listen", f"unix:{tmp_path}/none", "--protocol", "milter"],
+    ):
+        result = nb(*verb)
+        assert (result.exit_code, named in result.output) == (1, True)
+        assert "retrain --force" in result.output
+    assert not list(tmp_path.glob("new.backup*"))
+    assert nb("history").stdout.count("(damaged)") == 1
+    assert nb("report").exit_code == 0
+    assert named in nb("retrain").stderr
+    assert named in nb("retrain", "--force").stdout
+    assert nb("backup", backup).exit_code == nb("restore", backup).exit_code == 0
+    assert "199 ham, 200 spam" in nb("status").stdout
+
+
+def test_no_mark_waits_behind_a_damaged_excerpt(model, model_path, tmp_path):
+    flip_a_bit_in_the_first_excerpt(model_path)
+    spool = Spool(tmp_path / "spool")
+    for raw in (ham(0), spam(1000)):
+        spool.drop(Vote(raw, "spam", "mark", "bob@example.com", "imapsieve"))
+    assert spool.learn_batch(model) == model.status().marks == 2
+
+
+def test_undo_takes_back_a_damaged_lesson(model, model_path):
+    flip_a_bit_in_the_first_excerpt(model_path)
+    assert model.undo(Selection(sender="sender0@example.org")) == 1
+    model.verify()

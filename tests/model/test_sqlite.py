@@ -1,7 +1,9 @@
 import os
 import resource
+import shutil
 import sqlite3
 import stat
+import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
@@ -9,11 +11,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 import nbfilter
+from nbfilter import spill
 from nbfilter.errors import StoreError
-from nbfilter.learning import shelf
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.store.database import connect
 from nbfilter.store.ledger import pack
+from nbfilter.store.opening import connect
 from tests.support.mail import ham, spam
 
 
@@ -70,7 +72,7 @@ def test_other_files_are_left_alone(model, tmp_path):
         assert path.read_bytes() == content
 
 
-def test_forgetting_erases_the_sample_from_the_files(model, tmp_path):
+def test_forgetting_erases_the_excerpt_from_the_files(model, tmp_path):
     def stored():
         return b"".join(file.read_bytes() for file in tmp_path.iterdir())
 
@@ -85,7 +87,7 @@ def test_forgetting_erases_the_sample_from_the_files(model, tmp_path):
 def test_restore_refuses_a_backup_that_does_not_add_up(model, model_path, tmp_path):
     backup = tmp_path / "backup.db"
     model.backup(backup)
-    execute(backup, "UPDATE lessons SET step = step + 1 WHERE id = 7")
+    execute(backup, "UPDATE messages SET ham_step = ham_step + 1 WHERE id = 7")
     version = model.version()
     with pytest.raises(StoreError, match="differ"):
         nbfilter.Model.restore(model_path, backup)
@@ -130,12 +132,12 @@ def test_a_backup_follows_a_link(model, tmp_path):
     (tmp_path / "link").symlink_to("elsewhere.db")
     model.backup(tmp_path / "link")
     assert (tmp_path / "link").is_symlink()
-    assert execute(tmp_path / "elsewhere.db", "SELECT count(*) FROM lessons") == [(400,)]
+    assert execute(tmp_path / "elsewhere.db", "SELECT count(*) FROM messages") == [(400,)]
 
 
 def test_a_damaged_model_does_not_replace_a_backup(model, model_path, tmp_path):
     model.backup(tmp_path / "backup.db")
-    execute(model_path, "UPDATE samples SET sample = x'00' WHERE id = 7")
+    execute(model_path, "UPDATE excerpts SET excerpt = x'00' WHERE id = 7")
     with pytest.raises(StoreError, match="damaged"):
         model.backup(tmp_path / "backup.db")
     nbfilter.Model.restore(model_path, tmp_path / "backup.db")
@@ -153,8 +155,18 @@ def test_a_backup_that_does_not_fit_leaves_the_earlier_one(model, model_path, tm
     assert backup.read_bytes() == content
 
 
+def test_a_backup_removes_what_a_killed_one_left(model, model_path, tmp_path):
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    killed = shutil.copy(model_path, tmp_path / f"monday.db.{ended.pid}.partial")
+    under_way = shutil.copy(model_path, tmp_path / f"other.db.{os.getppid()}.partial")
+    (download := tmp_path / f"film.{ended.pid}.partial").write_bytes(b"not ours" * 99)
+    model.backup(tmp_path / "tuesday.db")
+    assert [path.exists() for path in (killed, under_way, download)] == [False, True, True]
+
+
 def test_no_room_for_temporary_files(model, monkeypatch):
-    monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 1)
     with files_of_at_most(100), pytest.raises(StoreError, match="TMPDIR"):
         model.learn(spam(1000), "spam")
 

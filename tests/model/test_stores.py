@@ -9,8 +9,8 @@ import pytest
 
 import nbfilter
 from nbfilter.errors import MissingModelError, StoreError
-from nbfilter.store.database import connect
 from nbfilter.store.journal import Journal
+from nbfilter.store.opening import connect
 from nbfilter.values import Selection, Vote
 from tests.support.cli import run
 from tests.support.mail import ham, message, spam
@@ -58,7 +58,7 @@ def test_scoring_does_not_wait_for_a_writer_and_a_writer_says_that_it_did(locati
         assert model.classify(spam(1000)).verdict == "spam"
         with pytest.raises(StoreError, match=r"lock.*another process"):
             model.learn(spam(1000), "spam")
-        other.query("UPDATE head SET stamp = stamp")
+        other.query("UPDATE journal SET stamp = stamp")
     other.close()
 
 
@@ -108,7 +108,7 @@ def test_a_users_name_may_be_any_bytes(location, user):
 def test_records(location):
     with nbfilter.open(location) as model:
         version, records = model.version(), model.records
-        records.set_note("place", b"\0")
+        records.set_notes({"place": b"\0"})
         for hour in (10, 10, 12):
             records.add_traffic({"ham": 2, "spam": 1}, hour * 3600)
             records.add_report(hour, b"report")
@@ -121,7 +121,7 @@ def test_records(location):
 def test_backup_and_restore_move_the_whole_model(location, model_path, tmp_path):
     with nbfilter.open(location) as model, nbfilter.open(model_path) as target:
         model.mark(ham(1000), "spam", BOB)
-        model.records.set_note("place", b"here")
+        model.records.set_notes({"place": b"here"})
         target.mark(ham(1001), "spam")
         model.backup(tmp_path / "backup.db")
         nbfilter.Model.restore(model_path, tmp_path / "backup.db")

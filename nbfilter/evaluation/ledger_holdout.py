@@ -1,0 +1,49 @@
+"""Measuring a site that keeps no held-out mail: its ledger is the sample."""
+
+import time
+from itertools import chain
+
+from nbfilter.evaluation.holdout import Holdout, Labelled, Specimen
+from nbfilter.evaluation.scored_set import ScoredSet
+from nbfilter.model import Model
+from nbfilter.values import Selection, Vote
+
+FRACTION = 0.2
+STALE_SECONDS = 60 * 86_400
+
+_TOO_FEW = (
+    "the ledger has too little mail to spare a sample; run `nbfilter sync` or `nbfilter train`"
+)
+
+
+def ledger_holdout(model: Model) -> ScoredSet:
+    """Let a scratch model learn all but the newest lessons, and score those.
+
+    Marks are the filter's errors, and observed mail its successes. Only together are they a fair
+    sample, so marks are left out of it on a site that observes nothing.
+    """
+    observes = next(model.history(Selection(kind="observed"), limit=1), None) is not None
+    scored = ScoredSet(
+        f"The newest {FRACTION:.0%} of the {'lessons' if observes else 'training mail'} of each "
+        "class, scored by a model that learned all the rest.",
+        explain=True,
+    )
+
+    def lessons(sampled: bool) -> Labelled:
+        for excerpt, label, kinds in model.lessons():
+            if sampled == (observes or "training" in kinds):
+                yield label, Specimen(f"the ledger: key {excerpt.key.hex()}", excerpt)
+
+    with (
+        Holdout(lessons(sampled=True), FRACTION) as split,
+        Model.scratch(model.settings, model.thresholds) as scratch,
+    ):
+        rest = chain(split.older(), () if observes else lessons(sampled=False))
+        scratch.teach(Vote(specimen.raw, label) for label, specimen in rest)
+        if scratch.scorer().lacking:
+            scored.lacking = model.scorer().lacking or _TOO_FEW
+            return scored
+        scored.hold_out(scratch, split.newest())
+        if split.last_date and split.last_date < time.time() - STALE_SECONDS:
+            scored.stale_since = split.last_date
+    return scored

@@ -1,0 +1,116 @@
+"""What release 1.0.0 stored opens whole, in both stores."""
+
+import json
+import lzma
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import nbfilter
+from nbfilter.errors import StoreError
+from nbfilter.feedback.spool import Spool
+from nbfilter.store import backups
+from nbfilter.store.opening import connect_to_backup, create
+from nbfilter.store.schema import TABLES
+from nbfilter.values import Selection
+from tests.model.conftest import new_location, postgres  # noqa: F401
+from tests.release import make_format_1 as made
+from tests.support.cli import run
+
+HERE = Path(__file__).parent
+HISTORY = json.loads((HERE / "history.json").read_text())
+HAM, SPAM = ([path.read_bytes() for path in made.held_out(label)] for label in ("ham", "spam"))
+KILLED = """
+import os, sys, nbfilter
+from nbfilter.store.journal import Journal
+Journal._set_head = lambda *_: os.kill(os.getpid(), 9)
+nbfilter.init(sys.argv[1])
+"""
+
+
+def unpacked(name, folder):
+    (folder / name).write_bytes(lzma.decompress((HERE / f"{name}.xz").read_bytes()))
+    return str(folder / name)
+
+
+@pytest.fixture
+def old(new_location, tmp_path):  # noqa: F811
+    """The release's model, in each store in turn."""
+    location, file = new_location(), unpacked("model.db", tmp_path)
+    if "://" not in location:
+        return shutil.move(file, location)
+    with closing(connect_to_backup(file)) as source, closing(create(location, version=1)) as target:
+        backups._copy(source, target)
+    return location
+
+
+def rows(location):
+    with closing(connect_to_backup(location)) as database:
+        tables = [sorted(database.query(f"SELECT * FROM {name}")) for name in TABLES[1]]
+        return database.schema_version(), tables
+
+
+def check_whole(location):
+    history = map(json.loads, run("--db", location, "history", "--json").stdout.splitlines())
+    assert [{key: vote[key] for key in HISTORY[0]} for vote in history] == HISTORY
+    with nbfilter.open(location) as model:
+        model.verify()
+        assert model.status().lacking is None
+        assert len(model.records.reports(9)) == 1
+        for raw, user, verdict in (
+            (SPAM[10], None, "spam"),
+            (HAM[12], made.BOB, "spam"),
+            (SPAM[12], made.ANN, "ham"),
+        ):
+            result = model.classify(raw, user)
+            assert (result.verdict, result.reason) == (verdict, "marked")
+
+
+def test_init_migrates_the_model_and_all_around_it_goes_on(old, tmp_path):
+    with pytest.raises(StoreError, match=r"format 1.*nbfilter init"):
+        nbfilter.open(old)
+    for _ in range(2):
+        assert run("--db", old, "init").exit_code == 0
+    check_whole(old)
+    training = [f"--{label}={made.CORPUS / 'train' / label}" for label in ("ham", "spam")]
+    assert run("--db", old, "train", *training).stdout.startswith("225 unchanged")
+    # Eve's votes were undone, and her Junk is still there.
+    made.first_mail(tmp_path / "vmail")
+    made.later_mail(tmp_path / "vmail")
+    assert "Nothing new" in run("--db", old, "sync", tmp_path / "vmail").stdout
+    (tmp_path / "spool").mkdir(mode=0o700)
+    shutil.copy(HERE / "waiting.mark", tmp_path / "spool")
+    with nbfilter.open(old) as model:
+        assert Spool(tmp_path / "spool").learn_batch(model) == 1
+        assert next(model.history(Selection(source="imapsieve"))).user == made.BOB
+
+
+def test_a_backup_restores_over_an_old_model_and_stays_as_it_is(old, tmp_path):
+    backup = unpacked("backup.db", tmp_path)
+    content = Path(backup).read_bytes()
+    assert run("--db", old, "restore", backup).exit_code == 0
+    check_whole(old)
+    assert Path(backup).read_bytes() == content
+    assert run("--db", old, "backup", backup).exit_code == 0
+
+
+def test_a_killed_migration_leaves_the_old_model_whole(old):
+    before = rows(old)
+    assert subprocess.run([sys.executable, "-c", KILLED, old]).returncode == -signal.SIGKILL
+    assert rows(old) == before
+    nbfilter.init(old)
+    check_whole(old)
+
+
+def test_a_backup_with_a_damaged_sample_restores_and_the_damage_is_named(tmp_path):
+    backup = unpacked("backup.db", tmp_path)
+    with closing(connect_to_backup(backup)) as database:
+        database.query("UPDATE samples SET sample = x'00' WHERE id = 7")
+    nbfilter.Model.restore(tmp_path / "model.db", backup)
+    with nbfilter.open(tmp_path / "model.db") as model:
+        assert (len(model.damaged()), model.status().votes) == (1, len(HISTORY))
