@@ -50,8 +50,8 @@ class Excerpt(NamedTuple):
     """The From address."""
     date: float | None
     checks: Checks = ()
-    anchors: tuple[tuple[bytes, bytes], ...] | None = None
-    """The visible text of each HTML link, and its host. None if release 1.0 made the excerpt."""
+    origin: bytes = b""
+    """Words on who sent it. Empty if release 1.0 made the excerpt."""
 
     @property
     def subject(self) -> str:

@@ -8,15 +8,18 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks import mail
-from benchmarks.accuracy.filters import FILTERS
+from benchmarks.accuracy.filters import FILTERS, Judgement
 from benchmarks.accuracy.regimes import REGIMES, Judged
+from benchmarks.mail import Mail
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.peers.processes import leave_the_network
 from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.measures import Confusion
 from nbfilter.values import LABELS
 
-COLUMNS = ("(1-ROCA)%", "Ham tagged", "Spam not tagged", "Ham at reject", "Unscored")
+COLUMNS = (
+    "(1-ROCA)%", "Ham tagged", "Spam not tagged", "Ham at reject", "Unscored", "Unsure ham, spam",
+)  # fmt: skip
 
 
 def cells(judged: Judged) -> list[str]:
@@ -30,6 +33,7 @@ def cells(judged: Judged) -> list[str]:
         f"{confusion.fn:,} of {confusion.spam:,}",
         f"{sum(rejectable):,}" if rejectable else "-",
         f"{confusion.unscored_ham + confusion.unscored_spam:,}",
+        ", ".join(str(sum(j.verdict == "unsure" for j in one)) for one in (ham, spam)),
     ]
 
 
@@ -38,13 +42,19 @@ def cells(judged: Judged) -> list[str]:
 @click.option("-f", "--filter", "filters", multiple=True, type=click.Choice(list(FILTERS)))
 @click.option("-r", "--regime", "regimes", multiple=True, type=click.Choice(list(REGIMES)))
 @click.option("--training-only", is_flag=True, help="Use only the first 70% of each index.")
-@click.option("--seed", default=0, help="Chooses the training samples and the wrong labels.")
+@click.option(
+    "--seed",
+    "seeds",
+    multiple=True,
+    default=[0],
+    help="Chooses the training samples and the wrong labels. Several give a row each, and a sum.",
+)
 def main(
     indexes: tuple[Path, ...],
     filters: tuple[str, ...],
     regimes: tuple[str, ...],
     training_only: bool,
-    seed: int,
+    seeds: tuple[int, ...],
 ) -> None:
     """Print a table of errors for each index. By default all filters run in all regimes."""
     filters, regimes = filters or tuple(FILTERS), regimes or tuple(REGIMES)
@@ -57,8 +67,14 @@ def main(
             title = mail.name_of(index) + (", training mail only" if training_only else "")
             print_head(title, "Regime", "Filter", *COLUMNS)
             for regime, name in product(regimes, filters):
-                with FILTERS[name](Path(folder)) as filter:
-                    print_row(regime, name, *cells(REGIMES[regime](filter, mails, Random(seed))))
+                together: list[tuple[Mail, Judgement]] = []
+                for seed in seeds:
+                    with FILTERS[name](Path(folder)) as filter:
+                        judged = list(REGIMES[regime](filter, mails, Random(seed)))
+                    together += judged
+                    print_row(regime, name, *cells(judged))
+                if len(seeds) > 1:
+                    print_row(f"{regime}, all seeds", name, "-", *cells(together)[1:])
 
 
 if __name__ == "__main__":

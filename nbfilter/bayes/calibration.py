@@ -1,10 +1,11 @@
 """From margins to points and probabilities, by the margins of mail that was not yet learned.
 
-Where the classes meet depends on the site and on the balance of its training. How far ham strays
-beyond that point hardly does. docs/model.md says how the constants were chosen.
+Only quantiles of those margins are used: unlike extremes or a fitted curve, they ignore a few wrong
+labels. docs/model.md says how the constants were chosen.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +18,31 @@ _BIN_EDGES = (np.arange(BINS + 1) - BINS // 2) / _BINS_PER_MARGIN
 MIN_LESSONS_TO_FIT = 2
 
 TAG_POINTS = 5.0
+UNSURE_POINTS = 1.0
 POINTS_PER_MARGIN = 12.5
-# From where the classes meet to the tag threshold: about one ham in a thousand gets so far.
-SAFETY = 0.65
+
 # Mail of which nothing is known has a margin near 0, and must not be tagged.
 _FLOOR = 0.25
 _LOWEST_CEILING = 1.0
+_UNCALIBRATED = 0.65
+_FIRST_GUESS = 0.3
+# How far the threshold stays clear of the tenth of the site's ham that looks most like spam.
+_CLEARANCE = 0.3
 
-_LOG_ODDS_AT_TAG = 4.0
-_LOG_ODDS_PER_POINT = 0.6
+_LOG_ODDS_AT_TAG = 2.4
+_LOG_ODDS_PER_POINT = 0.65
+
+
+class Scale(NamedTuple):
+    tag_margin: float
+    slope_below: float = POINTS_PER_MARGIN
+    """Points for each unit of margin below the tag threshold."""
+
+    def slopes(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.where(margins < self.tag_margin, self.slope_below, POINTS_PER_MARGIN)
+
+    def points(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
+        return TAG_POINTS + self.slopes(margins) * (margins - self.tag_margin)
 
 
 def bin_of(margin: float) -> int:
@@ -33,22 +50,31 @@ def bin_of(margin: float) -> int:
 
 
 def tag_margin(unseen: NDArray[np.int64]) -> float:
-    """The margin that is worth TAG_POINTS. Quartiles, unlike extremes, ignore wrong labels."""
+    """The margin that is worth TAG_POINTS."""
     ham, spam = unseen
     if not (ham.any() and spam.any()):
-        return SAFETY
-    meeting_point = (_quantile(ham, 0.75) + _quantile(spam, 0.25)) / 2
+        return _UNCALIBRATED
+    high_ham, highest_ham = _quantiles(ham, (0.75, 0.9))
+    [low_spam] = _quantiles(spam, (0.25,))
+    # The less ham there is, the more likely is ham of a kind that has not been seen.
+    margin = 0.2 + 0.6 * low_spam + 0.3 * high_ham + 2.8 / math.sqrt(ham.sum())
     # With hardly any ham, a threshold above most spam would never bring a correction to lower it.
-    ceiling = max(_quantile(spam, 0.5), _LOWEST_CEILING)
-    return min(max(meeting_point + SAFETY + 1 / math.sqrt(ham.sum()), _FLOOR), ceiling)
+    ceiling = max(low_spam, _LOWEST_CEILING)
+    return min(max(margin, highest_ham + _CLEARANCE, _FLOOR), ceiling)
 
 
-def guess_tag_margin(ham_lessons: int, spam_lessons: int) -> float:
+def scale(unseen: NDArray[np.int64], ham_lessons: int) -> Scale:
+    """A model that knows little ham is unsure of a wider band of margins."""
+    band = 0.2 + 6 / math.sqrt(max(ham_lessons, 1))
+    return Scale(tag_margin(unseen), min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN))
+
+
+def guess_scale(ham_lessons: int, spam_lessons: int) -> Scale:
     """With too few lessons to calibrate on. Until steps absorb the prior odds, they count here."""
     if min(ham_lessons, spam_lessons) >= MIN_LESSONS_TO_FIT:
-        return SAFETY
+        return Scale(_FIRST_GUESS)
     log_odds = math.log((spam_lessons + 1) / (ham_lessons + 1))
-    return SAFETY - log_odds / _LOG_ODDS_PER_POINT / POINTS_PER_MARGIN
+    return Scale(_FIRST_GUESS - log_odds / _LOG_ODDS_PER_POINT / POINTS_PER_MARGIN)
 
 
 def probability(points: float) -> float:
@@ -59,6 +85,6 @@ def logistic(log_odds: float) -> float:
     return 0.5 + 0.5 * math.tanh(log_odds / 2)
 
 
-def _quantile(histogram: NDArray[np.int64], share: float) -> float:
+def _quantiles(histogram: NDArray[np.int64], shares: tuple[float, ...]) -> list[float]:
     below = np.concatenate(([0], histogram.cumsum()))
-    return float(np.interp(share * below[-1], below, _BIN_EDGES))
+    return [float(np.interp(share * below[-1], below, _BIN_EDGES)) for share in shares]

@@ -3,26 +3,40 @@
 docs/model.md explains the formulas. A margin is about -1 for ham and +1 for spam.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes.state import SPAM, Slots, State
+from nbfilter.bayes.views import EDGES, HAS_ORIGIN
 
-SMOOTHING = 0.05
-BASE_WEIGHT = 0.015
+# Each has a value for the origin, the header and the text.
+VIEW_WEIGHTS = np.array([0.65, 1.75, 2.0])
+# Keeps a view of which little is known near the middle.
+MIN_SQUARED_LENGTHS = np.array([50.0, 100.0, 60.0])
+LENGTH_POWER = 0.6
+
+SMOOTHING = 0.025
+SMOOTHING_POWER = 0.7
+# Learned weights need many lessons, so the weight that all features start with fades slowly.
+BASE_WEIGHT = 0.3
+BASE_WEIGHT_POWER = 0.2
 # A feature that one lesson in this many has gets half the weight that a rare one could.
-COMMON_ONE_IN = 30
+COMMON_ONE_IN = 60
 # Among few lessons every feature would seem common.
-IMAGINED_LESSONS = 300
-# Keeps a message of which little is known near the middle.
-MIN_SQUARED_LENGTH = 15.0
+IMAGINED_LESSONS = 100
+# With so many lessons of their rarer class, the origin and the header have half of their weight.
+HALF_TRUSTED_LESSONS = 10
+# Even of spam, this share of the known features has been seen in ham, if ham is like it at all.
+FAMILIAR_SHARE = 0.6
+
 # A label that the model is this sure against is more often a slip than news.
 DOUBT_BEYOND = 0.4
 MAX_DOUBTED_MOVE = 0.15
 STEP_UNIT = 2.0**-18
+
+_HAS_ORIGIN = np.array([HAS_ORIGIN], np.uint32)
 
 Floats = NDArray[np.float32]
 
@@ -30,8 +44,15 @@ Floats = NDArray[np.float32]
 class Evidence(NamedTuple):
     terms: Floats
     """Each feature's weighted log-likelihood ratio."""
+    sums: Floats
+    """A row for each message: the sum of each view's terms."""
     squares: Floats
-    """Each feature's squared ratio, times its rarity."""
+    """Likewise, the sum of the squared ratios, each times its rarity."""
+    scales: NDArray[np.float64]
+    """Likewise, what the view's terms are multiplied by."""
+
+    def margins(self) -> NDArray[np.float64]:
+        return (self.sums * self.scales).sum(axis=1)  # type: ignore[no-any-return]
 
 
 class Standing(NamedTuple):
@@ -43,43 +64,57 @@ class Standing(NamedTuple):
         return round((margin - self.margin) / self.per_step) if self.per_step > 1e-6 else 0
 
 
-def evidence(state: State, slots: Slots, without: int | None = None) -> Evidence:
-    """`without` is the label of a counted message, to weigh it as if it were not counted."""
-    rows = state.columns(slots)
+def evidence(
+    state: State, slots: Slots, view_bounds: NDArray[np.intp], without: int | None = None
+) -> Evidence:
+    """`without` is the label of one counted message, to weigh it as if it were not counted."""
+    sizes = view_bounds[1:] - view_bounds[:-1]
+    ham, spam, weights = rows = state.columns(slots)
     lessons = state.lessons
+    with_origin = state.columns(_HAS_ORIGIN)[:2, 0].tolist()
     if without is not None:
         rows[without] -= 1
         lessons[without] -= 1
-    lessons = [max(count, 1) for count in lessons]
-    ham, spam, weights = rows
+        with_origin[without] -= bool(sizes[0])
+    # Lessons that have no origin say nothing of how often its features occur.
+    per_view = np.array((_rates(*with_origin), *[_rates(*lessons)] * 2), np.float32).T
+    if len(sizes) > len(VIEW_WEIGHTS):
+        per_view = np.tile(per_view, len(sizes) // len(VIEW_WEIGHTS))
+    per_slot = per_view.repeat(sizes, axis=1)
+
+    terms, squares, known, in_ham = summed = np.empty((4, len(slots)), np.float32)
     commonness = ham + spam
-    commonness *= COMMON_ONE_IN / (sum(lessons) + IMAGINED_LESSONS)
+    np.minimum(commonness, 1, out=known)
+    np.minimum(ham, 1, out=in_ham)
+    commonness *= per_slot[3]
     commonness += 1
-    spam *= 1 / lessons[1]
-    ham *= 1 / lessons[0]
+    rows[:2] *= per_slot[:2]
     # The same share for both classes, so that an unseen feature says nothing.
-    rows[:2] += SMOOTHING / min(lessons)
+    rows[:2] += per_slot[2]
     spam /= ham
     ratios = np.log(spam, out=spam)
-    squares = np.square(ratios, out=ham)
-    squares /= commonness
-    weights *= squares
+    rare_ratios = np.divide(ratios, commonness, out=commonness)
+    np.multiply(rare_ratios, ratios, out=squares)
     weights *= STEP_UNIT
-    ratios *= BASE_WEIGHT
-    weights += ratios
-    return Evidence(weights, squares)
+    weights *= ratios
+    weights += BASE_WEIGHT / max(sum(lessons), 1) ** BASE_WEIGHT_POWER
+    np.multiply(weights, rare_ratios, out=terms)
 
-
-def lengths(squares: Floats, starts: NDArray[np.intp]) -> NDArray[np.float64]:
-    """The length of each message's vector of ratios, by which its terms are divided."""
-    return np.sqrt(np.add.reduceat(squares, starts).astype(np.float64) + MIN_SQUARED_LENGTH)
+    totals = np.add.reduceat(summed, view_bounds[:-1], axis=1)
+    totals *= sizes > 0  # For an empty range, reduceat gives the next element.
+    sums, squared, known, in_ham = totals.reshape(4, -1, len(VIEW_WEIGHTS))
+    scales = (squared + MIN_SQUARED_LENGTHS) ** -LENGTH_POWER
+    scales *= VIEW_WEIGHTS * (_trust(*with_origin), _trust(*lessons), 1)
+    if without is None:
+        # A script or a kind of header that only spam has shown tells little of this message.
+        # Fitting goes without this, as larger steps would only undo it.
+        scales *= np.square(np.minimum((in_ham + 1) / (known + 1) / FAMILIAR_SHARE, 1))
+    return Evidence(terms, sums, squared, scales)
 
 
 def standing(state: State, slots: Slots, without: int | None = None) -> Standing:
-    terms, squares = evidence(state, slots, without)
-    squared = float(squares.sum())
-    length = math.sqrt(squared + MIN_SQUARED_LENGTH)
-    return Standing(float(terms.sum()) / length, squared * STEP_UNIT / length)
+    _, sums, squares, scales = evidence(state, slots, slots.searchsorted(EDGES), without)
+    return Standing(float(sums[0] @ scales[0]), float(squares[0] @ scales[0]) * STEP_UNIT)
 
 
 def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
@@ -88,3 +123,15 @@ def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
     if doubt and side * now.margin < -DOUBT_BEYOND:
         max_move = min(max_move, MAX_DOUBTED_MOVE)
     return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))
+
+
+def _trust(ham: float, spam: float) -> float:
+    rarer = max(min(ham, spam), 0)
+    return rarer / (rarer + HALF_TRUSTED_LESSONS)
+
+
+def _rates(ham: float, spam: float) -> tuple[float, float, float, float]:
+    """One lesson's share of ham and of spam, the smoothing, and one lesson's commonness."""
+    ham, spam = max(ham, 1), max(spam, 1)
+    smoothing = SMOOTHING / min(ham, spam) ** SMOOTHING_POWER
+    return 1 / ham, 1 / spam, smoothing, COMMON_ONE_IN / (ham + spam + IMAGINED_LESSONS)

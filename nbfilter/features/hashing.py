@@ -1,87 +1,168 @@
-"""Words, word pairs and 4-grams, hashed to the slots of the model's table.
+"""Words, word pairs, 4-grams and their shapes, hashed to the slots of the model's table.
 
 A batch of messages is one array, so no Python runs per token and little per message.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes.state import SLOT_BITS, Slots
+from nbfilter.bayes.views import EDGES, HAS_ORIGIN, HEADER, TEXT
 from nbfilter.features.folding import fold
-from nbfilter.features.sections import BODY, NAMES, sections
+from nbfilter.features.sections import (
+    BODY,
+    LEADING_FIELDS,
+    NAMES,
+    SUBJECT,
+    origin_words,
+    sections,
+)
 from nbfilter.values import Excerpt
 
 # Raise this with any change to the features of a stored excerpt; models then ask for `retrain`.
 VERSION = 2
 
 BATCH = 64
-GRAM_BYTES_OF_BODY = 700
+# How much of the body gives 4-grams.
+FRONT_BYTES = 500
+BACK_BYTES = 200
 
 # Begins each section. UTF-8 never holds this byte, so mail cannot fake it.
 SECTION_MARK = b" \xff "
 _PADDING = b" " * 8
 _IN_WORD = bytes(byte > 127 or chr(byte).isalnum() or chr(byte) in "$'_" for byte in range(256))
+# A shape keeps punctuation, and of the rest only what is a capital, a digit or another letter.
+_SHAPES = bytes(
+    0xFC if 65 <= byte <= 90 else 0xFD if 48 <= byte <= 57 else 0xFE
+    if 97 <= byte <= 122 or 127 < byte < 255 else byte
+    for byte in range(256)
+)  # fmt: skip
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _PAIR_MIX = np.uint64(0xC2B2AE3D27D4EB4F)
 _GRAM_MIX = np.uint32(0x9E3779B1)
-_SECTION_SALTS = np.tile(np.arange(1, len(NAMES) + 1, dtype=np.uint64) * _PAIR_MIX, BATCH)
-_MESSAGE_TAGS = np.arange(BATCH + 1, dtype=np.uint32) << SLOT_BITS
-_SECTION_TAGS = _MESSAGE_TAGS.repeat(len(NAMES))
 _BITS_BEYOND_WORD = np.array([64 - 8 * length for length in range(9)], np.uint64)
+_SALTS = [BODY if section == BODY - 1 else section for section in range(len(NAMES))]
+_SECTION_SALTS = np.tile((np.array(_SALTS, np.uint64) + 1) * _PAIR_MIX, BATCH)
+
+# While a batch is sorted, each slot carries its message's number in the bits above it.
+_TAGS = np.arange(BATCH + 1, dtype=np.uint32) << SLOT_BITS
+_VIEW_STARTS = (_TAGS[:, None] + EDGES[:-1]).ravel()
+_SIZE_BITS = 4
+
+
+def _ranges(views: list[int]) -> NDArray[np.uint32]:
+    """For each of these views of each message: its size in 16ths of the table, and its start."""
+    sizes = np.tile(np.diff(EDGES)[views] >> (SLOT_BITS - _SIZE_BITS), BATCH)
+    return np.stack((sizes, (_TAGS[:BATCH, None] + EDGES[views]).ravel()))
+
+
+_SECTION_RANGES = _ranges([HEADER] * SUBJECT + [TEXT] * (len(NAMES) - SUBJECT))
+_PIECE_RANGES = _ranges([HEADER, TEXT])
 
 
 class Features(NamedTuple):
     slots: Slots
-    """Each message's distinct slots, one message after another."""
-    bounds: NDArray[np.intp]
-    """Where each message's slots begin, and where the last one's end."""
+    """Each message's distinct slots in rising order, one message after another."""
+    view_bounds: NDArray[np.intp]
+    """Where each view of each message begins, and where the last one ends."""
+
+    @property
+    def bounds(self) -> NDArray[np.intp]:
+        """Where each message's slots begin, and where the last one's end."""
+        return self.view_bounds[:: len(EDGES) - 1]
 
     def split(self) -> list[Slots]:
         bounds = self.bounds.tolist()
         return [self.slots[start:end] for start, end in pairwise(bounds)]
 
 
-def extract(excerpts: Sequence[Excerpt]) -> Features:
+class Occurrences(NamedTuple):
+    slots: Slots
+    offsets: NDArray[np.intp]
+    """In the marked, folded sections. Past their end, each offset is one of the origin's words."""
+
+
+def extract(excerpts: Sequence[Excerpt], authserv_ids: Collection[str] = ()) -> Features:
     """Takes 1 to BATCH excerpts."""
-    pages, fronts = zip(*map(_page, excerpts), strict=True)
-    words, pairs, _ = _words(b"".join(pages))
-    tagged = np.concatenate((words, pairs, _grams(fronts)))
+    pages: list[bytes] = []
+    pieces: list[bytes] = []
+    origins: list[int] = []
+    for number, excerpt in enumerate(excerpts):
+        texts = _folded(excerpt)
+        pages += texts
+        pieces += map(b"".join, _gram_pieces(texts))
+        origins += _origin(origin_words(excerpt, authserv_ids), number << SLOT_BITS)
+    words, _ = _words(SECTION_MARK.join((b"", *pages)).lower())
+    tagged = np.concatenate((words, _grams(pieces), np.array(origins, np.uint32)))
     tagged.sort()
     distinct = np.empty(len(tagged), bool)
     distinct[0] = True
     np.not_equal(tagged[1:], tagged[:-1], out=distinct[1:])
     tagged = tagged.compress(distinct)
-    bounds = tagged.searchsorted(_MESSAGE_TAGS[: len(excerpts) + 1])
+    view_bounds = tagged.searchsorted(_VIEW_STARTS[: len(excerpts) * (len(EDGES) - 1) + 1])
     tagged &= (1 << SLOT_BITS) - 1
-    return Features(tagged, bounds)
+    return Features(tagged, view_bounds)
 
 
-def locate(excerpt: Excerpt) -> tuple[Slots, NDArray[np.intp]]:
-    """Each occurrence of a feature: its slot, and its offset in the marked, folded sections."""
-    page, front = _page(excerpt)
-    words, pairs, starts = _words(page)
-    grams = _grams([front])
-    # A pair counts for both of its words, and a 4-gram for the word at its middle.
-    slots = np.concatenate((words, pairs, pairs, grams))
-    return slots, np.concatenate((starts, starts, np.roll(starts, -1), np.arange(len(grams)) + 1))
-
-
-def _page(excerpt: Excerpt) -> tuple[bytes, bytes]:
-    """All sections as one text, and the front of that text that gives 4-grams."""
-    texts = sections(excerpt)
-    if not b"".join(texts).isascii():
-        texts = [text if text.isascii() else fold(text) for text in texts]
+def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
+    """Each occurrence of each feature that `extract` finds."""
+    texts = _folded(excerpt)
     page = SECTION_MARK.join((b"", *texts)).lower()
-    before_body = sum(map(len, texts[:BODY])) + len(SECTION_MARK) * (BODY + 1)
-    return page, page[: before_body + min(len(texts[BODY]), GRAM_BYTES_OF_BODY)]
+    words, (starts, is_word, is_pair) = _words(page)
+    pairs = words[is_word.sum() :]
+    sections_at = np.cumsum([0] + [len(SECTION_MARK) + len(text) for text in texts])
+    back_at = max(sections_at[BODY + 1] - BACK_BYTES - len(SECTION_MARK), sections_at[BODY])
+    pieces_at = (0, 0, sections_at[BODY - 1], sections_at[BODY - 1], back_at)
+    header, text = _gram_pieces(texts)
+    grams = _grams([b"".join(header), b"".join(text)])
+    origin = np.array(_origin(origin_words(excerpt, authserv_ids), 0), np.uint32)
+    # A pair counts for both of its words, and a 4-gram for the word at its middle.
+    offsets = (
+        starts[is_word],
+        starts[is_pair],
+        *(np.arange(len(p)) + at + 1 for p, at in zip(header + text, pieces_at, strict=True)),
+        np.roll(starts, -1)[is_pair],
+        np.arange(len(origin)) + len(page) + 1,
+    )
+    return Occurrences(np.concatenate((words, grams, pairs, origin)), np.concatenate(offsets))
 
 
-def _words(pages: bytes) -> tuple[Slots, Slots, NDArray[np.intp]]:
-    """The slots of words and of pairs, tagged with their message's number, and words' offsets."""
+def _folded(excerpt: Excerpt) -> list[bytes]:
+    texts = sections(excerpt)
+    if b"".join(texts).isascii():
+        return texts
+    return [text if text.isascii() else fold(text) for text in texts]
+
+
+def _gram_pieces(texts: list[bytes]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+    """What gives 4-grams, in the header and in the text. Each piece begins with a mark."""
+    header = SECTION_MARK.join((b"", *texts[: len(LEADING_FIELDS)]))
+    subject, body = SECTION_MARK + texts[SUBJECT], texts[BODY]
+    # Release 1.0 stored the text of HTML in lower case, so capitals there must say nothing.
+    front = SECTION_MARK + body[:FRONT_BYTES].lower()
+    back = SECTION_MARK + body[-BACK_BYTES:].lower()
+    return (
+        (header.lower(), header.translate(_SHAPES)),
+        (subject.lower() + front, (subject + front).translate(_SHAPES), back),
+    )
+
+
+def _origin(words: list[bytes], tag: int) -> list[int]:
+    if not words:
+        return []
+    size = int(EDGES[HEADER])
+    return [tag + HAS_ORIGIN, *(tag + crc32(word) % size for word in words)]
+
+
+def _words(
+    pages: bytes,
+) -> tuple[Slots, tuple[NDArray[np.intp], NDArray[np.bool], NDArray[np.bool]]]:
+    """The tagged slots of words and then of pairs; words' offsets, and which of them gave each."""
     text = _PADDING + pages + _PADDING
     in_word = np.frombuffer(text.translate(_IN_WORD), bool)
     edges = (in_word[8:] != in_word[7:-1]).nonzero()[0]
@@ -91,24 +172,39 @@ def _words(pages: bytes) -> tuple[Slots, Slots, NDArray[np.intp]]:
     beyond = _BITS_BEYOND_WORD.take(ends - starts, mode="clip")
     head = eight_bytes[8:][starts] << beyond >> beyond
     hashes = (eight_bytes[ends] >> beyond) * _PAIR_MIX + head
-    section = (head == SECTION_MARK[1]).cumsum()
+    is_mark = head == SECTION_MARK[1]
+    section = is_mark.cumsum()
     section -= 1
     hashes += _SECTION_SALTS.take(section)
     hashes ^= hashes >> 29
     hashes *= _MIX
-    paired = hashes * _PAIR_MIX
+    both = np.empty((2, len(hashes)), np.uint64)
+    both[0] = hashes
+    np.multiply(hashes, _PAIR_MIX, out=both[1])
+    both[1, :-1] += hashes[1:]
     # The word after a message's last is the next message's first mark, the same as its own.
-    paired[:-1] += hashes[1:]
-    paired[-1:] += hashes[:1]
-    tags = _SECTION_TAGS.take(section)
-    words = (hashes >> (64 - SLOT_BITS)).astype(np.uint32) | tags
-    return words, (paired >> (64 - SLOT_BITS)).astype(np.uint32) | tags, starts
+    both[1, -1:] += hashes[:1]
+    both >>= 64 - SLOT_BITS
+    slots = _place(both.astype(np.uint32), _SECTION_RANGES.take(section, axis=1))
+    # A mark is no word, and two marks are no pair: that a field is absent says nothing.
+    kept = np.empty(slots.shape, bool)
+    kept[:] = ~is_mark
+    kept[1, :-1] |= kept[0, 1:]
+    return slots.ravel().compress(kept.ravel()), (starts, *kept)
 
 
-def _grams(fronts: Sequence[bytes]) -> Slots:
-    # Every front begins with a mark, so the last grams of one never depend on the next.
-    text = b"".join((*fronts, SECTION_MARK))
+def _grams(pieces: Sequence[bytes]) -> Slots:
+    """Takes each message's header piece and text piece."""
+    # Every piece begins with a mark, so the last grams of one never depend on the next.
+    text = b"".join((*pieces, SECTION_MARK))
     grams: Slots = np.ndarray(len(text) - 3, "<u4", text, 0, (1,)) * _GRAM_MIX
     grams >>= 32 - SLOT_BITS
-    grams |= _MESSAGE_TAGS[: len(fronts)].repeat([len(front) for front in fronts])
-    return grams
+    return _place(grams, _PIECE_RANGES[:, : len(pieces)].repeat(list(map(len, pieces)), axis=1))
+
+
+def _place(hashes: Slots, ranges: NDArray[np.uint32]) -> Slots:
+    """Moves hashes of SLOT_BITS into the slots of their message and view."""
+    hashes *= ranges[0]
+    hashes >>= _SIZE_BITS
+    hashes += ranges[1]
+    return hashes

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
+from nbfilter.mail.origin import without_links
 from nbfilter.values import LABELS, Excerpt, Label
 
 SAMPLE = 400
@@ -58,7 +59,7 @@ class Leftovers(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def strip(self, excerpt: Excerpt) -> Excerpt:
         if not self.found:
             return excerpt
-        fields, text, links, anchors = excerpt.fields, excerpt.text, excerpt.links, excerpt.anchors
+        fields, text, links, origin = excerpt.fields, excerpt.text, excerpt.links, excerpt.origin
         if any(self.subject):
             subject = _without_edges(fields.get(b"subject", b""), self.subject)
             fields = fields | {b"subject": subject}
@@ -67,10 +68,10 @@ class Leftovers(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             if covered := _covered(text, self.phrases, self._first_words):
                 text = b" ".join(word for at, word in enumerate(words) if at not in covered)
                 links = b" ".join(host for host in links.split() if host not in self.hosts)
-                anchors = anchors and tuple(one for one in anchors if one[1] not in self.hosts)
+                origin = without_links(origin, self.hosts)
         if any(self.text):
             text = _without_edges(text, self.text)
-        return excerpt._replace(fields=fields, text=text, links=links, anchors=anchors)
+        return excerpt._replace(fields=fields, text=text, links=links, origin=origin)
 
     @cached_property
     def _first_words(self) -> set[bytes]:

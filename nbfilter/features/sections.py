@@ -1,53 +1,71 @@
 """The texts of an excerpt that features are drawn from, each under its own name."""
 
 import re
+from collections.abc import Collection
 from itertools import repeat
 
+from nbfilter.mail.addresses import domain_of
+from nbfilter.mail.authentication import identity, site_checks
 from nbfilter.values import Excerpt
 
-# These come first: with the start of the body they also give 4-grams.
-LEADING_FIELDS = (b"from", b"to", b"message-id", b"x-mailer", b"subject")
+# These come first, and also give 4-grams.
+LEADING_FIELDS = (b"from", b"to", b"message-id", b"x-mailer")
 _OTHER_FIELDS = (
     b"reply-to", b"cc", b"in-reply-to", b"list-id", b"precedence", b"auto-submitted",
     b"organization", b"user-agent", b"x-priority", b"importance",
 )  # fmt: skip
+_HEADER_FIELDS = LEADING_FIELDS + _OTHER_FIELDS
+# The subject comes twice: its words count under its own name, and as words of the body.
 NAMES = (
-    *(name.decode() for name in LEADING_FIELDS),
+    *(name.decode() for name in _HEADER_FIELDS),
+    "checks",
+    "subject",
+    "subject",
     "body",
-    *(name.decode() for name in _OTHER_FIELDS),
     "link",
     "part",
     "hidden",
-    "checks",
 )
+SUBJECT = NAMES.index("subject")
+"""The first section of the text. Those before it are the header."""
 BODY = NAMES.index("body")
 
 _ABSENT = repeat(b"")
-_AUTHENTICATION = re.compile(rb"(?:spf|dkim|dmarc)=[a-z]+")
 _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
 
 
 def sections(excerpt: Excerpt) -> list[bytes]:
     """In the order of NAMES; empty where the message has no such text."""
     field = excerpt.fields.get
+    subject = field(b"subject", b"")
     return [
-        *map(field, LEADING_FIELDS, _ABSENT),
+        *map(field, _HEADER_FIELDS, _ABSENT),
+        _diverted_replies(excerpt.fields),
+        subject,
+        subject,
         excerpt.text,
-        *map(field, _OTHER_FIELDS, _ABSENT),
         excerpt.links,
         excerpt.parts,
         excerpt.hidden_text,
-        _checks(excerpt.fields),
     ]
 
 
-def _checks(fields: dict[bytes, bytes]) -> bytes:
-    """Signs of forgery, as words."""
-    found = []
-    if results := fields.get(b"authentication-results"):
-        found = [r.replace(b"=", b"_") for r in _AUTHENTICATION.findall(results.lower())]
+def origin_words(excerpt: Excerpt, authserv_ids: Collection[str]) -> list[bytes]:
+    """Who sent it, and what the site's own servers found. Release 1.0 stored neither.
+
+    A pass is no word by itself: it tells only that the From domain is real.
+    """
+    words = excerpt.origin.split()
+    if excerpt.checks and (believed := site_checks(excerpt.checks, authserv_ids)):
+        words += sorted(word.encode() for word in believed if "_pass" not in word)
+        if identity(believed) == "verified":
+            words.append(b"verified:" + domain_of(excerpt.sender).encode())
+    return words
+
+
+def _diverted_replies(fields: dict[bytes, bytes]) -> bytes:
     if (reply_to := fields.get(b"reply-to")) and b"list-id" not in fields:
         sender = _DOMAIN.findall(fields.get(b"from", b"").lower())
         if _DOMAIN.findall(reply_to.lower())[-1:] != sender[-1:]:
-            found.append(b"replies_go_to_another_domain")
-    return b" ".join(found)
+            return b"replies_go_to_another_domain"
+    return b""

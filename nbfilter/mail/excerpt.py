@@ -1,13 +1,13 @@
 """From a message's bytes to its Excerpt.
 
 An excerpt is the same however the message was stored, encoded or delivered. So it takes only the
-fields named here: none that a relay, a mailbox or another filter adds.
+fields named here: none that a mailbox or another filter adds.
 """
 
 import re
 from collections.abc import Collection
 
-from nbfilter.mail import mime
+from nbfilter.mail import mime, origin
 from nbfilter.mail.addresses import addresses, domain_of
 from nbfilter.mail.authentication import SEVERAL_AUTHORS, read_checks
 from nbfilter.mail.body import GTUBE, Body
@@ -33,19 +33,22 @@ FIELDS = (
     "importance",
 )  # fmt: skip
 
-_FINDER = FieldFinder((*FIELDS, *mime.CONTENT_FIELDS, "authentication-results"))
-_CONTENT_FIELDS = frozenset(name.encode() for name in mime.CONTENT_FIELDS)
+_FINDER = FieldFinder((*FIELDS, *origin.FIELDS, *mime.CONTENT_FIELDS, "authentication-results"))
+_KEPT_FIELDS = frozenset(name.encode() for name in FIELDS)
 _SUBJECT_TAGS = re.compile(rf"(?:{SUBJECT_TAG} ?)+".encode(), re.I)
 _MBOX_QUOTING = re.compile(rb">(?<!>>)>*(?=[Ff]rom\b)")
 
 
 def read_excerpt(
-    mail: Mail, identify: bool = True, authserv_ids: Collection[str] | None = None
+    mail: Mail,
+    identify: bool = True,
+    authserv_ids: Collection[str] | None = None,
+    trace: bytes = b"",
 ) -> Excerpt:
     """Never raises.
 
     Scoring can do with less. Without `identify` the key and the date are empty, and with
-    `authserv_ids` the checks of other servers may be left out.
+    `authserv_ids` the checks of other servers may be left out. `trace` is from `trace_fields`.
     """
     if isinstance(mail, Excerpt):
         return mail
@@ -53,7 +56,6 @@ def read_excerpt(
     body_start = header_end(mail, start)
     every = _FINDER.find_all(mail[start:body_start])
     found = dict(reversed(every))
-    found.pop(b"authentication-results", None)
     sender, checks = _authorship(every, authserv_ids)
     message = mime.whole(mail, found, body_start)
     body = Body(message)
@@ -63,18 +65,25 @@ def read_excerpt(
         text = _MBOX_QUOTING.sub(b"", text)
     if len(text) > MAX_TEXT_BYTES:
         text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
+    links = b" ".join(list(dict.fromkeys(body.hosts))[:MAX_LINKS]).lower()
     return Excerpt(
         fields,
         text[:MAX_TEXT_BYTES],
         first_words(" ".join(body.hidden))[:MAX_HIDDEN_BYTES] if body.hidden else b"",
-        b" ".join(list(dict.fromkeys(body.hosts))[:MAX_LINKS]).lower(),
+        links,
         b" ".join(dict.fromkeys(body.kinds))[:MAX_FIELD_BYTES],
         body.has_gtube or GTUBE in fields.get(b"subject", b""),
         message_key(message) if identify else b"",
         sender,
         parse_date(fields.get(b"date", b"")) if identify else None,
         checks,
-        _anchors(body.anchors) if body.anchors else (),
+        origin.read_origin(
+            _FINDER.find_all(trace) + every if trace else every,
+            fields.get(b"from", b""),
+            domain_of(sender).encode(),
+            links.split(),
+            body.anchors,
+        ),
     )
 
 
@@ -93,7 +102,7 @@ def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:
     fields = {
         name: decode_value(value)[:MAX_FIELD_BYTES]
         for name, value in found.items()
-        if name not in _CONTENT_FIELDS
+        if name in _KEPT_FIELDS
     }
     subject = fields.pop(b"subject", b"")
     if tags := _SUBJECT_TAGS.match(subject):
@@ -101,9 +110,3 @@ def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:
     if subject:
         fields[b"subject"] = subject[:MAX_SUBJECT_BYTES]
     return fields
-
-
-def _anchors(anchors: list[tuple[str, str]]) -> tuple[tuple[bytes, bytes], ...]:
-    """The visible text and the host of the first distinct links."""
-    pairs = list(dict.fromkeys(anchors))[:MAX_LINKS]
-    return tuple((first_words(text)[:MAX_WORD_BYTES], host.encode()) for text, host in pairs)

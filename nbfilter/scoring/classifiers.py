@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes import calibration, textbook, weighted
-from nbfilter.bayes.calibration import POINTS_PER_MARGIN, TAG_POINTS
+from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.bayes.state import State
 from nbfilter.features.hashing import Features
 
@@ -16,13 +16,11 @@ Points = NDArray[np.float64]
 
 
 class Classifier(Protocol):
-    constant: float
-
     def scores(self, features: Features) -> Points:
         """For each message."""
 
     def terms(self, features: Features) -> Points:
-        """For each slot of a single message. With the constant they add up to its score."""
+        """For each slot of a single message. With a constant they add up to its score."""
 
     def probability(self, score: float) -> float: ...
 
@@ -30,22 +28,18 @@ class Classifier(Protocol):
 class Weighted:
     def __init__(self, state: State, ready: bool) -> None:
         self._state = state
-        tag_margin = (
-            calibration.tag_margin(state.unseen)
-            if ready
-            else calibration.guess_tag_margin(*state.lessons)
+        ham, spam = state.lessons
+        self._scale = (
+            calibration.scale(state.unseen, ham) if ready else calibration.guess_scale(ham, spam)
         )
-        self.constant = TAG_POINTS - POINTS_PER_MARGIN * tag_margin
 
     def scores(self, features: Features) -> Points:
-        terms, squares = weighted.evidence(self._state, features.slots)
-        starts = features.bounds[:-1]
-        margins = np.add.reduceat(terms, starts) / weighted.lengths(squares, starts)
-        return POINTS_PER_MARGIN * margins + self.constant
+        return self._scale.points(weighted.evidence(self._state, *features).margins())
 
     def terms(self, features: Features) -> Points:
-        terms, squares = weighted.evidence(self._state, features.slots)
-        return terms * (POINTS_PER_MARGIN / weighted.lengths(squares, features.bounds[:-1]))
+        found = weighted.evidence(self._state, *features)
+        scales = found.scales * self._scale.slopes(found.margins())
+        return found.terms * scales.repeat(np.diff(features.view_bounds))
 
     def probability(self, score: float) -> float:
         return calibration.probability(score)
@@ -57,10 +51,10 @@ class Textbook:
     def __init__(self, state: State, ready: bool) -> None:
         self._state = state
         ham, spam = state.lessons
-        self.constant = TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
+        self._constant = TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
 
     def scores(self, features: Features) -> Points:
-        return np.add.reduceat(self.terms(features), features.bounds[:-1]) + self.constant
+        return np.add.reduceat(self.terms(features), features.bounds[:-1]) + self._constant
 
     def terms(self, features: Features) -> Points:
         state = self._state

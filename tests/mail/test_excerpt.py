@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
+from nbfilter.mail.html.page import Budget, read_page
 from nbfilter.mail.stamp import stamp
 from tests.support.mail import GTUBE, message
 
@@ -43,7 +44,7 @@ SAME_MESSAGE = {
     "utf-16": encoded(
         base64.encodebytes(TEXT.encode("utf-16")), "base64", "text/plain; charset=utf-16"
     ),
-    "delivered": b"Return-Path: <a@example.org>\nDelivered-To: bob@example.com\n"
+    "delivered": b"Delivered-To: bob@example.com\n"
     b"Received: from mx.example.com ([192.0.2.1])\n\tby imap.example.com with LMTP\n" + PLAIN,
     "mailbox state": b"Status: RO\nX-Keywords: Junk\nX-Mozilla-Status: 0001\n" + PLAIN,
     "other filters": b"X-Spam-Score: 99\nX-Bogosity: Spam\nX-Rspamd-Action: reject\n" + PLAIN,
@@ -167,13 +168,12 @@ def test_links_give_their_real_hosts():
 
 def test_links_give_their_visible_text_and_their_target():
     page = (
-        r'<a href=" HTTPS:\\bank.example@%45vil.example:81\x">www.<b>bank</b>.example<i hidden>x</a>'
+        r'<a href=" HTTPS:\\bank.example@%45vil.example:81\x">'
+        "www.<b>bank</b>.example<i hidden>x</a>"
         '<a href="ht&#10;tp://b.example"><img src=x></a><a href="mailto:a@b.example">Write</a>'
     )
-    assert read_excerpt(message(page, Content_Type="text/html")).anchors == (
-        (b"www.bank.example", b"evil.example"),
-        (b"", b"b.example"),
-    )
+    anchors = read_page(page.encode(), Budget()).anchors
+    assert anchors == [("www.bank.example", "evil.example"), ("", "b.example")]
 
 
 def test_gtube_is_found_when_encoded_and_past_the_scored_text():

@@ -1,0 +1,134 @@
+"""Who sent a message, as words such as `envelope:example.org` and `network:8.8`.
+
+Nothing here is verified: the model learns what each word is worth. Steps within one organisation
+or a private network give no words, so it does not matter how far into the site a message has come.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from ipaddress import IPv6Address
+
+from nbfilter.mail.domains import MAX_HOST, registered_domain
+
+FIELDS = ("return-path", "sender", "list-unsubscribe", "dkim-signature", "received")
+
+MAX_HOPS = 4
+MAX_RECEIVED_FIELDS = 30
+MAX_SIGNERS = 4
+MAX_SHOWN_LINKS = 20
+_MAX_VALUE_BYTES = 1000
+
+_NAMES = frozenset(name.encode() for name in FIELDS)
+_HOST = rb"[\w.-]{1,%d}+" % MAX_HOST
+_ADDRESS_OR_URL = re.compile(rb"(?:@|://)(%b)" % _HOST)
+_SIGNER = re.compile(rb";\s*+d\s*+=\s*+(%b)" % _HOST)
+_HOP = re.compile(rb"from (\S++.*?) by ([\w.-]*+)")
+_PICKED_UP = re.compile(rb" with (?:utf8)?(?:lmtp|imap|pop)")
+# Postfix and Sendmail write `(name [address])`, Exim `name ([address] helo=...)`, and Exchange and
+# qmail `name (address)`. The address that counts is the last: a greeting can pose as one before it.
+_CLIENT = re.compile(
+    rb".*(?<!helo=)(?<!helo )(?<!helo \[)[\[(](?:ipv6:)?([\d.]{7,15}|[\da-f]*+:[\da-f:]++)[\])]"
+)
+_NOT_PUBLIC = re.compile(
+    rb"(?:0|10|127|169\.254|172\.(?:1[6-9]|2\d|3[01])|100\.(?:6[4-9]|[7-9]\d|1[01]\d|12[0-7])"
+    rb"|192\.168|192\.0\.2|198\.51\.100|203\.0\.113)\."
+)
+_SHOWN_HOST = re.compile(rb"(?:^|@|://)((?:[a-z\d-]{1,63}+\.){1,8}[a-z]{2,24}+)(?:$|[/:>)\"'])")
+_NAME_WORD = re.compile(rb"[a-z]{3,}")
+
+
+def trace_fields(
+    sender: str | None, client: str = "", address: str = "", server: str = ""
+) -> bytes:
+    """The fields that the mail server will add, for a listener that is shown mail without them."""
+    fields = [] if sender is None else [f"Return-Path: <{sender}>"]
+    if address:
+        fields.append(f"Received: from - ({client} [{address}]) by {server}")
+    return "".join(field.replace("\n", " ") + "\n" for field in fields).encode(errors="replace")
+
+
+def read_origin(
+    fields: Iterable[tuple[bytes, bytes]],
+    author: bytes,
+    domain: bytes,
+    hosts: Sequence[bytes],
+    anchors: Iterable[tuple[str, str]],
+) -> bytes:
+    """Takes the fields from the top down, the decoded From field and its domain, and the links."""
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in fields:
+        if name in _NAMES:
+            values.setdefault(name, []).append(value[:_MAX_VALUE_BYTES].lower())
+    own = registered_domain(domain)
+    words = [b"from:" + own, *_display_name(author.lower(), own)] if own else []
+    for path in values.get(b"return-path", ())[:1]:
+        words.append(b"envelope:" + b"".join(_domains(_ADDRESS_OR_URL.findall(path)[-1:])))
+    for name in (b"sender", b"list-unsubscribe"):
+        for value in values.get(name, ())[:1]:
+            words += [b"%b:%b" % (name, d) for d in _domains(_ADDRESS_OR_URL.findall(value)[:2])]
+    for signature in values.get(b"dkim-signature", ())[:MAX_SIGNERS]:
+        words += [b"signer:" + d for d in _domains(_SIGNER.findall(b";" + signature)[:1])]
+    words += _hops(values.get(b"received", [])[:MAX_RECEIVED_FIELDS])
+    words += [b"link:" + d for d in _domains(hosts)]
+    addresses = [(text, host) for text, host in anchors if "." in text][:MAX_SHOWN_LINKS]
+    if any(
+        _shows_another(text.strip().lower().encode(), host.encode()) for text, host in addresses
+    ):
+        words.append(b"link_shows_another_domain")
+    return b" ".join(dict.fromkeys(words))
+
+
+def without_links(origin: bytes, hosts: Iterable[bytes]) -> bytes:
+    """The origin that a message would have without its links to these hosts."""
+    ends = {b"link:" + host.split(b".", n)[-1] for host in hosts for n in range(host.count(b"."))}
+    return b" ".join(word for word in origin.split() if word not in ends)
+
+
+def _domains(hosts: Iterable[bytes]) -> Iterator[bytes]:
+    """All numeric addresses count as one domain."""
+    return (b"numeric" if host[-1:].isdigit() else registered_domain(host) for host in hosts)
+
+
+def _shows_another(text: bytes, host: bytes) -> bool:
+    shown = b"." in text and _SHOWN_HOST.search(text[:_MAX_VALUE_BYTES])
+    return bool(shown and registered_domain(shown[1]) != registered_domain(host))
+
+
+def _display_name(author: bytes, domain: bytes) -> Iterator[bytes]:
+    name, _, address = author.rpartition(b"<")
+    if _shows_another(name.strip(b'" '), domain):
+        yield b"name_shows_another_domain"
+    if (words := _NAME_WORD.findall(name)) and not any(word in address for word in words):
+        yield b"name_unlike_address"
+
+
+def _hops(received: list[bytes]) -> Iterator[bytes]:
+    """The last hosts that passed the message from one organisation to another."""
+    left = MAX_HOPS
+    for value in received:
+        line = b" ".join(value.split())
+        hop = _HOP.match(line)
+        client = hop and _CLIENT.match(hop[1])
+        if not (hop and client and (networks := _networks(client[1]))) or _PICKED_UP.search(line):
+            continue
+        before = hop[1][: client.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
+        name = before[max(map(before.rfind, (b" ", b"(", b"@"))) + 1 :][-MAX_HOST:]
+        domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
+        if domain != registered_domain(hop[2][-MAX_HOST:]):
+            yield b"host:" + domain
+            yield from (b"network:" + network for network in networks)
+            if not (left := left - 1):
+                return
+
+
+def _networks(address: bytes) -> list[bytes]:
+    """From the widest to the narrowest. None for an address that is not public."""
+    if b":" not in address:
+        parts = address.split(b".")
+        public = len(parts) == 4 and not _NOT_PUBLIC.match(address)
+        return [b".".join(parts[:count]) for count in (1, 2, 3)] if public else []
+    try:
+        parsed = IPv6Address(address.decode())
+    except ValueError:
+        return []
+    return [parsed.exploded[:end].encode() for end in (9, 14)] if parsed.is_global else []
