@@ -141,8 +141,10 @@ class Model:
         return self.scorer().explain(raw, user)
 
     def assess(self, raws: Iterable[Mail]) -> Iterator[Assessment]:
+        from nbfilter.mail.unwrapping import read_original
+
         textbook = msgspec.structs.replace(self.settings, classifier="textbook")
-        for excerpts in batched(map(read_excerpt, raws), hashing.BATCH):
+        for excerpts in batched(map(read_original, raws), hashing.BATCH):
             features = hashing.extract(excerpts)
             keys = [excerpt.key for excerpt in excerpts]
             learned = {message.key for message in self._ledger.with_keys(keys)}
@@ -211,24 +213,28 @@ class Model:
         self._audit.verify(self.location)
 
     def status(self) -> Status:
+        from nbfilter.features.leftovers import Leftovers
         from nbfilter.learning.lessons import uses_junk_as_bin
 
         with self._database.reading():
             lessons = self._replica.current()[1].lessons
             kinds, voters = self._ledger.kinds(), self._ledger.voters()
+            summary = self._ledger.summary()
             marks, last_mark = kinds.get("mark", (0, None))
             return Status(
                 self.location,
                 dict(zip(LABELS, lessons, strict=True)),
                 self.scorer().lacking,
                 sum(count for count, _ in kinds.values()),
-                sum(self._ledger.summary().pools.values()) - sum(lessons),
+                sum(summary.pools.values()) - sum(lessons),
                 marks,
                 sum(voter.user != ADMINISTRATOR for voter in voters),
                 [voter.user for voter in voters if uses_junk_as_bin(voter)],
                 max((last for _, last in kinds.values()), default=None),
                 last_mark,
                 self._database.size_bytes(),
+                Leftovers.load(summary.leftovers).found,
+                summary.telltales,
             )
 
     @cached_property

@@ -164,6 +164,10 @@ class Status(NamedTuple):
     last_lesson: float | None
     last_mark: float | None
     size_bytes: int
+    leftovers: tuple[str, ...] = ()
+    """Other filters' subject tags and banners in the lessons, which teach nothing."""
+    telltales: tuple[str, ...] = ()
+    """Differences between the classes that come from how they were stored, and mislead."""
 
 
 def user_id(address: str | None) -> str:

@@ -9,8 +9,7 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_unread, say, tally, when
-from nbfilter.errors import SourceError
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import Reader
 from nbfilter.values import HistoryEntry, Kind, Label, Selection, Vote, printable, user_id
 
@@ -73,13 +72,11 @@ def mark_command(
     reader = Reader()
     with invocation.model() as model:
         messages = [
-            (name, read_excerpt(raw))
+            (name, read_original(raw))
             for source in sources
             for name, raw in reader.messages(source, label)
         ]
         note_unread(reader)
-        if not messages:
-            raise SourceError("found no mail to mark; check the paths")
         excerpts = [excerpt for _, excerpt in messages]
         before = list(model.classify_many(excerpts, user))
         outcomes = model.teach(Vote(s, label, "mark", user_id(user), "mark") for s in excerpts)

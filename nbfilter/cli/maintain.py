@@ -7,6 +7,7 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, say, when
+from nbfilter.features.telltales import HEADLINE, describe_telltales
 from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.store.location import redact
@@ -44,6 +45,10 @@ def status_command(invocation: Invocation, as_json: bool) -> None:
         "Last mark": when(status.last_mark),
         "Thresholds": f"unsure {points.unsure}, tag {points.tag}, reject {points.reject}",
     }
+    if status.leftovers:
+        rows["Ignored"] = "; ".join(status.leftovers)
+    if status.telltales:
+        rows["Warning"] = f"{HEADLINE}: {describe_telltales(status.telltales)}"
     for name, value in rows.items():
         say(f"{name:<12} {value}")
 

@@ -6,7 +6,7 @@ from collections import Counter
 import click
 
 from nbfilter.sources.files import Reader
-from nbfilter.values import Outcome, printable
+from nbfilter.values import Outcome, Status, printable
 
 
 def when(seconds: float | None) -> str:
@@ -29,6 +29,19 @@ def note_unread(reader: Reader) -> None:
         note(f"Left out {what}: {_few(reader.left_out)}. Name a folder directly to include it.")
     if count := reader.filed_otherwise.total():
         note(f"Left out {count} by label or keyword: {_few(reader.filed_otherwise)}.")
+
+
+def note_findings(status: Status) -> None:
+    """After learning: what the administrator should know of the mail that the model has."""
+    if status.leftovers:
+        note(f"Ignored, as a filter or gateway may have added it: {'; '.join(status.leftovers)}.")
+    if status.telltales:
+        from nbfilter.features.telltales import HEADLINE, describe_telltales
+
+        note(f"Warning: do not rely on this model, as {HEADLINE}.")
+        note(f"{describe_telltales(status.telltales)}.")
+    if status.lacking:
+        note(f"Note: {status.lacking}.")
 
 
 def _few(names: Counter[str]) -> str:

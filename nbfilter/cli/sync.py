@@ -1,19 +1,18 @@
-"""`sync`, and `config dovecot`: the ways to learn from users' mailboxes."""
+"""The verb that learns from users' mailboxes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, TypeAlias, get_args
 
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note
-from nbfilter.errors import SourceError
-from nbfilter.feedback import dovecot
-from nbfilter.feedback.settings import SyncSettings
-from nbfilter.feedback.spool import spool_path
+from nbfilter.cli.printing import note, note_findings
+from nbfilter.cli.progress import progress
+from nbfilter.config import Config
+from nbfilter.errors import ConfigError, SourceError
 from nbfilter.values import LABELS, Kind, printable, user_id
 
 if TYPE_CHECKING:
@@ -21,11 +20,13 @@ if TYPE_CHECKING:
     from nbfilter.model import Model
     from nbfilter.sources.accounts import Account
 
+Opening: TypeAlias = "AbstractContextManager[Account] | SourceError"
+
 PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 
 
 @click.command("sync")
-@click.argument("sources", nargs=-1, metavar="[FOLDER|URL]...")
+@click.argument("sources", nargs=-1, metavar="[dovecot:|FOLDER|URL]...")
 @click.option("--user", metavar="ADDR", help="Whose mailbox it is, if its path or login misleads.")
 @click.option("--password-file", metavar="FILE", help=f"Default: ${PASSWORD_VARIABLE}.")
 @click.option("--ca-file", metavar="FILE", help="The authority of the IMAP server's certificate.")
@@ -46,9 +47,10 @@ def sync_command(
     again: bool,
     erase: str | None,
 ) -> None:
-    """Learn from a tree of Maildirs, or from imaps://LOGIN@HOST[:PORT]. No mailbox is changed.
+    """Learn from all of Dovecot's users, a tree of Maildirs, or imaps://LOGIN@HOST[:PORT].
 
-    Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing.
+    Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing. No mailbox is
+    changed.
     """
     from nbfilter.feedback import notes
     from nbfilter.feedback.sync import Sync
@@ -59,13 +61,13 @@ def sync_command(
             notes.erase(model, config.feedback.user(erase))
         return
     if not (sources := sources or config.sync.sources):
-        raise click.UsageError("Name a tree of Maildirs or an IMAP URL, or set sources in [sync].")
-    accounts = [account for source in sources for account in _accounts(source, config.sync)]
+        raise click.UsageError("Name `dovecot:`, Maildirs or an IMAP URL, or set [sync] sources.")
+    accounts = [account for source in sources for account in _accounts(source, config)]
     if user is not None and (len(accounts) > 1 or not user_id(user)):
         raise click.UsageError("--user takes an address, and fits a single mailbox only.")
 
-    def mailboxes() -> Iterator[tuple[str, "Account"]]:
-        for opening in accounts:
+    def mailboxes(openings: Iterable[Opening]) -> Iterator[tuple[str, "Account"]]:
+        for opening in openings:
             try:
                 if isinstance(opening, SourceError):
                     raise opening
@@ -76,7 +78,8 @@ def sync_command(
 
     with invocation.model() as model:
         sync = Sync(model, training, again)
-        sync.run(mailboxes())
+        with progress(accounts, "mailboxes", len(accounts), lambda: f", {sync.read:,} new") as each:
+            sync.run(mailboxes(each))
         for error in sync.failures:
             note(f"Error: {error}")
         if sync.accounts:
@@ -95,7 +98,7 @@ def _summarise(sync: "Sync", model: "Model") -> None:
     if not sync.votes:
         click.echo("Nothing new.")
     if sync.unreadable:
-        note(f"Files skipped as not mail: {sync.unreadable}. If they are encrypted, use IMAP.")
+        note(f"Skipped because they could not be read as mail: {sync.unreadable}.")
     status = model.status()
     if sync.votes:
         ham, spam = status.lessons.values()
@@ -103,26 +106,29 @@ def _summarise(sync: "Sync", model: "Model") -> None:
         click.echo(f"The model now knows {ham} ham and {spam} spam{withheld}.")
     elif not status.votes:
         note("To learn mail whose votes were undone, use --again.")
-    if status.lacking:
-        note(f"Note: {status.lacking}.")
+    note_findings(status)
 
 
-def _accounts(
-    source: str, settings: SyncSettings
-) -> Iterator["AbstractContextManager[Account] | SourceError"]:
+def _accounts(source: str, config: Config) -> Iterator[Opening]:
     """A failure is yielded, so that one mailbox does not keep the others from being read."""
     try:
-        if "://" in source:
+        if source.startswith("dovecot:"):
+            from nbfilter.sources.doveadm import find_accounts
+
+            doveadm, accounts = find_accounts(source, config.feedback.dovecot_config)
+            click.get_current_context().call_on_close(doveadm.close)
+            yield from map(nullcontext, accounts)
+        elif "://" in source:
             from nbfilter.sources.imap import connect
 
-            yield connect(source, _password(settings.password_file), settings.ca_file)
+            yield connect(source, _password(config.sync.password_file), config.sync.ca_file)
         else:
             from nbfilter.sources.maildirs import find_maildirs
 
             for found in find_maildirs(source):
                 yield found if isinstance(found, SourceError) else nullcontext(found)
-    except SourceError as error:
-        yield error
+    except (ConfigError, SourceError) as error:
+        yield SourceError(error)
 
 
 def _password(file: str) -> str:
@@ -134,33 +140,3 @@ def _password(file: str) -> str:
     if not (password := text.partition("\n")[0]):
         raise SourceError(f"no IMAP password: put it in --password-file or {PASSWORD_VARIABLE}")
     return password
-
-
-@click.command("dovecot")
-@click.option("--version", type=click.Choice(dovecot.VERSIONS), help="Default: print both.")
-@click.option("--junk", default="Junk", show_default=True, help="The full name of users' Junk.")
-@click.option("--install", is_flag=True, help="Also write the scripts and prepare the spool.")
-@click.option("--group", default="vmail", show_default=True, help="The group of Dovecot's mail.")
-@click.option(
-    "--dir",
-    "folder",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    default=dovecot.FOLDER,
-    show_default=True,
-    help="Where the scripts go.",
-)
-@click.pass_obj
-def dovecot_command(
-    invocation: Invocation, version: str | None, junk: str, install: bool, group: str, folder: Path
-) -> None:
-    """Print Dovecot's settings for filing spam and for learning from users' moves."""
-    if install:
-        if not version:
-            raise click.UsageError("--install needs --version, which `dovecot --version` shows.")
-        config = invocation.config()
-        spool = spool_path(config.state_dir)
-        dovecot.share_spool(spool, group)
-        dovecot.install_scripts(folder, spool, junk, config.feedback.domain)
-        click.echo(f"Wrote the scripts to {folder}; {group} may add marks to {spool}.", err=True)
-    versions = [version] if version else dovecot.VERSIONS
-    click.echo("\n".join(dovecot.snippet(each, folder, junk) for each in versions), nl=False)

@@ -1,20 +1,15 @@
 """The verb that learns in bulk."""
 
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
 
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_unread, say, tally
-from nbfilter.errors import SourceError
+from nbfilter.cli.printing import note, note_findings, note_unread, say, tally
+from nbfilter.cli.progress import progress
 from nbfilter.model import Model
 from nbfilter.sources.files import Message, Reader
 from nbfilter.values import Label, Mail, Vote
-
-T = TypeVar("T")
 
 
 @click.command("train")
@@ -64,37 +59,13 @@ def train_command(
 
 
 def _train(model: Model, labelled: Iterable[tuple[Label, Mail]], reader: Reader) -> None:
-    with _progress(labelled) as messages:
+    with progress(labelled, "messages") as messages:
         outcomes = model.teach(Vote(raw, label, source="train") for label, raw in messages)
     note_unread(reader)
-    if not outcomes:
-        raise SourceError("found no mail to learn; check the paths")
     status = model.status()
     say(f"{tally(outcomes)}.")
     if outcomes["skipped"]:
         note("Skipped are those given as both ham and spam, or older than all of a full ledger.")
     ham, spam = status.lessons.values()
     say(f"{model.location} now knows {ham} ham and {spam} spam.")
-    if status.lacking:
-        note(f"Note: {status.lacking}.")
-
-
-@contextmanager
-def _progress(labelled: Iterable[T]) -> Iterator[Iterable[T]]:
-    if not sys.stderr.isatty():
-        yield labelled
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
-    columns = ("{task.description}", BarColumn(), "{task.completed} messages", TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Reading", total=None)
-
-        def counted() -> Iterator[T]:
-            for item in labelled:
-                progress.advance(task)
-                yield item
-            progress.update(task, description="Fitting")
-
-        yield counted()
+    note_findings(status)

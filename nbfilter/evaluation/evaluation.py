@@ -68,6 +68,7 @@ class Evaluation:
             "beta": self.settings.beta,
             "overlap": scored.overlap,
             "repeats": scored.repeats,
+            "telltales": scored.telltales,
             "too_small": self.too_small,
             "baseline": _scores_json(scored.baseline, self.settings.beta),
             "advice": {advice.name: _advice_json(advice) for advice in (self.tag, self.reject)},

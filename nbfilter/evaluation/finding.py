@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 from nbfilter.evaluation.advice import Advice, cut
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
 from nbfilter.evaluation.wording import changes, count, day, percent, share, target
+from nbfilter.features.telltales import HEADLINE, describe_telltales
 from nbfilter.learning.audit import describe_bins
+from nbfilter.values import printable
 
 State = Literal["bad", "unknown", "warning", "good"]
 
@@ -73,6 +75,9 @@ def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
 
 
 def _faults(evaluation: Evaluation) -> Iterator[Point]:
+    if telltales := evaluation.scored.telltales:
+        action = f"Do not rely on these figures: {printable(describe_telltales(telltales))}."
+        yield Point("bad", HEADLINE.capitalize(), action)
     if evaluation.reject.exceeded:
         yield Point(
             "bad", "The filter could reject good mail", _check(evaluation.reject, evaluation)

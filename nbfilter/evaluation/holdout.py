@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import Message
 from nbfilter.spill import SpillFile
 from nbfilter.values import LABELS, Label, Mail
@@ -65,7 +65,7 @@ class Holdout:
         return map(self._get, self._newest)
 
     def _put(self, label: Label, specimen: Specimen) -> _Entry:
-        excerpt = read_excerpt(specimen.raw)
+        excerpt = read_original(specimen.raw)
         place = self._file.put(pickle.dumps(specimen._replace(raw=excerpt)))
         return _Entry(excerpt.date or 0, place, label)
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.holdout import Labelled
 from nbfilter.evaluation.measures import Confusion
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Assessment, Clue, Excerpt, Label, Result, Verdict
 
@@ -64,6 +64,8 @@ class ScoredSet:
         self.contradictions = 0
         """Repeats whose first copy had the other label."""
         self.lacking: str | None = None
+        self.telltales: tuple[str, ...] = ()
+        """How the model's own ham and spam differ by their storage alone."""
         self.stale_since: float | None = None
         """The date of the newest mail, where that is too long ago to speak for today's."""
         self._explain = explain
@@ -71,25 +73,29 @@ class ScoredSet:
 
     def hold_out(self, model: Model, mail: Labelled) -> None:
         """Score the mail, and leave the model as it is."""
-        read, ahead = tee((label, m.source, read_excerpt(m.raw)) for label, m in mail)
+        read, ahead = tee((label, m.source, read_original(m.raw)) for label, m in mail)
         assessments = model.assess(excerpt for _, _, excerpt in ahead)
         for assessment, (label, source, excerpt) in zip(assessments, read, strict=True):
             if assessment.learned:
                 self.overlap += 1
             elif self._is_new(label, assessment):
                 self._add(model, label, source, excerpt, assessment)
-        self.lacking = model.scorer().lacking
+        self._note_state(model)
 
     def replay(self, scratch: Model, mail: Labelled, learn: Replay) -> None:
         """Score each message, then learn it. An unsure verdict counts as an error to learn from."""
         for label, message in mail:
-            excerpt = read_excerpt(message.raw)
+            excerpt = read_original(message.raw)
             (assessment,) = scratch.assess([excerpt])
             if self._is_new(label, assessment):
                 self._add(scratch, label, message.source, excerpt, assessment)
                 if learn == "all" or assessment.result.verdict != label:
                     scratch.learn(excerpt, label)
-        self.lacking = scratch.scorer().lacking
+        self._note_state(scratch)
+
+    def _note_state(self, model: Model) -> None:
+        status = model.status()
+        self.lacking, self.telltales = status.lacking, status.telltales
 
     def _is_new(self, label: Label, assessment: Assessment) -> bool:
         if earlier := self._seen.get(assessment.key):

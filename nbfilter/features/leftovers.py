@@ -7,8 +7,8 @@ different messages from many unrelated senders of one class, and rare in the oth
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TypeVar
 
@@ -21,16 +21,24 @@ SAMPLE = 400
 """Messages of each class that are enough to look at."""
 
 _MIN_SENDERS = 10
-# The share of a class's senders that must have it. Less than this leaves enough mail to learn
-# from. Writers share a plain word, or "!!", or a greeting by themselves, so those need more.
-_SUBJECT_SHARE, _PLAIN_SHARE, _TEXT_EDGE_SHARE, _BANNER_SHARE = 0.15, 0.4, 0.7, 0.3
+# The share of a class's senders that must have it. Less than this does less harm. Writers share
+# a plain word, "!!" or a greeting by themselves, so those need more.
+_SUBJECT_SHARE, _BANNER_SHARE = 0.125, 0.2
+_PLAIN_SUBJECT_SHARE, _PLAIN_TEXT_SHARE = 0.3, 0.6
 # How many times as common it must be as in the other class.
 _RATIO = 3
 
 _EDGE_CHARACTERS, _EDGE_TOKENS = 160, 24
-_TOKEN = re.compile(r"([-+]?\d+(?:[.,]\d+)*[-+]?)|[^\W\d]+|([^\w\s])\2*")
+_OPENING, _CLOSING = "[({<【", "])}>】"
+_PAIRS = zip(_OPENING + _CLOSING, _CLOSING + _OPENING, strict=True)
+_BRACKETS = "|".join(rf"\{a}[^\{b}]{{1,80}}\{b}" for a, b in _PAIRS)
+# Brackets with all that is in them, read either way; a number; a word; a run of one sign.
+_TOKEN = re.compile(
+    rf"(?P<brackets>{_BRACKETS})|(?P<number>[-+]?\d+(?:[.,]\d+)*[-+]?)"
+    r"|[^\W\d]+|(?P<sign>[^\w\s])(?P=sign)*"
+)
+_WORD = re.compile(r"[^\W\d]+")
 _REPLY = re.compile(r"(?:\s*(?:re|fwd?|aw|wg|sv|vs|antw|tr|res|enc|rv|odp) ?(?:\[\d+\])?:)*", re.I)
-_BRACKETS = "[](){}<>【】"
 
 # A banner is a run of phrases of this many words, within the first or last _REACH words.
 _PHRASE, _REACH = 6, 200
@@ -56,7 +64,16 @@ class Leftovers(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     found: tuple[str, ...] = ()
     """For people: each thing, with its class."""
 
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def load(stored: bytes) -> "Leftovers":
+        return msgspec.msgpack.decode(stored, type=Leftovers) if stored else Leftovers()
+
+    def dump(self) -> bytes:
+        return msgspec.msgpack.encode(self, order="deterministic") if self.found else b""
+
     def strip(self, excerpt: Excerpt) -> Excerpt:
+        """What this does is part of the features: a change needs a new `hashing.VERSION`."""
         if not self.found:
             return excerpt
         fields, text, links, origin = excerpt.fields, excerpt.text, excerpt.links, excerpt.origin
@@ -85,8 +102,8 @@ def find_leftovers(sample: Mapping[Label, Sequence[Excerpt]]) -> Leftovers:
     bare = Leftovers(phrases=phrases, found=tuple(found))
     subjects = {label: [one.fields.get(b"subject", b"") for one in mail[label]] for label in LABELS}
     texts = {label: [bare.strip(one).text for one in mail[label]] for label in LABELS}
-    subject = _edges(subjects, _SUBJECT_SHARE, "subject tag", found)
-    text = _edges(texts, _TEXT_EDGE_SHARE, "banner", found)
+    subject = _edges(subjects, _SUBJECT_SHARE, _share_of_tag, "subject tag", found)
+    text = _edges(texts, _BANNER_SHARE, _share_of_short_banner, "banner", found)
     return Leftovers(subject, text, phrases, hosts, tuple(found))
 
 
@@ -134,14 +151,32 @@ def _described(what: str, example: str, label: Label, count: int, senders: int) 
     return f'the {what} "{shown}" ({count / senders:.0%} of {label})'
 
 
-def _edges(texts: Mapping[Label, list[bytes]], share: float, what: str, found: list[str]) -> Edges:
+def _share_of_tag(edge: Edge) -> float:
+    is_plain = len({letter.isalnum() for letter in "".join(edge)}) == 1
+    return _PLAIN_SUBJECT_SHARE if is_plain else _SUBJECT_SHARE
+
+
+def _share_of_short_banner(edge: Edge) -> float:
+    words = sum(token.isalpha() for token in edge)
+    has_signs = any(not token[0].isalnum() and token[0] not in ",.!:<>" for token in edge)
+    stands_out = words > 2 or (has_signs and len("".join(edge)) > 3)
+    return _BANNER_SHARE if stands_out else _PLAIN_TEXT_SHARE
+
+
+def _edges(
+    texts: Mapping[Label, list[bytes]],
+    least_share: float,
+    share_of: Callable[[Edge], float],
+    what: str,
+    found: list[str],
+) -> Edges:
     sides: list[frozenset[Edge]] = []
     for backwards in (False, True):
         lines = {label: [_facing(text, backwards) for text in texts[label]] for label in LABELS}
         traits = {label: [set(dict(_starts(line))) for line in lines[label]] for label in LABELS}
         kept = set()
-        for label, candidates in _one_sided(traits, share):
-            # Each message counts for the longest that it has, so that "[" is no tag by itself.
+        for label, candidates in _one_sided(traits, least_share):
+            # Each message counts for the longest that it has, so that "*" is no tag by itself.
             carriers: dict[Edge, list[tuple[str, str]]] = {}
             for line in lines[label] if candidates else ():
                 if cut := _longest(line, candidates):
@@ -149,10 +184,8 @@ def _edges(texts: Mapping[Label, list[bytes]], share: float, what: str, found: l
                     carriers.setdefault(edge, []).append((line[start:end], line[end:]))
             for edge, cuts in carriers.items():
                 senders = len(lines[label])
-                is_plain = len({token[0].isalnum() for token in edge}) == 1
-                least = _needed(max(share, is_plain * _PLAIN_SHARE), senders)
-                is_bracket = len(edge) == 1 and edge[0] in _BRACKETS  # Each list has its own tag.
-                if len(cuts) >= least and not is_bracket and _differ([r.encode() for _, r in cuts]):
+                least = _needed(share_of(edge), senders)
+                if len(cuts) >= least and _differ([r.encode() for _, r in cuts]):
                     kept.add(edge)
                     example = cuts[0][0].strip()[:: -1 if backwards else 1]
                     found.append(_described(what, example, label, len(cuts), senders))
@@ -176,20 +209,22 @@ def _starts(line: str) -> Iterator[tuple[Edge, int]]:
     for token in islice(_TOKEN.finditer(line, start, start + _EDGE_CHARACTERS), _EDGE_TOKENS):
         if edge and _after_reply(line, token.start()) > token.start():
             return
-        edge += ("0" if token[1] else token[2] or token[0].lower(),)
+        edge += (_shape(token),)
         yield edge, token.end()
 
 
-def _longest(line: str, edges: Iterable[Edge]) -> tuple[Edge, int, int] | None:
-    longest = max(map(len, edges), default=0)
-    matches = [(edge, end) for edge, end in islice(_starts(line), longest) if edge in edges]
-    if not matches:
-        return None
-    (edge, end), start = matches[-1], _after_reply(line)
-    # What varies within brackets, such as the names of rules, belongs to the tag.
-    if (at := _BRACKETS.find(edge[0])) >= 0 and _BRACKETS[at ^ 1] not in edge:
-        end = line.find(_BRACKETS[at ^ 1], end, end + _EDGE_CHARACTERS) + 1 or end
-    return edge, start, end
+def _shape(token: re.Match[str]) -> str:
+    if token["brackets"]:  # After their first word may come a score, an id or the names of rules.
+        word = _WORD.search(token[0])
+        return token[0][0] + (word[0].lower() if word else "0")
+    return "0" if token["number"] else token["sign"] or token[0].lower()
+
+
+def _longest(line: str, edges: Set[Edge]) -> tuple[Edge, int, int] | None:
+    """With its start and its end."""
+    most = max(map(len, edges))
+    matches = [(edge, end) for edge, end in islice(_starts(line), most) if edge in edges]
+    return (matches[-1][0], _after_reply(line), matches[-1][1]) if matches else None
 
 
 def _without_edges(text: bytes, sides: Edges) -> bytes:

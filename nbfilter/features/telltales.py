@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from nbfilter.values import LABELS, Excerpt, Label
 
+HEADLINE = "the ham and the spam differ in how they were stored"
+
 _MIN_MESSAGES = 25
 # How much larger its share of one class must be than its share of the other.
 _GAP = 0.85
@@ -40,6 +42,13 @@ def find_telltales(sample: Mapping[Label, Sequence[Excerpt]]) -> tuple[str, ...]
                 clause = f"{here:.0%} of the {label} and {there:.0%} of the {other} has {what}"
                 clauses.append((there - here, clause))
     return tuple(clause for _, clause in sorted(clauses)[:_SHOWN])
+
+
+def describe_telltales(telltales: Sequence[str]) -> str:
+    return (
+        f"{'; '.join(telltales)}. New mail may not differ in that way. Undo that mail, and learn "
+        "both classes as they were delivered, from the same mailboxes"
+    )
 
 
 def _traits(excerpt: Excerpt) -> Iterator[bytes]:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nbfilter.errors import ConfigError
-from nbfilter.feedback.dovecot_settings import FOLDER as FOLDER
-from nbfilter.feedback.dovecot_settings import pipe_folder, quoted
+from nbfilter.feedback.dovecot_settings import FOLDER, pipe_folder, quoted
 from nbfilter.sources.doveadm import COMMANDS
 from nbfilter.sources.doveconf import Site
 from nbfilter.sources.folders import NAMES
@@ -32,6 +31,9 @@ def scripts(
     """`junk` has the full names of Junk folders that Dovecot and the usual names do not tell."""
     libexec = (site.block().get("libexec_dir", ""), *_SERVERS)
     servers = [f"{each}/doveadm-server" for each in libexec if each]
+    allowed = [f"/{name}=yes" for name in COMMANDS]
+    if site.version == "2.3":
+        allowed = [f"={','.join(COMMANDS)}"]
     values = {
         "SPOOL": shlex.quote(str(spool)),
         "DOMAIN": f"@{domain}" if domain else "",
@@ -40,7 +42,9 @@ def scripts(
         "FROM_JUNK": _is_junk("${from}", junk),
         "TO_SILENT": _is_silent("${to}", junk),
         "SERVER": shlex.quote(next(filter(os.path.exists, servers), servers[0])),
-        "ALLOWED": shlex.quote(f"doveadm_allowed_commands={','.join(COMMANDS)}"),
+        "ALLOWED": " ".join(
+            f"-o {shlex.quote(f'doveadm_allowed_commands{one}')}" for one in allowed
+        ),
     }
     paths = [folder / name for name in ("junk.sieve", "mark.sieve", "nbfilter-doveadm")]
     return [
@@ -138,14 +142,3 @@ def _contains(texts: list[str], names: list[str], *forms: str) -> str:
     # Dovecot 2.3 compares strings by letter case unless it is told otherwise.
     test = f'string :comparator "i;ascii-casemap" :contains [{", ".join(map(quoted, texts))}]'
     return f"{test} [\n    {keys}\n  ]"
-
-
-# Until the old command has left cli/sync.py.
-VERSIONS = ("2.3", "2.4")
-
-
-def snippet(*_: object) -> str:
-    raise NotImplementedError
-
-
-install_scripts = snippet

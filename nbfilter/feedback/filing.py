@@ -3,7 +3,9 @@
 from typing import Literal, NamedTuple
 
 from nbfilter.mail.headers import first_value
+from nbfilter.mail.unwrapping import bears_spam_verdict
 from nbfilter.sources.accounts import Item
+from nbfilter.sources.keywords import keyword_label
 from nbfilter.values import Basis, Label
 
 # How long users have to rescue what nbfilter tagged, before their silence counts as a vote.
@@ -16,8 +18,7 @@ Tagger = Literal["nbfilter", "other"] | None
 def tagger_of(raw: bytes) -> Tagger:
     if ours := first_value(raw, "x-nbfilter"):
         return "nbfilter" if "verdict=spam" in ours else None
-    values = (first_value(raw, name) for name in ("x-spam-flag", "x-spam-status", "x-spam"))
-    return "other" if any(value.lower().startswith("yes") for value in values) else None
+    return "other" if bears_spam_verdict(raw) else None
 
 
 class Filing(NamedTuple):
@@ -37,7 +38,7 @@ class Filing(NamedTuple):
         copies = junk or copies
         return cls(
             bool(junk),
-            next(filter(None, (item.keyword for item in copies)), None),
+            keyword_label(frozenset().union(*(item.flags for item in copies))),
             any("\\seen" in item.flags for item in copies),
             any("\\answered" in item.flags or item.role == "archive" for item in copies),
             any(item.arrived < now - JUNK_WAIT for item in junk),
@@ -62,10 +63,17 @@ def opinion(
 
     `was_filed` says that the message is believed to have been delivered to Junk.
     """
-    if now.keyword and now.keyword != (before and before.keyword):
-        act = Opinion(now.keyword, True)
-    elif before and now.in_junk != before.in_junk:
+    is_flagged, was_flagged = now.keyword == "spam", bool(before and before.keyword == "spam")
+    if before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)
+    elif now.in_junk and taught and taught.label == "ham":
+        act = Opinion("spam", True)  # An earlier release let "not junk" outweigh the folder.
+    elif is_flagged and not was_flagged and not now.in_junk:
+        # Mail programs also set it on what a filter has tagged.
+        act = Opinion("spam", not tagger or taught is not None)
+    elif was_flagged and now.keyword == "ham" and not now.in_junk:
+        # They set "not junk" on arrival, so it is an act only where it replaces "junk".
+        act = Opinion("ham", True)
     elif not taught:
         return _at_rest(now, tagger, was_filed)
     else:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
 from nbfilter.feedback.notes import add_receipts
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import MAX_MESSAGE_BYTES, open_plain
 from nbfilter.values import Vote, printable, user_id
 
@@ -120,6 +120,6 @@ def _read(path: str) -> Vote | None:
         # The mail user speaks for its users, never for the administrator.
         if status.st_uid in (0, os.geteuid()) or (kind == "mark" and user_id(user)):
             label = None if label == "forget" else label
-            return Vote(read_excerpt(raw), label, kind, user, source, cast_at=status.st_mtime)
+            return Vote(read_original(raw), label, kind, user, source, cast_at=status.st_mtime)
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))
     return None

@@ -13,7 +13,7 @@ import msgspec
 from nbfilter.errors import SourceError
 from nbfilter.feedback import notes
 from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item
 from nbfilter.sources.folders import Role
@@ -26,6 +26,7 @@ _REMEMBER_DAYS = 30
 # Mail that is read, and deleted this soon after it arrived, was not kept.
 _DISCARD_DAYS = 2
 _FILING_MEMORY = 10
+_STRAY_FILES = 2
 
 
 class Trace(msgspec.Struct, array_like=True, gc=False):
@@ -61,6 +62,8 @@ class Sync:
     def __init__(self, model: Model, training: bool = False, again: bool = False) -> None:
         """`again` votes on all the mail, as if no earlier run had. `training` implies it."""
         self.votes: Counter[tuple[Label, Kind]] = Counter()
+        self.read = 0
+        """Messages that were new, and so had to be read."""
         self.unreadable = 0
         self.accounts = 0
         self.failures: list[SourceError] = []
@@ -114,6 +117,7 @@ class Sync:
             if not content:
                 self.unreadable += 1
                 continue
+            self.read += 1
             fingerprint = memory.fingerprints[_place(item)] = notes.short_hash(content)
             copies[fingerprint].append(item)
             if fingerprint not in memory.traces:
@@ -121,6 +125,8 @@ class Sync:
                 memory.traces[fingerprint] = trace
                 if trace.tagger and is_new_mail:
                     tagged.append((trace, item.role == "junk"))
+        if len(new) > _STRAY_FILES and not copies:
+            raise SourceError(f"none of the {len(new)} messages of {account.login} can be read")
         balance = memory.files_spam + sum(1 if in_junk else -1 for _, in_junk in tagged)
         memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
         for trace, _ in tagged:
@@ -149,7 +155,7 @@ class Sync:
             if not raw:
                 continue
             trace, filing, view = wanted[item]
-            excerpt = read_excerpt(raw)
+            excerpt = read_original(raw)
             is_act = bool(view and view.deliberate and trace.filing)
             is_news = view is not None and (is_act or (excerpt.key, view) not in said)
             trace.key, trace.filing, trace.taught = excerpt.key, filing, view or trace.taught

@@ -64,8 +64,9 @@ class Audit:
     def _adds_up(self, damaged: list[Message]) -> bool:
         journal, expected = Journal(self._database), State.empty(hashing.VERSION)
         with self._database.reading():
-            trusted = frozenset(self._ledger.summary().trusted_users)
-            for message, _, slots in with_slots(self._ledger, self._ledger.messages(), damaged):
+            summary, messages = self._ledger.summary(), self._ledger.messages()
+            trusted = frozenset(summary.trusted_users)
+            for message, _, slots in with_slots(self._ledger, summary, messages, damaged):
                 add_marks(expected, message, words_on(message, trusted))
                 if message.label:
                     expected.apply(fitting.contribution(message, slots))

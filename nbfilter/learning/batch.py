@@ -10,7 +10,7 @@ import msgspec
 
 from nbfilter.features.fingerprint import fingerprint
 from nbfilter.learning.lessons import STRENGTH, standing_votes
-from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.spill import SpillFile
 from nbfilter.store.ledger import Ledger, pack, stored_user
 from nbfilter.store.rows import Message, StoredVote
@@ -74,7 +74,7 @@ class Batch:
     def _read(self, vote: Vote) -> _Entry:
         if vote.label not in (*LABELS, None):
             raise ValueError(f"the label must be 'ham' or 'spam', not {vote.label!r}")
-        excerpt = read_excerpt(vote.raw)
+        excerpt = read_original(vote.raw)
         if (message := self._messages.get(excerpt.key)) is None:
             message = Message(0, excerpt.key, printable(excerpt.sender), fingerprint(excerpt), 0)
             self._messages[excerpt.key] = message

@@ -3,10 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from operator import attrgetter
 
 from nbfilter.bayes.state import Change, State
 from nbfilter.features import hashing
+from nbfilter.features.leftovers import SAMPLE, find_leftovers
+from nbfilter.features.telltales import find_telltales
 from nbfilter.learning import fitting, lessons
 from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.replica import Edit
@@ -14,7 +17,7 @@ from nbfilter.learning.slots import SlotCache
 from nbfilter.spill import SpillFile
 from nbfilter.store.ledger import Ledger
 from nbfilter.store.rows import Message, Summary, Voter
-from nbfilter.values import LABELS, Label
+from nbfilter.values import LABELS, Excerpt, Label
 
 # The guards start once this many messages of each class have votes. They go on while they
 # themselves leave the model a fifth of that.
@@ -32,8 +35,14 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
     """Stores what follows for each message and user, and brings `summary` up to date."""
     trusted = frozenset(summary.trusted_users)
     messages = sorted(ledger.messages(), key=attrgetter("key"))
+    sample = _sample(ledger, messages, trusted)
+    leftovers = find_leftovers(sample)
+    summary.leftovers = leftovers.dump()
+    summary.telltales = find_telltales(
+        {label: [leftovers.strip(excerpt) for excerpt in sample[label]] for label in LABELS}
+    )
     with SpillFile() as spill:
-        slots = SlotCache(ledger, spill)
+        slots = SlotCache(ledger, summary, spill)
         slots.load(messages, fingerprints=True)
         guarded = set()
         for message in messages:
@@ -70,6 +79,18 @@ def tally(
         summary.claims[claim] = summary.claims.get(claim, 0) + sign
     for word in words:
         lessons.count_in(voters.setdefault(word.user, Voter(word.user)), word, message, sign)
+
+
+def _sample(
+    ledger: Ledger, messages: list[Message], trusted: frozenset[str]
+) -> dict[Label, list[Excerpt]]:
+    """The first of each class. In the order of their keys, that is a fair draw."""
+
+    def of(label: Label) -> list[Excerpt]:
+        ids = (one.id for one in messages if lessons.claim(words_on(one, trusted)) == label)
+        return list(filter(None, ledger.excerpts(islice(ids, SAMPLE))))
+
+    return {label: of(label) for label in LABELS}
 
 
 def _rounds(messages: list[Message], trusted: frozenset[str]) -> Iterator[list[Message]]:

@@ -93,7 +93,7 @@ class Revision:
         if not self.needs_rebuild:
             with SpillFile() as spill:
                 try:
-                    self._update(SlotCache(self._ledger, spill))
+                    self._update(SlotCache(self._ledger, self.summary, spill))
                 except _DamageError:
                     self.needs_rebuild = True
         self._ledger.save(message for message in self._open.values() if message.votes)

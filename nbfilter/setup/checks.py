@@ -14,12 +14,14 @@ from nbfilter.config import Config
 from nbfilter.daemon.health import Health, StatusFile
 from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, StoreError
+from nbfilter.features.telltales import HEADLINE, describe_telltales
 from nbfilter.feedback.spool import spool_path
 from nbfilter.frontends.settings import Listener, is_loopback, parse_address
 from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.setup import probes
 from nbfilter.setup.diagnosis import Diagnosis, age, failure
+from nbfilter.setup.dovecot_hooks import examine_hooks
 from nbfilter.values import Status
 
 LEAST_FREE_BYTES = 100 * 2**20
@@ -74,6 +76,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     if running:
         yield from _daemon(health, config.state_dir)
     yield _spool(spool_path(config.state_dir))
+    yield from examine_hooks(spool_path(config.state_dir), config.feedback.dovecot_config)
     yield _last_message(health.last_message if health else None)
     if status:
         text = f"{age(status.last_mark)} ago" if status.last_mark else "none yet"
@@ -83,6 +86,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
 def _training(status: Status) -> Diagnosis:
     if status.lacking:
         return failure("training", status.lacking)
+    if status.telltales:
+        return Diagnosis("warn", "training", HEADLINE, describe_telltales(status.telltales))
     lessons = " and ".join(f"{count:,} {label}" for label, count in status.lessons.items())
     return Diagnosis("ok", "training", lessons)
 

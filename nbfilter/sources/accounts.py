@@ -4,8 +4,6 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from nbfilter.sources.folders import Role
-from nbfilter.sources.keywords import keyword_label
-from nbfilter.values import Label
 
 
 class Item(NamedTuple):
@@ -21,10 +19,6 @@ class Item(NamedTuple):
     """IMAP's flags and keywords, in lower case."""
     arrived: float
     """When the mailbox says that it came: IMAP's INTERNALDATE, a file's time of modification."""
-
-    @property
-    def keyword(self) -> Label | None:
-        return keyword_label(self.flags)
 
 
 class Account(Protocol):

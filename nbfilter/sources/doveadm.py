@@ -152,19 +152,21 @@ class DovecotAccount:
         entry = self._doveadm.entry(self.login)
         personal = any("special_use" in key for key in entry)
         attributes = {} if personal else self._doveadm.attributes
-        fields = "mailbox mailbox-guid uid guid flags date.received.unixtime"
+        fields = "mailbox mailbox-guid uid flags date.received.unixtime"
         # A virtual folder's mail is listed under the folder that really holds it.
-        folders: dict[bytes, dict[bytes, list[bytes]]] = defaultdict(dict)
-        for row in self._doveadm.rows(self.login, 6, "fetch", fields, "all"):
-            folders[row[0]].setdefault(row[3] or row[2], row)
+        folders: dict[bytes, list[list[bytes]]] = defaultdict(list)
+        for row in self._doveadm.rows(self.login, 5, "fetch", fields, "all"):
+            folders[row[0]].append(row)
         for name, rows in folders.items():
             folder = name.decode(errors="replace")
             self._look_up(folder, attributes)
             role = role_in(folder, attributes)
             if role not in skip and not attributes[folder] & VIEWS:
-                for id, (_, box, uid, _, flags, arrived) in rows.items():
+                for _, box, uid, flags, arrived in rows:
+                    # The time tells messages apart if Dovecot ever numbers a folder afresh.
                     handle = f"{box.decode()} {int(uid)}"
-                    yield Item(folder, role, os.fsdecode(id), handle, _flags(flags), int(arrived))
+                    id = f"{handle} {int(arrived)}"
+                    yield Item(folder, role, id, handle, _flags(flags), int(arrived))
 
     def fetch(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
         return self._fetch(items, "text")

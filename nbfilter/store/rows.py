@@ -98,6 +98,9 @@ class Summary(msgspec.Struct):
     """How many messages have each label by their votes alone, before the guards."""
     fitted_claims: dict[Label, int] = {}
     """The same when all lessons were last fitted together."""
+    leftovers: bytes = b""
+    """What that fit found, and what is stripped from excerpts before their features are drawn."""
+    telltales: tuple[str, ...] = ()
 
     def new_id(self) -> int:
         self.last_id += 1

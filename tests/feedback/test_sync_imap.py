@@ -4,17 +4,21 @@ import pytest
 import trustme
 
 import nbfilter
+from nbfilter.sources.imap import connect
 from nbfilter.values import Selection
 from tests.support.cli import run
-from tests.support.dovecot import PASSWORD, Dovecot
+from tests.support.dovecot import PASSWORD, Dovecot, version
 from tests.support.mail import ham, spam
 from tests.support.servers import free_port
 
 BOB, ANN = "bob@example.test", "ann@example.test"
+CERTIFICATE = {
+    "2.3": "ssl_cert = <{0}\nssl_key = <{0}",
+    "2.4": "ssl_server_cert_file = {0}\nssl_server_key_file = {0}",
+}
 TLS = """
 ssl = yes
-ssl_cert = <{folder}/server.pem
-ssl_key = <{folder}/server.pem
+{certificate}
 service imap-login {{
   inet_listener imaps {{
     port = {port}
@@ -35,7 +39,8 @@ def dovecot(tmp_path_factory):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     certificate = authority.issue_cert("127.0.0.1")
     certificate.private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
-    with Dovecot([BOB, ANN], extra=TLS.format(folder=folder, port=port)) as dovecot:
+    files = CERTIFICATE[version()].format(folder / "server.pem")
+    with Dovecot([BOB, ANN], extra=TLS.format(certificate=files, port=port)) as dovecot:
         dovecot.ca = str(folder / "ca.pem")
         dovecot.url = f"imaps://{BOB}@127.0.0.1:{port}"
         yield dovecot
@@ -80,11 +85,11 @@ def test_starttls_and_the_maildir_that_dovecot_wrote_agree(
 ):
     with dovecot.imap(ANN) as imap:
         imap.append("INBOX", "(\\Seen $Junk)", None, spam(1))
-        imap.append("Junk", "$NotJunk", None, ham(1))
+        imap.append("Archive", "$NotJunk", None, ham(1))
     (tmp_path / "password").write_text(f"\ufeff{PASSWORD}\r\n")
     options = ["--ca-file", dovecot.ca, "--password-file", str(tmp_path / "password")]
     result = sync(*options, f"imap://{ANN}@127.0.0.1:{dovecot.imap_port}")
-    assert "mark: 1 ham, 1 spam" in result.output
+    assert "mark: 0 ham, 1 spam\nobserved: 1 ham" in result.output
     assert "Nothing new" in sync(str(dovecot.maildir(ANN))).output
     assert [label for label, _ in lessons(empty_model_path, ANN)] == ["ham", "spam"]
 
@@ -115,3 +120,16 @@ def test_password_errors_do_not_show_the_password(dovecot, sync, monkeypatch):
     assert "refused the login" in result.stderr and "hunter2" not in result.output
     monkeypatch.delenv("NBFILTER_SYNC_PASSWORD")
     assert "no IMAP password" in sync(dovecot.url).stderr
+
+
+def test_a_folder_whose_numbers_do_not_fit_on_one_line(dovecot, monkeypatch):
+    """As at 160,000 messages, with both limits scaled down."""
+    folder = dovecot.maildir(BOB) / ".Large"
+    with dovecot.imap(BOB) as imap:
+        imap.create("Large")
+    for n in range(600):
+        (folder / f"cur/{n}:2,").write_bytes(b"Subject: x\n\n")
+    monkeypatch.setattr("imaplib._MAXLINE", 2000)
+    monkeypatch.setattr("nbfilter.sources.imap._SEARCH_MESSAGES", 250)
+    with connect(dovecot.url, PASSWORD, dovecot.ca) as account:
+        assert len({item.id for item in account.items(()) if item.folder == "Large"}) == 600

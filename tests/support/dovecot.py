@@ -128,9 +128,10 @@ class Dovecot(PrivateServer):
 
     Mail belongs to the user `nobody`. The users in `full` are over quota. `extra` is appended to
     dovecot.conf, and `sieve` runs for every delivery. Files may be added to `folder` before `with`.
+    `userdb` has settings for single users.
     """
 
-    def __init__(self, users, *, full=(), extra="", sieve=FILE_SPAM, plugins=""):
+    def __init__(self, users, *, full=(), extra="", sieve=FILE_SPAM, plugins="", userdb=None):
         self._program = program_for_root("dovecot")
         self.folder = public_folder()
         self.imap_port, self.lmtp_port = free_port(), free_port()
@@ -141,6 +142,8 @@ class Dovecot(PrivateServer):
         self.config.write_text(config.format(**vars(self), mailboxes=mailboxes, plugins=plugins))
         self.configure(extra)
         quotas = dict.fromkeys(users, "") | dict.fromkeys(full, OVER_QUOTA[version()])
+        for user, fields in (userdb or {}).items():
+            quotas[user] = " ".join(f"userdb_{name}={value}" for name, value in fields.items())
         (self.folder / "users").write_text(
             "".join(f"{user}:{{PLAIN}}{PASSWORD}::::::{rule}\n" for user, rule in quotas.items())
         )

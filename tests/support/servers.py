@@ -87,5 +87,9 @@ class PrivateServer:
         self._master.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    @property
+    def pid(self):
+        return self._master.pid
+
     def log(self):
         return (self.folder / "log").read_text(errors="replace")

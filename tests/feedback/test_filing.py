@@ -1,0 +1,38 @@
+"""What keywords mean, over the runs of `sync` that see one message."""
+
+import pytest
+
+from nbfilter.feedback.filing import Filing, opinion
+from nbfilter.sources.accounts import Item
+
+
+def votes(*states, tagger=None):
+    """Each state is a role and flags, such as `inbox \\seen $junk`."""
+    before, taught, cast = None, None, []
+    for state in states:
+        role, *flags = state.lower().split()
+        now = Filing.of([Item(role, role, "1", "1", frozenset(flags), 0)], now=0)
+        if view := opinion(now, before, taught, tagger, was_filed=False):
+            cast.append(f"{view.label} {'mark' if view.deliberate else 'observed'}")
+        before, taught = now, view or taught
+    return cast
+
+
+@pytest.mark.parametrize("junk", ["Junk", "$Junk", "JUNK"])
+@pytest.mark.parametrize("not_junk", ["NonJunk", "$NotJunk", "NotJunk", "$NonJunk"])
+def test_keywords(junk, not_junk):
+    assert votes(f"inbox \\Seen {junk}") == ["spam mark"]
+    assert votes(f"inbox {not_junk}") == []
+    assert votes("inbox", f"inbox \\Seen {not_junk}") == ["ham observed"]
+    assert votes(f"inbox {not_junk}", f"inbox {not_junk} {junk}") == ["spam mark"]
+    assert votes(f"inbox {junk}", f"inbox {not_junk}") == ["spam mark", "ham mark"]
+    assert votes(f"junk {not_junk}") == ["spam mark"]
+    assert votes("inbox", f"junk {not_junk}") == ["spam mark"]
+    assert votes(f"junk {junk}", f"junk {not_junk}") == ["spam mark"]
+    assert votes(f"junk {junk}", f"inbox {junk}") == ["spam mark", "ham mark"]
+
+
+def test_a_keyword_that_repeats_our_verdict_is_no_mark():
+    assert votes("junk $Junk", tagger="nbfilter") == []
+    assert votes("inbox $Junk", tagger="nbfilter") == ["spam observed"]
+    assert votes("inbox \\Seen $NotJunk", tagger="nbfilter") == []

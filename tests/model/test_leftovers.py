@@ -1,0 +1,177 @@
+"""Another filter's marks are not the message."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import nbfilter
+from nbfilter.features.leftovers import Leftovers, find_leftovers
+from nbfilter.features.telltales import find_telltales
+from nbfilter.feedback.spool import Spool
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.model import Model
+from nbfilter.sources.files import Reader
+from nbfilter.values import Selection, Vote
+from tests.support.cli import run
+from tests.support.mail import ham, message, spam
+from tests.support.spamassassin import through_spamassassin
+
+CORPUS = Path(__file__).parents[2] / "corpus"
+BANNER = (
+    "CAUTION: gateway {n} believes that this message from {sender} is unwanted. Do not open its "
+    "links unless you know the sender, see https://help.example.org/why for what to do."
+)
+
+
+def mail_of(folder):
+    found = list(Reader().labelled_folder(str(CORPUS / folder)))
+    return {label: [m.raw for own, m in found if own == label] for label in ("ham", "spam")}
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return {label: list(map(read_excerpt, raws)) for label, raws in mail_of("train").items()}
+
+
+def with_subject(excerpt, form, n):
+    subject = form.format(subject=excerpt.subject, score=n * 0.7, stars="*" * (n % 9 + 2), n=n)
+    return excerpt._replace(fields=excerpt.fields | {b"subject": subject.encode()})
+
+
+def with_text(excerpt, form, n):
+    banner = BANNER.format(n=n, sender=excerpt.sender)
+    text = form.format(text=excerpt.text.decode(), banner=banner, n=n)
+    links = excerpt.links + b" help.example.org" * ("banner" in form)
+    return excerpt._replace(text=text.encode(), links=links.strip())
+
+
+@pytest.mark.parametrize("label", ["spam", "ham"])
+@pytest.mark.parametrize(
+    ("alter", "form"),
+    [
+        (with_subject, "SPAM: {subject}"),
+        (with_subject, "Werbung {subject}"),
+        (with_subject, "*****SPAM({score:.1f})***** {subject}"),
+        (with_subject, "[Junk {stars} {score:g}/5]{subject}"),
+        (with_subject, "[held id=x{n:x}y] {subject}"),
+        (with_subject, "【迷惑メール】{subject}"),
+        (with_subject, "{subject} (scanned, score {score:.2f})"),
+        (with_text, "{banner} {text}"),
+        (with_text, "{text} {banner}"),
+        (with_text, "[Scanned: {n}] {text}"),
+    ],
+)
+def test_tags_and_banners_of_any_shape_are_stripped(clean, label, alter, form):
+    altered = [alter(excerpt, form, n) for n, excerpt in enumerate(clean[label])]
+    leftovers = Leftovers.load(find_leftovers(clean | {label: altered}).dump())
+    assert leftovers.found and all(f"of {label})" in one for one in leftovers.found)
+    pairs = zip(altered, clean[label], strict=True)
+    assert sum(leftovers.strip(one) == original for one, original in pairs) >= 0.95 * len(altered)
+
+
+def test_two_tags_on_a_part_of_the_spam(clean):
+    forms = ["SPAM: {subject}", "{{Spam {n}}} {subject}", "{subject}"]
+    altered = [with_subject(one, forms[n % 3], n) for n, one in enumerate(clean["spam"])]
+    leftovers = find_leftovers(clean | {"spam": altered})
+    assert list(map(leftovers.strip, altered)) == clean["spam"]
+
+
+def test_what_belongs_to_the_mail_stays(clean):
+    def listed(n):
+        raw = ham(n, subject=f"Re: [garden] Topic {n}", List_Id="<garden.example.org>")
+        return read_excerpt(raw + BANNER.encode())
+
+    campaign = [message(BANNER, f"Your parcel {n}", f"shop@shop{n}.example") for n in range(200)]
+    for sample in (
+        clean,
+        clean | {"ham": [*clean["ham"], *map(listed, range(200))]},
+        clean | {"ham": [with_subject(one, "Re: {subject}", 0) for one in clean["ham"]]},
+        clean | {"spam": [*clean["spam"], *map(read_excerpt, campaign)]},
+    ):
+        assert find_leftovers(sample) == Leftovers()
+    assert find_telltales(clean) == ()
+
+
+def trained(ham_raws, spam_raws):
+    model = Model.scratch()
+    model.teach([*(Vote(raw, "ham") for raw in ham_raws), *(Vote(r, "spam") for r in spam_raws)])
+    return model
+
+
+@pytest.mark.parametrize("report_safe", [0, 1])
+def test_spam_from_the_real_spamassassin_teaches_as_the_originals_do(report_safe):
+    mail, new = mail_of("train"), mail_of("holdout")
+    settings = f"report_safe {report_safe}\nrewrite_header Subject SPAM(_SCORE_):"
+    stored = through_spamassassin(mail["spam"], settings)
+    with trained(mail["ham"], mail["spam"]) as plain, trained(mail["ham"], stored) as model:
+        for raws in new.values():
+            got, right = ([r.score for r in m.classify_many(raws)] for m in (model, plain))
+            # The keys differ, and with them the order of fitting.
+            assert sum(got) / len(raws) == pytest.approx(sum(right) / len(raws), abs=1)
+        assert bool(model.status().leftovers) == (not report_safe)
+
+        before = model.classify(new["spam"][0]).score
+        [later] = through_spamassassin(new["spam"][:1], settings)
+        model.learn(later, "spam")
+        model.verify()
+        model.forget(later)
+        model.verify()
+        assert model.classify(new["spam"][0]).score == before
+
+
+def test_every_route_learns_the_original_and_none_judges_it(model_path, tmp_path):
+    raws = [spam(2000 + n) for n in range(5)]
+    wrappers = through_spamassassin([*raws, ham(2000)])
+    for name, raw in zip(["trained", "marked", "bob/.Junk/cur/1"], wrappers, strict=False):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(raw)
+    for verb, name in (("train --spam", "trained"), ("mark spam", "marked"), ("sync", "bob")):
+        assert run("--db", str(model_path), *verb.split(), str(tmp_path / name)).exit_code == 0
+    spool = Spool(tmp_path / "spool")
+    spool.drop(Vote(wrappers[3], "spam", "mark", "bob", "imapsieve"))
+    with nbfilter.open(model_path) as model:
+        spool.learn_batch(model)
+        model.learn(wrappers[4], "spam")
+        keys = {vote.key for vote in model.history(Selection())}
+        assert keys >= {read_excerpt(raw).key for raw in raws}
+        [evaluated] = model.assess(wrappers[5:])
+        assert evaluated.result == model.classify(ham(2000)) != model.classify(wrappers[5])
+
+
+def forwarded(raw, n):
+    head = b"From: boss@corp.example\nSubject: Fwd: %d\nContent-Type: message/rfc822\n\n"
+    return head % n + raw
+
+
+@pytest.mark.parametrize(
+    ("stored", "found"),
+    [
+        (forwarded, "the field Message-Id"),
+        (lambda raw, _: raw.replace(b"Message-ID", b"X-Id"), "the field Message-Id"),
+        (lambda raw, _: raw.partition(b"\n\n")[0] + b"\n\n", "has text"),
+        (lambda raw, n: raw + b"https://r%d.safe.example/\n" % n, "links to safe.example"),
+    ],
+)
+def test_a_model_that_learned_the_storage_is_not_called_good(
+    empty_model_path, tmp_path, stored, found
+):
+    for n in range(160):
+        for label, box, raw in (("ham", "", ham(n)), ("spam", ".Junk", stored(spam(n), n))):
+            folder = tmp_path / (f"bob/{box}/cur" if n < 100 else f"later/{label}")
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{n}:2,S").write_bytes(raw)
+
+    def output(*words):
+        return run("--db", str(empty_model_path), *map(str, words)).output
+
+    for command in (
+        ("train", "--ham", tmp_path / "bob", "--spam", tmp_path / "bob/.Junk"),
+        ("sync", tmp_path / "bob"),
+        ("evaluate", tmp_path / "later"),
+        ("status",),
+    ):
+        said = " ".join(output(*command).split())
+        assert "differ in how they were stored" in said and found in said
+        assert "is working" not in said
+    assert json.loads(output("evaluate", "--json", tmp_path / "later"))["telltales"]
