@@ -39,7 +39,30 @@ class SQLite:
         if create and path != MEMORY:
             _create_file(Path(self.location))
         self._identity = self._identify()
-        uri = MEMORY if path == MEMORY else Path(self.location).as_uri() + "?mode=rw"
+        self._retry_at: float | None = None
+        """When next to see whether the disk has room, while the model is open only to read."""
+        self._connect()
+
+    def _connect(self) -> None:
+        """Even a reader makes a log and its index, unless a full disk leaves no room for them."""
+        self._open("mode=rw")
+        self._retry_at = None
+        try:
+            self._connection.execute("PRAGMA user_version").fetchall()
+        except sqlite3.Error as error:
+            if not self._lacks_room(error):
+                return  # The first query will report it.
+            self._connection.close()
+            # With the first, SQLite keeps the index in memory. Without a log, nobody is writing.
+            has_log = all(os.path.exists(self.location + end) for end in ("-wal", "-shm"))
+            if has_log or not _size(self.location + "-wal"):
+                self._open("mode=ro&readonly_shm=1" if has_log else "immutable=1")
+                self._retry_at = time.monotonic() + _WAIT_AT_ONCE
+            else:
+                raise self._no_room() from None
+
+    def _open(self, options: str) -> None:
+        uri = MEMORY if self.location == MEMORY else f"{Path(self.location).as_uri()}?{options}"
         with self._errors():
             self._connection = sqlite3.connect(
                 uri,
@@ -51,9 +74,24 @@ class SQLite:
             # A forgotten excerpt must not linger in a free page.
             self._connection.execute("PRAGMA secure_delete = ON")
 
+    def _lacks_room(self, error: sqlite3.Error) -> bool:
+        if _code(error) == sqlite3.SQLITE_CANTOPEN:
+            disk = os.statvfs(self.location)
+            return not disk.f_bavail or bool(disk.f_files and not disk.f_favail)
+        return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+    def _no_room(self) -> StoreError:
+        return StoreError(f"cannot write the model at {self.location}; free some disk space")
+
+    def _reconnect(self) -> None:
+        self._connection.close()
+        self._connect()
+
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         if not self._connection.in_transaction:
             self._check_same_file()
+            if self._retry_at and time.monotonic() > self._retry_at:
+                self._reconnect()
         deadline = time.monotonic() + self._wait
         while True:
             try:
@@ -79,6 +117,10 @@ class SQLite:
         if self._is_writing:
             yield
             return
+        if self._retry_at and not self._connection.in_transaction:
+            self._reconnect()
+        if self._retry_at:
+            raise self._no_room()
         if not self._has_written:  # A backup has no log until it is used as a model.
             self.query("PRAGMA journal_mode = WAL")
             self._has_written = True
@@ -192,6 +234,10 @@ class SQLite:
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def is_model_file(path: str) -> bool:

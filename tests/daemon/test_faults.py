@@ -123,26 +123,59 @@ def test_damaged_at_the_start(model_path, marked_copy, sink):
         wait_for_the_mark(daemon, sink)
 
 
-def test_disk_full(model_path, tmp_path, sink):
-    disk = tmp_path / "disk"
+def on_a_small_disk(model_path, disk):
+    """A command's prefix, for a disk that only it has mounted and that goes when it does."""
     disk.mkdir()
-    # A small disk that only the daemon has mounted, and that goes when it does.
-    mount = 'mount -t tmpfs -o size=$0 tmpfs "$1" && cp "$2" "$1" && shift 2 && exec "$@"'
-    size = 2 * model_path.stat().st_size + 2**24
-    prefix = ["unshare", "--mount", "sh", "-c", mount, str(size), str(disk), str(model_path)]
+    mount = 'mount -t tmpfs -o $0 tmpfs "$1" && cp "$2" "$1" && shift 2 && exec "$@"'
+    options = f"size={2 * model_path.stat().st_size + 2**24},nr_inodes=50"
+    prefix = ["unshare", "--mount", "sh", "-c", mount, options, str(disk), str(model_path)]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("cannot mount a tmpfs in a mount namespace")
+    return prefix
+
+
+def test_disk_full(model_path, tmp_path, sink):
+    prefix = on_a_small_disk(model_path, disk := tmp_path / "disk")
     db = disk / model_path.name
     with Daemon(db, next_hop=sink.address, prefix=prefix, state_dir=tmp_path) as daemon:
         filler = Path(f"/proc/{daemon.process.pid}/root{disk}/filler")
         with pytest.raises(OSError, match="No space"):
-            filler.write_bytes(bytes(size))
+            filler.write_bytes(bytes(2 * model_path.stat().st_size + 2**24))
         spool_a_mark(tmp_path)
         daemon.wait_for_log("cannot learn marks")
         assert "disk" in daemon.log().partition("cannot learn marks")[2].rpartition(".db")[2]
         assert daemon.metric("store_failing", job="spool") == 1
         assert_verdicts_are_right(daemon, sink)
         filler.unlink()
+        wait_for_the_mark(daemon, sink)
+
+
+@pytest.mark.parametrize(
+    "fill",
+    ['cat /dev/zero > "$0/filler"', 'seq -f "$0/filler%g" 50 | xargs touch'],
+    ids=["no space", "no inodes"],
+)
+def test_a_start_on_a_full_disk(model_path, tmp_path, sink, fill):
+    prefix = on_a_small_disk(model_path, disk := tmp_path / "disk")
+    prefix += ["sh", "-c", f'({fill}) 2> /dev/null; exec "$@"', str(disk)]
+    db = disk / model_path.name
+    with Daemon(db, next_hop=sink.address, prefix=prefix, state_dir=tmp_path) as daemon:
+        assert_verdicts_are_right(daemon, sink)
+
+        def beside_it(*args):
+            command = ["nsenter", "--mount", f"--target={daemon.process.pid}", "--wd"]
+            command += daemon.command(*args)
+            return subprocess.run(command, input=spam(2000), capture_output=True, env=daemon.env)
+
+        assert beside_it("classify", "-").stdout.startswith(b"spam")
+        assert beside_it("backup", tmp_path / "backup").returncode == 0
+        with nbfilter.open(tmp_path / "backup") as backup:
+            assert backup.classify(spam(2000)).verdict == "spam"
+        assert b"free some disk space" in beside_it("mark", "ham", "-").stderr
+        spool_a_mark(tmp_path)
+        daemon.wait_for_log("cannot learn marks")
+        for filler in Path(f"/proc/{daemon.process.pid}/root{disk}").glob("filler*"):
+            filler.unlink()
         wait_for_the_mark(daemon, sink)
 
 
