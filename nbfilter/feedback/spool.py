@@ -2,12 +2,12 @@
 
 A file named `*.mark` holds the line `LABEL KIND SOURCE USER` and then the message. Learning is
 idempotent and goes oldest first, so a crash at any point loses no mark and counts none twice.
+The spool is listed five times a second, so whatever else turns up in it is moved out.
 """
 
 import logging
 import os
 import re
-import stat
 import time
 from collections import deque
 from contextlib import suppress
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("nbfilter")
 
 BATCH_MARKS = 250
-_LEFTOVER_SECONDS = 86_400
+_WRITING_SECONDS = 600
+_STRAY_SECONDS = 86_400
+_UNFINISHED = re.compile(r"[0-9a-f-]{36,60}")
+"""The names under which `drop` and Dovecot's hook write."""
 _FIRST_LINE = re.compile(r"(ham|spam|forget) (training|mark|observed) ([a-z]+) (.*)\n")
 
 
@@ -39,6 +42,8 @@ class Spool:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self._queue: deque[str] = deque()
+        self._strays = self.path.with_name(f"{self.path.name}-strays")
+        self._next_sweep = 0.0
 
     def drop(self, vote: Vote) -> None:
         """Keep a mark on disk, or raise. Any thread or process may call this."""
@@ -63,7 +68,8 @@ class Spool:
 
     def waiting(self) -> int:
         try:
-            return sum(name.endswith(".mark") for name in os.listdir(self.path))
+            with os.scandir(self.path) as entries:
+                return sum(map(_is_mark, entries))
         except FileNotFoundError:
             return 0
 
@@ -82,24 +88,52 @@ class Spool:
         return len(taken)
 
     def _oldest_first(self) -> list[str]:
-        found = []
+        found, strays = [], []
         with suppress(FileNotFoundError), os.scandir(self.path) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    status = entry.stat(follow_symlinks=False)
-                    if not stat.S_ISREG(status.st_mode):
-                        continue
-                    if entry.name.endswith(".mark"):
-                        found.append((status.st_mtime_ns, entry.path))
-                    elif status.st_mtime < time.time() - _LEFTOVER_SECONDS:
-                        os.unlink(entry.path)
+                    if _is_mark(entry):
+                        found.append((entry.stat(follow_symlinks=False).st_mtime_ns, entry.path))
+                    elif not entry.name.endswith(".stray") and (
+                        not _UNFINISHED.fullmatch(entry.name) or _is_older(entry, _WRITING_SECONDS)
+                    ):
+                        strays.append(entry)
+        self._set_aside(strays)
         if found:
             self._check()
         return [path for _, path in sorted(found)]
 
+    def _set_aside(self, strays: list[os.DirEntry[str]]) -> None:
+        """They may hold mail, so files among them are deleted when they are a day old."""
+        moved = 0
+        for entry in strays:
+            with suppress(OSError):
+                try:
+                    self._strays.mkdir(mode=0o700, exist_ok=True)
+                    os.rename(entry.path, self._strays / entry.name)
+                except OSError:  # Another user's folder, for one, can only be renamed.
+                    os.rename(entry.path, self.path / f"{time.time_ns()}.stray")
+                moved += 1
+        if moved:
+            log.warning("spool: set aside %d that are no marks; see %s", moved, self._strays)
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _WRITING_SECONDS
+            for path in (*self._strays.glob("*"), *self.path.glob("*.stray")):
+                with suppress(OSError):
+                    if path.lstat().st_mtime < time.time() - _STRAY_SECONDS:
+                        path.unlink()
+
     def _check(self) -> None:
         if self.path.stat().st_mode & 0o007:
             raise ConfigError(f"any local user can reach marks in {self.path}: chmod o= it")
+
+
+def _is_mark(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(".mark") and entry.is_file(follow_symlinks=False)
+
+
+def _is_older(entry: os.DirEntry[str], seconds: float) -> bool:
+    return entry.stat(follow_symlinks=False).st_mtime < time.time() - seconds
 
 
 def _read(path: str) -> Vote | None:

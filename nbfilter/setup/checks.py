@@ -192,7 +192,8 @@ def _spool(spool: Path) -> Diagnosis:
     times = []
     for mark in spool.glob("*.mark"):
         with suppress(FileNotFoundError):
-            times.append(mark.lstat().st_mtime)
+            if stat.S_ISREG((file := mark.lstat()).st_mode):
+                times.append(file.st_mtime)
     if times and time.time() - min(times) > LONGEST_SPOOL_WAIT:
         text = f"marks waiting: {len(times)}, the oldest for {age(min(times))}"
         remedy = f"start the daemon, which learns them; if it is running, {_LOG}"

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -110,13 +111,27 @@ def test_a_flood_is_learned_in_batches(spool, model, monkeypatch):
 def test_odd_files_teach_nothing_and_block_nothing(spool, model, tmp_path):
     spool.drop(mark(ham(1000), "ham"))
     whole = f"spam mark imapsieve {BOB}\n".encode() + ham(1001)
-    for name, content in {"a.mark": b"", "b.mark": ham(1002), "new": whole, "old": whole}.items():
+    new, old = str(uuid4()), str(uuid4())
+    for name, content in {"a.mark": b"", "b.mark": ham(1002), new: whole, old: whole}.items():
         (spool.path / name).write_bytes(content)
-    os.utime(spool.path / "old", (0, 0))
-    (spool.path / "link.mark").symlink_to("new")
+    os.utime(spool.path / old, (0, 0))
+    (spool.path / "link.mark").symlink_to(new)
     spool.learn_batch(model)
     assert labels(model) == ["ham"]
-    assert sorted(os.listdir(spool.path)) == ["link.mark", "new"]
+    assert os.listdir(spool.path) == [new], "the hook may still be writing that"
+    assert os.listdir(tmp_path / "spool-strays") == ["link.mark"]
+
+
+def test_strays_are_set_aside_once_and_are_no_backlog(spool, model, tmp_path, caplog):
+    spool.path.mkdir(mode=0o700)
+    for _ in range(2):
+        (spool.path / "folder.mark/inside").mkdir(parents=True)
+        for n in range(200):
+            (spool.path / f"stray{n}").touch()
+        assert (spool.waiting(), spool.learn_batch(model), spool.learn_batch(model)) == (0, 0, 0)
+        assert not [name for name in os.listdir(spool.path) if not name.endswith(".stray")]
+    assert len(os.listdir(tmp_path / "spool-strays")) == 201
+    assert caplog.text.count("set aside 201") == 2
 
 
 @pytest.mark.parametrize("line", ["spam mark imapsieve ", f"spam training imapsieve {BOB}"])
