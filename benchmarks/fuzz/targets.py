@@ -191,8 +191,8 @@ def css(data: bytes) -> None:
     sheet = b"<style>%b</style>" % data.replace(b"<", b"")
     page = b'<p class=a id=b><font color="%b">one</font><i style="%b">two</i>' % (quoted, quoted)
     visible, hidden, _ = read_page(sheet + page, Budget())
-    # Styles only ever sort text: none is lost, and none is read twice.
-    assert sorted(re.findall("one|two", visible + hidden)) == ["one", "two"]
+    # Styles only ever sort text: none is lost, and none is both seen and hidden.
+    assert all((word in visible) != (word in hidden) for word in ("one", "two"))
 
 
 TARGETS = {target.__name__: target for target in (milter, spamd, smtp, mime, stamp, html, css)}

@@ -32,26 +32,25 @@ class Body:
         self._budget = Budget()
         parts = mime.Walk().leaves(message)
         self._is_only_part = len(parts) == 1
-        chosen: dict[int, int] = {}
+        self._chosen_forms: dict[int, int] = {}
         for part in parts if self._is_only_part else _in_reading_order(parts):
-            kinds = (
-                [part.media_type, extension] if (extension := part.extension) else [part.media_type]
-            )
-            self.kinds += kinds
-            if not _CALENDAR.isdisjoint(kinds):
-                self._read_invitation(self._source(part))
-            elif not _DRAWING.isdisjoint(kinds):
-                # A logo says nothing, and its namespaces are not links.
-                if self._read_page(source := self._source(part, is_page=True)):
-                    self.hosts += _LINK_HOST.findall(source)
-            elif (is_page := not _HTML.isdisjoint(kinds)) or part.media_type.startswith(b"text/"):
-                if (
-                    chosen.get(part.alternative_of, part.form) != part.form
-                    and not part.is_attachment
-                ):
-                    self.has_gtube |= part.raw.find(GTUBE, part.start, part.end) >= 0
-                elif self._read(self._source(part, is_page), is_page) and part.alternative_of:
-                    chosen.setdefault(part.alternative_of, part.form)
+            self._add(part)
+
+    def _add(self, part: Part) -> None:
+        kinds = [part.media_type, *filter(None, [part.extension])]
+        self.kinds += kinds
+        if not _CALENDAR.isdisjoint(kinds):
+            self._read_invitation(self._source(part))
+        elif not _DRAWING.isdisjoint(kinds):
+            # A logo says nothing, and its namespaces are not links.
+            if self._read_page(source := self._source(part, is_page=True)):
+                self.hosts += _LINK_HOST.findall(source)
+        elif (is_page := not _HTML.isdisjoint(kinds)) or part.media_type.startswith(b"text/"):
+            chosen = self._chosen_forms.get(part.alternative_of, part.form)
+            if chosen != part.form and not part.is_attachment:
+                self.has_gtube |= part.raw.find(GTUBE, part.start, part.end) >= 0
+            elif self._read(self._source(part, is_page), is_page) and part.alternative_of:
+                self._chosen_forms.setdefault(part.alternative_of, part.form)
 
     def _source(self, part: Part, is_page: bool = False) -> bytes:
         """The content in UTF-8, markup and all."""

@@ -78,6 +78,11 @@ def whole(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> Part:
     return Part(_media_type(fields), fields, raw, body_start, len(raw))
 
 
+def parse(raw: bytes) -> Part:
+    body_start = header_end(raw)
+    return whole(raw, _FIELDS.find(raw[header_start(raw) : body_start]), body_start)
+
+
 def attached_messages(raw: bytes) -> list[bytes]:
     """The messages that this one carries as attachments."""
     return [part.content(len(raw)) for part in outer_parts(raw) if is_message(part)]
@@ -85,9 +90,7 @@ def attached_messages(raw: bytes) -> list[bytes]:
 
 def outer_parts(raw: bytes) -> list[Part]:
     """The parts that hold content, with attached messages left closed."""
-    body_start = header_end(raw)
-    message = whole(raw, _FIELDS.find(raw[header_start(raw) : body_start]), body_start)
-    return _Outer().leaves(message)
+    return _Outer().leaves(parse(raw))
 
 
 class Walk:
@@ -148,6 +151,8 @@ class Walk:
             body_start = header_end(raw, start, end)
             fields = _FIELDS.find(raw[start:body_start])
             media_type = _media_type(fields, self.default_type(part))
+            if body_start == start and media_type in MESSAGE_TYPES:  # Past the empty header's line.
+                body_start = max(raw.find(b"\n", start, min(start + 2, end)) + 1, start)
             inner = Part(media_type, fields, raw, body_start, end, origin, group, form)
             if message:
                 self._leaves += self.heading(inner)

@@ -1,6 +1,7 @@
 """The parameters of Content-Type and Content-Disposition (RFC 2045 and RFC 2231)."""
 
 import re
+from itertools import islice
 from urllib.parse import unquote_to_bytes
 
 from nbfilter.mail import charsets
@@ -11,6 +12,7 @@ _PARAMETER = re.compile(
     rb"""[;\s]([\w.-]{1,40})(?:\*(\d{1,3}))?(\*?)\s{0,8}=\s*(?:"((?:[^"\\]|\\.)*)|([^\s;]+))""",
     re.DOTALL,
 )
+_MAX_PARAMETERS = 64
 _QUOTED_PAIR = re.compile(rb'\\(["\\])')
 
 
@@ -20,7 +22,8 @@ def parameter(field: bytes, name: bytes) -> bytes:
         return b""
     plain = None
     pieces: dict[int, tuple[bytes, bytes]] = {}
-    for found, number, star, quoted, bare in _PARAMETER.findall(field, 0, MAX_VALUE_BYTES):
+    for match in islice(_PARAMETER.finditer(field, 0, MAX_VALUE_BYTES), _MAX_PARAMETERS):
+        found, number, star, quoted, bare = match.groups(b"")
         if found.lower() == name:
             value = _QUOTED_PAIR.sub(rb"\1", quoted) if b"\\" in quoted else quoted or bare
             if number or star:

@@ -11,8 +11,11 @@ _INVISIBLE = re.compile(
 )
 
 _SEPARATORS = " .-_*|"
-# Turns each character of UTF-8 into a space or an `a`, to find spaced-out letters quickly.
-_SHAPES = bytes(ord(" " if chr(byte) in _SEPARATORS else "a") for byte in range(256))
+# Turns each letter of UTF-8 into an `a` and each separator into a space, for a quick search.
+_SHAPES = bytes(
+    ord(" " if chr(byte) in _SEPARATORS else "a" if byte > 127 or chr(byte).isalpha() else "0")
+    for byte in range(256)
+)
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 _SPACED_OUT = re.compile(r"(?<!\S)\S(?:\s{1,99}\S(?!\S)){3,}")
 _DOTTED = re.compile(r"(?<![^\W_])[^\W\d_]([.\-_*|])(?:[^\W\d_]\1){2,}[^\W\d_](?![^\W_])")
@@ -28,7 +31,7 @@ def first_words(text: str) -> bytes:
         text = _INVISIBLE.sub("", text)
         line = " ".join(text.split(None, MAX_WORDS)[:MAX_WORDS])
     encoded = line.encode(errors="replace")
-    if b" a a a a " not in (b" %b " % encoded).translate(_SHAPES, _CONTINUATIONS):
+    if b" a a a a" not in (b" " + encoded).translate(_SHAPES, _CONTINUATIONS):
         return encoded
     if len(words := text.split(None, _MAX_SPACED_OUT_WORDS)) > _MAX_SPACED_OUT_WORDS:
         text = text[: -len(words[-1])]

@@ -12,6 +12,7 @@ from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
 from nbfilter.mail.html.page import Budget, read_page
 from nbfilter.mail.stamp import stamp
+from tests.mail.costly import COSTLY
 from tests.support.mail import GTUBE, message
 
 TEXT = "Grüße aus Köln,\nFrom here the café is close. " + "A long line of words. " * 9
@@ -169,11 +170,12 @@ def test_links_give_their_real_hosts():
 def test_links_give_their_visible_text_and_their_target():
     page = (
         r'<a href=" HTTPS:\\bank.example@%45vil.example:81\x">'
-        "www.<b>bank</b>.example<i hidden>x</a>"
-        '<a href="ht&#10;tp://b.example"><img src=x></a><a href="mailto:a@b.example">Write</a>'
+        "www.<b>bank</b>.example<i hidden>x</i></a>"
+        '<a href="ht&#10;tp://b.example">Go</a><a href="mailto:a@b.example">Write</a>'
+        '<a href="http://c.example"><img src=x></a>'
     )
     anchors = read_page(page.encode(), Budget()).anchors
-    assert anchors == [("www.bank.example", "evil.example"), ("", "b.example")]
+    assert anchors == [("www.bank.example", "evil.example"), ("Go", "b.example")]
 
 
 def test_gtube_is_found_when_encoded_and_past_the_scored_text():
@@ -182,27 +184,12 @@ def test_gtube_is_found_when_encoded_and_past_the_scored_text():
     assert not read_excerpt(PLAIN).gtube
 
 
-def nested(depth):
-    levels = (f"Content-Type: multipart/mixed; boundary=b{n}\n\n--b{n}\n" for n in range(depth))
-    return "".join(levels).encode() + b"\npills"
-
-
-COSTLY = {
-    "angle brackets": lambda: message("pills " + "<" * 5_000_000, Content_Type="text/html"),
-    "nested parts": lambda: b"Subject: pills\n" + nested(5000),
-    "many parts": lambda: multipart(*[("text/plain", "pills")] * 300_000),
-    "many header lines": lambda: b"Subject: pills\n" + b"X: y\n" * 200_000 + b"\nbody",
-    "encoded-word openers": lambda: message("pills", subject="=?a?b?" * 70_000 + "\nX: pills"),
-    "blank lines": lambda: message("pills" + "\n" * 10_000_000),
-}
-
-
 @pytest.mark.parametrize("name", COSTLY)
 def test_costly_input_gives_a_bounded_sample(name):
     excerpt = read_excerpt(COSTLY[name]())
     assert len(excerpt.text) <= MAX_TEXT_BYTES
     assert len(repr(excerpt)) < 4 * MAX_TEXT_BYTES
-    assert excerpt.text or excerpt.subject
+    assert b"pills" in excerpt.text or "pills" in excerpt.subject
 
 
 @given(

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.html.budget import Budget
+from nbfilter.mail.html.budget import MAX_TAGS, Budget
 from nbfilter.mail.html.page import read_page
 
 
@@ -52,6 +52,20 @@ def test_hidden_text_is_set_apart(opening):
 
 def test_a_hidden_paragraph_ends_at_the_next():
     assert words("<p hidden>novel<p>pills") == ("pills", "novel")
+
+
+def test_of_a_page_past_the_budget_nothing_is_hidden_or_lost():
+    page = "<p hidden>one</p><style>p{}</style>" + "<b></b>" * MAX_TAGS + "t<b>w</b>o<p>three"
+    assert words(page) == ("one two three", "")
+
+
+def test_a_large_newsletter_is_within_the_budget():
+    rules = "".join(f".c{n} td{{color:#{n:03};padding:0}}" for n in range(150))
+    row = '<tr class=c{0}><td style="font-size:14px;margin:{0}px"><a href=//a>item</a></td></tr>'
+    page = f"<style>{rules}</style><p hidden>preview</p><table>" + "".join(
+        map(row.format, range(200))
+    )
+    assert words(page)[1] == "preview"
 
 
 def test_a_huge_entity():

@@ -40,3 +40,32 @@ MESSAGES = {
         b"message/rfc822" + _BASE64 + b"U3ViamVjdDogSW5uZXIKClNlY29uZAo=",
     ),
 }
+
+# Mail that is now read better than release 1.0.0 read it, which must not change its key.
+READ_BETTER = {
+    "subject": _message(
+        b"=?cp932?B?ie+LYw==?= =?iso-2022-jp?B?GyhJMRsoQg==?=", b"text/plain", b"a"
+    ),
+    "mark": _message(b"Mark", b"text/plain; charset=latin1", b"\xef\xbb\xbfcaf\xc3\xa9"),
+    "gb18030": _message(b"Four", b"text/plain; charset=gbk", "\U00020087".encode("gb18030")),
+    "parameters": _multipart(
+        b"mixed",
+        b"application/x; name*=a%2Ehtml\n\n<p>" + b"One " * 5000,
+        b"text/plain; charset*=''koi8-r\n\n\xf0",
+        b"multipart/mixed; boundary*=''c\n\n--c\n\nTwo\n--c--",
+    ),
+    "digest": _message(
+        b"Digest", b"multipart/digest; boundary=b", b"--b\n\nSubject: s\n\na\n--b--"
+    ),
+    "file": _multipart(
+        b"mixed",
+        b"application/x; name=a.eml\n\nSubject: s\n\nOne",
+        b"message/rfc822\n\nFrom a@example.org\nSubject: s\n\nTwo",
+        b"text/plain\nContent-Transfer-Encoding: x-uuencode\n\nbegin 644 a\n#86)C\nend",
+    ),
+    "forms": _multipart(
+        b"alternative",
+        b"text/plain\n\nOne",
+        b"multipart/mixed; boundary=c\n\n--c\nContent-Type: text/html\n\nTwo\n--c\n\nThree\n--c--",
+    ),
+}

@@ -10,7 +10,7 @@ import pytest
 from nbfilter.features import hashing
 from nbfilter.features.fingerprint import fingerprint
 from nbfilter.mail.excerpt import read_excerpt
-from tests.release.golden import MESSAGES
+from tests.release.golden import MESSAGES, READ_BETTER
 
 FEATURES_VERSION = 2
 # The key, the fingerprint, the number of slots and their checksum.
@@ -38,3 +38,19 @@ def test_features(name):
     slots = hashing.extract([excerpt]).slots.astype("<u4")
     assert hashing.VERSION == FEATURES_VERSION
     assert (fingerprint(excerpt), len(slots), zlib.crc32(slots.tobytes())) == GOLDEN[name][1:]
+
+
+KEYS_OF_MAIL_READ_BETTER = {
+    "subject": "a2cd7fbe39d1f9d419bc5c008aa35930",
+    "mark": "71598b7716c7483a0717229eb9b7a207",
+    "gb18030": "3c44e8af06b62eae21e3e01cec60d14a",
+    "parameters": "ebf9436827e61af10030da304c6f7ea0",
+    "digest": "1a2c44821ac16d46ff55ac9471f0504c",
+    "file": "0cb64436358d4854d00c07a7f64b07cc",
+    "forms": "879ac9d0b262812ee152ddf123b1d8d6",
+}
+
+
+@pytest.mark.parametrize("name", READ_BETTER)
+def test_better_reading_changes_no_key(name):
+    assert read_excerpt(READ_BETTER[name]).key.hex() == KEYS_OF_MAIL_READ_BETTER[name]

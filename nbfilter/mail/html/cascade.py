@@ -1,15 +1,17 @@
-"""Which declarations apply to which element, apart from those in its `style` attribute."""
+"""Which declarations apply to which element, and the look that they add up to."""
 
 import re
-from collections import defaultdict
-from functools import lru_cache
-from typing import NamedTuple
+from copy import copy
+from functools import partial
+from typing import NamedTuple, cast
 
 from turbohtml import Doctype, Document, Element
 from turbohtml.convert import css_specificity
 
 from nbfilter.mail.html import css, units
 from nbfilter.mail.html.budget import Budget
+from nbfilter.mail.html.look import BLOCKS, Look
+from nbfilter.mail.html.memo import Memo
 
 
 class Screen(NamedTuple):
@@ -21,113 +23,182 @@ class Screen(NamedTuple):
 # Text is hidden only if none of these shows it, so responsive mail hides nothing.
 SCREENS = (Screen(1024, 800, "light"), Screen(375, 800, "light"), Screen(375, 800, "dark"))
 
-_STYLED_BY_ATTRIBUTES = (
-    "font,[bgcolor],[background],[hidden],[popover],body[text],svg,dialog:not([open]),"
-    "details:not([open]),details:not([open])>summary"
-)
 _SVG_PROPERTIES = ("display", "visibility", "opacity", "font-size")
 _PAINTED = frozenset(("body", "table", "thead", "tbody", "tfoot", "tr", "td", "th", "marquee"))
+_DRAWN = frozenset(("g", "text", "tspan"))
+_DEFAULTS = {
+    **dict.fromkeys(("button", "select", "textarea"), "font-size:13px;color:#000;background:#eee;"),
+    "dialog": "display:none;",
+    "details": "visibility:hidden;",
+    "summary": "visibility:visible;",
+    # Its text is painted by `fill`, over shapes.
+    "svg": "background-image:url();text-fill-color:#000;",
+}
+_STYLED_BY_NATURE = frozenset(("a", "font", *_PAINTED, *_DRAWN, *_DEFAULTS))
+_VARIABLE = re.compile(r"var\( ?(--[^ ,()]+) ?(?:,([^()]*(?:\([^()]*\))?) ?)?\)")
+_MAX_VARIABLE_DEPTH = 4
 _SELECTOR = re.compile(r"""(?:[^,(\[]|\((?:[^()]|\([^()]*\))*\)?|\[[^\]]*\]?)+""")
 _PSEUDO_ELEMENT = re.compile(r"::|:(?:before|after|first-l)", re.I)
 _FEATURE = re.compile(r"\(([^()]*)\)")
 _RANGE = re.compile(r"(?:(min|max)-)?(?:device-)?(width|height) ?(:|[<>]=?) ?(.+)")
-_MAX_QUERY_CHARACTERS = 500
+
+Step = tuple[Look, bool]
+"""The look inside an element, and whether the element parts the words around it."""
+
+_Match = tuple[tuple[int, int, int], list[Element]]
+"""A selector's specificity, and the elements that it selects."""
 
 
 class Cascade:
-    def __init__(self, document: Document, tags: int, budget: Budget) -> None:
-        self._document, self._tags, self._budget = document, tags, budget
-        doctype = next((node for node in document if isinstance(node, Doctype)), None)
+    """A page's styles, worked out only as far as they are asked for."""
+
+    def __init__(self, document: Document, source_bytes: int, budget: Budget) -> None:
+        self.document, self.budget = document, budget
+        self._size = int(cast(float, document.xpath("count(//*)")))
+        budget.spend(2 * self._size)
+        doctype = next((node for node in document if type(node) is Doctype), None)
         self.quirks = doctype is None or bool(doctype.public_id and not doctype.system_id)
-        body = document.select_one("body")
-        control = "font-size:13px;color:#000;background:#eee;"
-        self.defaults = dict.fromkeys(("button", "select", "textarea"), control)
-        """What a browser's own sheet sets, by tag."""
-        self.defaults["a"] = f"color:{(body and _color(body, 'link')) or '#00e'};"
-        if self.quirks:
-            self.defaults["table"] = "font-size:medium;"
-        self._attributes = dict(self._styles_of_attributes())
-        self._rules = [
-            rule
-            for sheet in document.iter_elements("style")
-            if (sheet.attr("type") or "text/css").lower() == "text/css"
-            for rule in self._rules_of(sheet)
-        ]
-        self._matches: dict[str, list[tuple[tuple[int, int, int], list[Element]]]] = {}
+        self._styles = css.STYLES[self.quirks]
+        self._all_rules: list[css.Rule] = []
+        for sheet in document.iter_elements("style"):
+            if (sheet.attr("type") or "text/css").lower() == "text/css":
+                text, media = sheet.text, sheet.attr("media")
+                budget.spend(len(text) // 4 + 5 * (text.count("{") + text.count("}")))
+                is_limited = media and media not in ("all", "screen")
+                self._all_rules += css.RULES[f"@media {media}{{{text}" if is_limited else text]
+        selectors = "".join([rule.selectors for rule in self._all_rules])
+        budget.spend_on_attributes(document, source_bytes, 6 + sum(map(selectors.count, ".#[")))
+        self._matches: dict[str, list[_Match]] = {}
+        self._steps: dict[tuple[Look, str, str], Step] = {}
+        self._rules: list[css.Rule] = []
+        self._declared: dict[Element, str] = {}
+        self._hidden = dict.fromkeys(document.select("[hidden],[popover]"), "display:none;")
+        self._color_values: set[str] = set()
+        self._link_color: str | None = None
+        self.turn_to(SCREENS[0])
 
-    def rules_on(self, screen: Screen) -> list[css.Rule]:
-        return [
-            rule
+    def turn_to(self, screen: Screen) -> bool:
+        """Whether the rules in force have changed."""
+        rules = self._all_rules
+        if queries := {query for rule in rules for query in rule.media}:
+            self.budget.spend_on_css(";".join(queries))
+            unmet = {query for query in queries if not _HOLDS[screen][query]}
+            rules = [rule for rule in rules if unmet.isdisjoint(rule.media)]
+        has_changed = rules != self._rules
+        self._rules = rules
+        if has_changed or not rules:
+            self._declared = self._apply_rules()
+        return has_changed
+
+    def step(self, outer: Look, element: Element, tag: str) -> Step | None:
+        """None for an element without any style."""
+        # All in one text, the weakest first.
+        text = element.attr("style") or ""
+        if self._declared and element in self._declared:
+            text = self._declared[element] + text
+        if tag in _STYLED_BY_NATURE:
+            text = self._by_nature(element, tag) + text
+        if not text:
+            return None
+        key = outer, tag, text
+        if (step := self._steps.get(key)) is None:
+            self.budget.spend(len(text) // 4)
+            essence = css.ESSENCES[text]
+            self.budget.spend_on_css(essence)
+            if "--" in essence:
+                step = self._step_with_variables(outer, tag, essence)
+            else:
+                step = _step(outer, tag, self._styles[essence])
+            self._steps[key] = step
+        return step
+
+    def _step_with_variables(self, outer: Look, tag: str, essence: str) -> Step:
+        own = {name: value for name, value in self._styles[essence].items() if name[:2] == "--"}
+        outer = copy(outer)
+        outer.variables = variables = {**outer.variables, **own}
+        self.budget.spend(20 + len(variables) // 10)
+        return _step(outer, tag, self._styles[self._substitute(essence, variables)])
+
+    def _substitute(self, declarations: str, variables: dict[str, str]) -> str:
+        def value_of(use: re.Match[str]) -> str:
+            value = variables.get(use[1]) or use[2] or "unset"
+            self.budget.spend_on_css(value)
+            return value
+
+        for _ in range(_MAX_VARIABLE_DEPTH):
+            self.budget.spend(len(declarations) // 10)
+            declarations, count = _VARIABLE.subn(value_of, declarations)
+            if not count:
+                break
+        return declarations
+
+    def _apply_rules(self) -> dict[Element, str]:
+        found = self._hidden.copy()
+        matched = [
+            (*match, rule.declarations + ";")
             for rule in self._rules
-            if all(_holds(query[:_MAX_QUERY_CHARACTERS], screen) for query in rule.media)
+            for match in self._match(rule.selectors)
         ]
-
-    def declarations(self, rules: list[css.Rule]) -> dict[Element, str]:
-        """Each element's declarations as one text, the weakest first."""
-        if not rules:
-            return self._attributes
-        found = defaultdict(str, self._attributes)
-        matched = [(*match, rule.declarations) for rule in rules for match in self._match(rule)]
         for _, elements, declarations in sorted(matched, key=lambda match: match[0]):
-            self._budget.spend(len(elements) * (1 + len(declarations) // 20))
+            self.budget.spend(len(elements) * (1 + len(declarations) // 100))
             for element in elements:
-                found[element] += declarations + ";"
+                found[element] = found.get(element, "") + declarations
         return found
 
-    def _rules_of(self, sheet: Element) -> list[css.Rule]:
-        text, media = sheet.text, sheet.attr("media")
-        self._budget.spend_on_css(text)
-        return list(css.rules(text, (media.lower(),) if media else ()))
-
-    def _match(self, rule: css.Rule) -> list[tuple[tuple[int, int, int], list[Element]]]:
-        if rule.selectors not in self._matches:
+    def _match(self, selectors: str) -> list[_Match]:
+        if (found := self._matches.get(selectors)) is None:
+            found = []
             try:
-                self._matches[rule.selectors] = self._select(rule.selectors)
+                for one in _SELECTOR.findall(selectors) if "," in selectors else [selectors]:
+                    self.budget.spend_on_selector(one, self._size)
+                    if ":" in one and _PSEUDO_ELEMENT.search(one):
+                        continue
+                    if elements := self.document.select(one):
+                        self.budget.spend(len(elements) // 10)
+                        found.append((css_specificity(one)[0], elements))
             except ValueError:  # As in a browser, one bad selector drops its whole rule.
-                self._matches[rule.selectors] = []
-        return self._matches[rule.selectors]
-
-    def _select(self, selectors: str) -> list[tuple[tuple[int, int, int], list[Element]]]:
-        self._budget.spend_on_selectors(selectors, self._tags)
-        each = _SELECTOR.findall(selectors) if "," in selectors else [selectors]
-        found = [
-            (one, self._document.select(one)) for one in each if not _PSEUDO_ELEMENT.search(one)
-        ]
-        return [(css_specificity(one)[0], elements) for one, elements in found if elements]
-
-    def _styles_of_attributes(self) -> list[tuple[Element, str]]:
-        found = []
-        for element in self._document.select(_STYLED_BY_ATTRIBUTES):
-            tag, text = element.tag, ""
-            if tag == "font":
-                if color := _color(element, "color"):
-                    text = f"color:{color};"
-                if (element.attr("size") or "")[-1:].isdigit():  # The least is 10 pixels.
-                    text += "font-size:medium;"
-            elif tag in _PAINTED:
-                if color := _color(element, "bgcolor"):
-                    text = f"background-color:{color};"
-                if element.attr("background"):
-                    text += "background-image:url();"
-                if tag == "body" and (color := _color(element, "text")):
-                    text += f"color:{color};"
-            elif tag == "svg":  # Its text is painted by `fill`, over shapes.
-                text = "background-image:url();text-fill-color:#000;"
-                self._budget.spend(self._tags // 20)
-                drawn = element.select(",".join(f"[{name}]" for name in _SVG_PROPERTIES))
-                self._budget.spend(len(drawn))
-                found += [(inner, _svg_style(inner)) for inner in drawn]
-            elif tag == "details":
-                text = "visibility:hidden;"
-            elif tag == "summary":
-                text = "visibility:visible;"
-            if element.attr("hidden") is not None or element.attr("popover") is not None:
-                text += "display:none;"
-            elif tag == "dialog":
-                text = "display:none;"
-            if text:
-                found.append((element, text))
+                found = []
+            self._matches[selectors] = found
         return found
+
+    def _by_nature(self, element: Element, tag: str) -> str:
+        """What a browser's own sheet sets, and attributes such as `bgcolor`."""
+        if tag in _PAINTED:
+            text = self._color(element, "bgcolor", "background-color")
+            if element.attr("background"):
+                text += "background-image:url();"
+            if tag == "table" and self.quirks:
+                text += f"font-size:medium;color:{css.BODY_COLOR};"
+            return text + self._color(element, "text") if tag == "body" else text
+        if tag == "font":
+            resized = (element.attr("size") or "")[-1:].isdigit()  # To 10 pixels at the least.
+            return self._color(element, "color") + ("font-size:medium;" if resized else "")
+        if tag == "a":
+            if self._link_color is None:
+                body = self.document.select_one("body")
+                self._link_color = "color:#00e;" + (self._color(body, "link") if body else "")
+            return "" if element.attr("href") is None else self._link_color
+        if tag in _DRAWN:
+            return _svg_style(element)
+        if tag in ("details", "dialog") and element.attr("open") is not None:
+            return ""
+        return _DEFAULTS[tag]
+
+    def _color(self, element: Element, attribute: str, name: str = "color") -> str:
+        if not (value := element.attr(attribute)):
+            return ""
+        if value not in self._color_values:
+            self._color_values.add(value)
+            self.budget.spend(40)
+        return f"{name}:{units.ATTRIBUTE_COLORS[value]};"
+
+
+def _step(outer: Look, tag: str, style: css.Style) -> Step:
+    look = outer.inside(tag, style)
+    # Boxes within a line part words only if they are padded, so their tag is the better guess.
+    display = style.get("display", "inline-block")
+    is_block = tag in BLOCKS if "inline-" in display else display not in ("inline", "contents")
+    return look, (is_block or tag == "br") and not look.removed
 
 
 def _svg_style(element: Element) -> str:
@@ -137,15 +208,6 @@ def _svg_style(element: Element) -> str:
     return re.sub(r"font-size:(?!0[a-z]*;)[^;]*", "font-size:medium", text)
 
 
-def _color(element: Element, attribute: str) -> str:
-    value = element.attr(attribute)
-    return _attribute_color(value[:200]) if value else ""
-
-
-_attribute_color = lru_cache(maxsize=1024)(units.attribute_color)
-
-
-@lru_cache(maxsize=1024)
 def _holds(queries: str, screen: Screen) -> bool:
     """Whether any of a list of media queries describes the screen."""
     for query in " ".join(queries.split()).split(","):
@@ -172,3 +234,6 @@ def _has(feature: str, screen: Screen) -> bool:
     if found[1] == "min" or found[3][0] == ">":
         return excess >= 0
     return excess <= 0 if found[1] == "max" or found[3][0] == "<" else excess == 0
+
+
+_HOLDS = {screen: Memo(partial(_holds, screen=screen)) for screen in SCREENS}

@@ -5,16 +5,19 @@ turbohtml's own parser leaves out `@media`, and tinycss2's is too slow for every
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbfilter.mail.html import units
+from nbfilter.mail.html.memo import Memo
 from nbfilter.mail.html.units import Length
 
 Style = dict[str, Any]
 """The winning value of each property. Those not parsed in `_longhands` are kept as written."""
 
 INHERIT = "inherit"
+# Chromium's name for the colour that a table takes on a page with quirks.
+BODY_COLOR = "-internal-quirk-inherit"
 
 _SIDES = ("top", "right", "bottom", "left")
 _AS_WRITTEN = frozenset(
@@ -73,6 +76,14 @@ _PARSED = frozenset(
         "overflow",
     ]
 )
+# Only with one of these do sizes and offsets matter.
+_MOVES = re.compile(
+    r"overflow|position\s*:\s*[arf]|--|\\|margin[^;]{0,99}?(?:[: (]-|\d{3})|padding[^;]{0,99}?\d{3}"
+)
+_COMMON = re.compile(
+    r";\s*(?:-webkit-)?(?:color|background(?:-[ci]|\s*:)|display|font(?:-size)?\s*:|visibility"
+    r"|opacity|text-(?:s|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float)[^;]*"
+)
 _DISPLAY = re.compile(
     r"none|contents|list-item|flow-root|inherit|initial|unset|revert|-webkit-(inline-)?box"
     r"|table-(row|cell|caption|column|(row|header|footer|column)-group)"
@@ -81,8 +92,10 @@ _DISPLAY = re.compile(
 _FONT_SIZES = {"xx-small": 9, "x-small": 10, "small": 13, "medium": 16, "initial": 16}
 _FONT_SIZES |= {"large": 18, "x-large": 24, "xx-large": 32, "xxx-large": 48}
 _FONT_SCALES = {"smaller": 0.83, "larger": 1.2, INHERIT: 1}
-_FONT = re.compile(r"(?:(?:[a-z-]+|[1-9]00) ){0,4}?([^ /]*\d[^ /]*|[a-z-]*(?:small|medium|large))"
-                   r"(?<![1-9]00)(?: ?/ ?\S+)? \S")  # fmt: skip
+_FONT = re.compile(
+    r"(?:(?:[a-z-]+|[1-9]00) ){0,4}?"  # Style and weight.
+    r"([^ /\d]{0,9}\d[^ /]*|[a-z-]{0,4}(?:small|medium|large))(?<![1-9]00)(?: ?/ ?\S+)? \S"
+)
 # Comments, strings, addresses and escapes: punctuation inside them is not CSS's own.
 _OPAQUE = re.compile(
     r"""/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?|\\.|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?"""
@@ -93,7 +106,6 @@ _PUNCTUATION = re.compile("[{};]")
 _BRACE = re.compile("([{}])")
 _ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,6}) ?|(.))")
 _WORD = re.compile(r"(?:[^ ,()]|\((?:[^()]|\([^()]*\))*\)?)+")
-_MAX_REMEMBERED_CHARACTERS = 600
 _MAX_VALUE_CHARACTERS = 1000
 _MAX_NESTING = 8
 
@@ -105,12 +117,13 @@ class Rule(NamedTuple):
     """Media queries that must all hold."""
 
 
-def rules(sheet: str, media: tuple[str, ...] = ()) -> Iterator[Rule]:
+def _rules(sheet: str) -> Iterator[Rule]:
     """Nested style rules and at-rules that hold no style rules are left out."""
     pieces = _BRACE.split(_OPAQUE.sub(_defuse, sheet).replace("<!--", " ").replace("-->", " "))
     # For each open block: the queries in force, or None where its content is ignored.
-    blocks: list[tuple[str, ...] | None] = [media]
+    blocks: list[tuple[str, ...] | None] = [()]
     selectors = ""
+    media: tuple[str, ...] = ()
     for text, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
         within = blocks[-1]
         if selectors:
@@ -135,14 +148,18 @@ def rules(sheet: str, media: tuple[str, ...] = ()) -> Iterator[Rule]:
             blocks.append(within if holds else None)
 
 
-def style(declarations: str, quirks: bool) -> Style:
-    """As in the cascade, the last valid value wins unless an earlier one is `!important`."""
+def _essence(declarations: str) -> str:
+    """Without what cannot matter. Most blocks then look alike, and are parsed once."""
     text = _OPAQUE.sub(_defuse, declarations).lower()
-    parse = _remembered if len(text) < _MAX_REMEMBERED_CHARACTERS else _remembered_if_short
+    return text if _MOVES.search(text) else "".join(_COMMON.findall(";" + text))
+
+
+def _style(declarations: str, quirks: bool) -> Style:
+    """As in the cascade, the last valid value wins unless an earlier one is `!important`."""
     normal: Style = {}
     important: Style = {}
-    for declaration in text.split(";"):
-        if found := parse(declaration, quirks):
+    for found in map(_DECLARATIONS[quirks].__getitem__, declarations.split(";")):
+        if found:
             (important if found[1] else normal).update(found[0])
     return normal | important if important else normal
 
@@ -153,34 +170,28 @@ def _defuse(found: re.Match[str]) -> str:
 
 def _declaration(text: str, quirks: bool) -> tuple[Style, bool] | None:
     """What it sets, and whether it is important."""
-    text = " ".join(text.split())[:_MAX_VALUE_CHARACTERS]
     if "\\" in text:
+        text = " ".join(text.split())[:_MAX_VALUE_CHARACTERS]
         text = _ESCAPE.sub(lambda it: it[2] or chr(min(int(it[1], 16), 0x7F)).lower(), text)
     name, _, value = text.partition(":")
     name = name.strip().removeprefix("-webkit-")
-    value, bang, priority = value.partition("!")
+    as_written = name in _AS_WRITTEN or name.startswith("--")
+    if not as_written and name not in _PARSED:
+        return None
+    value, bang, priority = " ".join(value.split())[:_MAX_VALUE_CHARACTERS].partition("!")
     if not (value := value.strip()) or (bang and priority.strip() != "important"):
         return None
-    if name.startswith("--") or name in _AS_WRITTEN:
+    if as_written:
         return {name: value}, bool(bang)
-    if name not in _PARSED or "var(" in value:
-        return None
     found = _longhands(name, INHERIT if value in ("unset", "revert") else value, quirks)
     return None if None in found.values() else (found, bool(bang))
-
-
-_remembered = lru_cache(maxsize=8192)(_declaration)
-
-
-def _remembered_if_short(text: str, quirks: bool) -> tuple[Style, bool] | None:
-    return (_remembered if len(text) < _MAX_REMEMBERED_CHARACTERS else _declaration)(text, quirks)
 
 
 def _longhands(name: str, value: str, quirks: bool) -> Style:
     """None among the values makes the declaration invalid."""
     match name:
         case "color" | "text-fill-color" | "background-color":
-            if value in (INHERIT, "currentcolor"):
+            if value in (INHERIT, "currentcolor") or (name, value) == ("color", BODY_COLOR):
                 return {name: value}
             if value == "initial":
                 value = "#0000" if name == "background-color" else "#000"
@@ -224,3 +235,10 @@ def _font_size(value: str, quirks: bool) -> Length | None:
         return Length(0, _FONT_SCALES[value])
     size = units.length(value, quirks)
     return size if size and (min(size) >= 0 or "(" in value) else None
+
+
+RULES = Memo(lambda sheet: list(_rules(sheet)))
+ESSENCES = Memo(_essence)
+# These are looked up by whether the page has quirks, and then by the text's essence.
+STYLES = [Memo(partial(_style, quirks=quirks)) for quirks in (False, True)]
+_DECLARATIONS = [Memo(partial(_declaration, quirks=quirks)) for quirks in (False, True)]

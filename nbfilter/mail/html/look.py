@@ -1,16 +1,16 @@
 """Whether text can be seen, given the styles of the elements around it."""
 
 import re
+from collections.abc import Mapping
 
 from nbfilter.mail.html import units
-from nbfilter.mail.html.css import INHERIT, Style
+from nbfilter.mail.html.css import BODY_COLOR, INHERIT, Style
 from nbfilter.mail.html.units import Color
 
 # Below these, nobody can read the text.
 MIN_FONT_PIXELS = 4
 MIN_BOX_PIXELS = 3
 MIN_CONTRAST = 0.07
-"""The largest difference in red, green or blue between the text and what is behind it."""
 # This far to the left or the top, or three times as far to the right, text is off the screen.
 MAX_SHIFT_PIXELS = 900
 
@@ -92,7 +92,8 @@ _PLACING = frozenset(
         "visibility",
     ]
 )
-_CALL = re.compile(r"([a-z3-]+)\(([^()]*)")
+_TELLING = _PLACING | {"display", "font-size", "color", "background-color", "background-image"}
+_CALL = re.compile(r"([a-z3-]{1,12})\(([^()]*)")
 _ARGUMENT = re.compile(r"[^ ,]+")
 # What a percentage of the page's width or height is taken to be.
 _PAGE_PIXELS = 1000
@@ -112,29 +113,41 @@ class Look:
     scale = 1.0
     left = top = indent = 0.0
     color: Color = (0, 0, 0, 1)
+    body_color = color
     fill: Color | None = None
     """Takes the colour's place where it is set."""
     behind: Color | None = (1, 1, 1, 1)
     """None where it is not known."""
     outlined = False
 
+    variables: Mapping[str, str] = {}
+
     shown = True
+    is_final = False
+    """Text is hidden in a way that nothing inside can undo."""
     takes_room = True
     """Text that cannot be seen still parts the words beside it if it leaves a gap."""
 
     def inside(self, tag: str, style: Style) -> "Look":
+        get = style.get
+        is_shifted = self.left or self.top or "-" in get("margin-left", "") + get("margin-top", "")
+        if not is_shifted and _TELLING.isdisjoint(style):
+            return self
         look = Look()
         look.__dict__ = self.__dict__.copy()
-        get = style.get
         if get("display") == "none":
             look.removed = True
         if size := get("font-size"):
             look.font_pixels = size.given(self.font_pixels)
         if isinstance(color := get("color"), tuple):
             look.color = color
+            if tag in ("html", "body"):
+                look.body_color = color
+        elif color == BODY_COLOR:
+            look.color = self.body_color
         if not _PLACING.isdisjoint(style):
             look._place(tag, style)
-        if "margin-left" in style or "margin-top" in style or self.left or self.top:
+        if is_shifted:
             look._keep_margins(style)
         if get("background-image"):
             look.behind = None
@@ -148,17 +161,15 @@ class Look:
             or not -MAX_SHIFT_PIXELS < look.left + look.indent < 3 * MAX_SHIFT_PIXELS
             or look.top < -MAX_SHIFT_PIXELS
         )
-        look.shown = look.takes_room and look.visible and look._contrast() >= MIN_CONTRAST
+        look.is_final = look.removed or look.cut_off or look.opacity < MIN_CONTRAST
+        look.shown = look.takes_room and look.visible and look._legibility() >= MIN_CONTRAST
         return look
 
-    def _contrast(self) -> float:
+    def _legibility(self) -> float:
         if self.outlined:
             return self.opacity
-        red, green, blue, alpha = self.fill or self.color
-        if (behind := self.behind) is None:
-            return self.opacity * alpha
-        difference = max(abs(red - behind[0]), abs(green - behind[1]), abs(blue - behind[2]))
-        return self.opacity * alpha * difference
+        color = self.fill or self.color
+        return self.opacity * (_contrast(color, self.behind) if self.behind else color[3])
 
     def _place(self, tag: str, style: Style) -> None:
         get = style.get
@@ -263,6 +274,12 @@ def _is_clipped(style: Style, floats: bool) -> bool:
         if shape in ("circle", "ellipse", "polygon") and sizes:
             return not any(sizes) and (shape != "polygon" or not re.search("[1-9]", arguments))
     return False
+
+
+def _contrast(color: Color, behind: Color) -> float:
+    """The largest difference in red, green or blue, from 0 to 1."""
+    red, green, blue, alpha = color
+    return alpha * max(abs(red - behind[0]), abs(green - behind[1]), abs(blue - behind[2]))
 
 
 def _over(paint: Color, behind: Color | None) -> Color | None:

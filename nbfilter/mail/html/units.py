@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from nbfilter.mail.html.memo import Memo
+
 Color = tuple[float, float, float, float]
 """Red, green, blue and opacity, each from 0 to 1."""
 
@@ -80,7 +82,9 @@ def color(value: str, quirks: bool = False) -> Color | None:
         digits = value[1:] if len(value) > 5 else "".join(digit * 2 for digit in value[1:])
         red, green, blue, alpha = bytes.fromhex(digits.ljust(8, "f"))
         return red / 255, green / 255, blue / 255, alpha / 255
-    return _named_or_computed(value) if len(value) < _MAX_VALUE_CHARACTERS else None
+    if len(value) < _MAX_VALUE_CHARACTERS and (value.isalpha() or value.endswith(")")):
+        return _NAMED_OR_COMPUTED[value]
+    return None
 
 
 def _named_or_computed(value: str) -> Color | None:
@@ -100,7 +104,7 @@ def _named_or_computed(value: str) -> Color | None:
     return red, green, blue, alpha
 
 
-def attribute_color(value: str) -> str:
+def _attribute_color(value: str) -> str:
     """The CSS for a colour attribute, by HTML's "rules for parsing a legacy colour value"."""
     value = value.strip().lower()[:128]
     if not value or value == "transparent":
@@ -115,3 +119,7 @@ def attribute_color(value: str) -> str:
     while len(parts[0]) > 2 and all(part[0] == "0" for part in parts):
         parts = [part[1:] for part in parts]
     return "#" + "".join(part[:2].zfill(2) for part in parts)
+
+
+_NAMED_OR_COMPUTED = Memo(_named_or_computed)
+ATTRIBUTE_COLORS = Memo(_attribute_color)

@@ -1,0 +1,26 @@
+import shutil
+
+import pytest
+
+from nbfilter.mail.html.budget import Budget
+from nbfilter.mail.html.page import read_page
+from tests.mail.tricks import TRICKS
+from tests.support.seen_text import oracle
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    with oracle() as started:
+        yield started
+
+
+@pytest.mark.parametrize("html", TRICKS)
+def test_the_reader_sees_only_the_pitch(html):
+    assert read_page(html.encode(), Budget()).visible.split() == ["pitch"]
+
+
+@pytest.mark.parametrize("html", TRICKS)
+def test_and_so_does_chromium(chromium, html):
+    assert chromium.words(html.encode(), height=100) == ["pitch"]

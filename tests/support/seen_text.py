@@ -1,0 +1,152 @@
+"""The text of a page that Chromium draws, as the oracle for the HTML reader.
+
+It shares no rule with the reader. Text is seen if it has a box of readable height on the page, and
+the pixels there change when the text is made transparent.
+"""
+
+import base64
+import io
+import shutil
+from contextlib import contextmanager
+
+from PIL import Image, ImageChops
+from playwright.sync_api import sync_playwright
+
+# A desktop, a phone, and a phone in dark mode.
+SCREENS = ((1024, "light"), (375, "light"), (375, "dark"))
+MIN_DIFFERENCE = 16  # Of 255, in red, green or blue.
+MAX_PAGE_PIXELS = 2700, 12_000
+
+_ADDRESS = "http://page.invalid/"
+# The sandbox stops scripts, forms and `meta` refreshes, as mail programs do.
+_HEADERS = {
+    "Content-Type": "text/html; charset=utf-8",
+    "Content-Security-Policy": "sandbox allow-same-origin; default-src 'none';"
+    " style-src 'unsafe-inline'; img-src data:",
+}
+# Each text node, with its boxes as far as the elements around it let them show.
+_TEXTS = """() => {
+  const walker = document.createTreeWalker(document, NodeFilter.SHOW_TEXT), found = [];
+  for (let node; node = walker.nextNode();) {
+    const range = new Range(), parent = node.parentElement;
+    range.selectNodeContents(node);
+    let boxes = [...range.getClientRects()].filter(box => box.height >= 4 && box.width)
+      .map(box => [box.left, box.top, box.right, box.bottom]);
+    const line = boxes.length ? [boxes[0], boxes.at(-1)] : null;
+    let host = parent;
+    while (getComputedStyle(host).display == 'contents') host = host.parentElement;
+    if (!host.checkVisibility({opacityProperty: true})) boxes = [];
+    if (getComputedStyle(parent).visibility != 'visible') boxes = [];
+    let out = false;
+    for (let e = parent; boxes.length && e && e != document.body; e = e.parentElement) {
+      const style = getComputedStyle(e), r = e.getBoundingClientRect();
+      if (style.position != 'static') out = false;
+      if (!out && style.overflow != 'visible' && style.display != 'inline') boxes = boxes.map(b =>
+        [Math.max(b[0], r.left), Math.max(b[1], r.top),
+         Math.min(b[2], r.right), Math.min(b[3], r.bottom)]);
+      if (['absolute', 'fixed'].includes(style.position)) out = true;
+    }
+    found.push([node.data, boxes, line]);
+  }
+  const page = document.scrollingElement ?? document.documentElement;
+  return [found, page.scrollWidth, page.scrollHeight];
+}"""
+_ERASE = """() => {
+  const sheet = new CSSStyleSheet(), all = new Range();
+  sheet.replaceSync(`::highlight(all) {color: transparent; text-shadow: none}
+    * {-webkit-text-stroke-width: 0 !important; text-shadow: none !important;
+       -webkit-text-fill-color: transparent !important}
+    text, tspan {fill: transparent !important}`);
+  document.adoptedStyleSheets = [sheet];
+  all.selectNodeContents(document.documentElement);
+  CSS.highlights.set('all', new Highlight(all));
+}"""
+
+
+@contextmanager
+def oracle():
+    """Needs the program `chromium`, which gets no answer to any request but that for the page."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-gpu"],
+        )
+        yield Oracle(browser.new_page(offline=True, service_workers="block"))
+        browser.close()
+
+
+class Oracle:
+    def __init__(self, page):
+        self._page = page
+        self._html = b""
+        self._screen = None
+        self._devtools = page.context.new_cdp_session(page)
+        page.route("**/*", self._answer)
+
+    def words(self, html, height=800):
+        """The words that any of the screens shows. Takes UTF-8."""
+        self._html = html
+        words, seen = [], set()
+        for width, scheme in SCREENS if b"media" in html.lower() else SCREENS[:1]:
+            texts = self._texts(width, height, scheme)
+            words += _joined(
+                (text, line, is_seen and n not in seen)
+                for n, (text, line, is_seen) in enumerate(texts)
+            )
+            seen |= {n for n, (_, _, is_seen) in enumerate(texts) if is_seen}
+            if all(n in seen or not text.strip() for n, (text, _, _) in enumerate(texts)):
+                break
+        return words
+
+    def _answer(self, route):
+        if route.request.url == _ADDRESS:
+            route.fulfill(body=self._html, headers=_HEADERS)
+        else:
+            route.abort()
+
+    def _texts(self, width, height, scheme):
+        if self._screen != (width, height, scheme):
+            self._screen = width, height, scheme
+            self._page.set_viewport_size({"width": width, "height": height})
+            self._page.emulate_media(color_scheme=scheme)
+        self._page.goto(_ADDRESS)
+        found, *size = self._page.evaluate(_TEXTS)
+        size = list(map(min, size, MAX_PAGE_PIXELS))
+        drawn = self._picture(*size)
+        self._page.evaluate(_ERASE)
+        change = ImageChops.difference(drawn, self._picture(*size))
+        return [(text, line, any(_shows(change, b) for b in boxes)) for text, boxes, line in found]
+
+    def _picture(self, width, height):
+        options = {
+            "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1},
+            "captureBeyondViewport": (width, height) != self._screen[:2],
+            "optimizeForSpeed": True,
+        }
+        taken = self._devtools.send("Page.captureScreenshot", options)["data"]
+        return Image.open(io.BytesIO(base64.b64decode(taken))).convert("RGB")
+
+
+def _shows(change, box):
+    left, top = max(box[0], 0), max(box[1], 0)
+    right, bottom = min(box[2], change.width), min(box[3], change.height)
+    if right - left < 2 or bottom - top < 3:
+        return False
+    return (
+        max(most for _, most in change.crop((left, top, right, bottom)).getextrema())
+        >= MIN_DIFFERENCE
+    )
+
+
+def _joined(texts):
+    """Two nodes make one word where the second begins just where the first ends."""
+    pieces, last = [], None
+    for text, line, is_seen in texts:
+        if is_seen:
+            first = line[0]
+            touches = (
+                last and abs(first[0] - last[2]) < 1 and first[1] < last[3] > last[1] < first[3]
+            )
+            pieces += [text] if touches else [" ", text]
+            last = line[1]
+    return "".join(pieces).split()
