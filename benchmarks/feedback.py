@@ -17,17 +17,15 @@ import nbfilter
 from benchmarks.mail import INDEX, Mail, load, split
 from benchmarks.markdown import figure, print_head, print_row
 from nbfilter.feedback.spool import Spool, spool_path
-from nbfilter.model import Model
-from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.values import ADMINISTRATOR, LABELS, Selection, Vote
+from nbfilter.values import Vote
 from tests.support.mail_server import mail_server, move_all
 from tests.support.servers import wait_for
 
-PARTS = ("moves", "sway", "replay")
+PARTS = ("moves", "wrong-marks")
 MOVED = 1000
 WRONG_MARKS = 200
-USERS = 20
-FEW_LESSONS = 100
+GANG, MARKS_EACH = 100, 10
+PROBES = 800
 BOB, ANN = "bob@example.test", "ann@example.test"
 
 
@@ -47,10 +45,8 @@ def main(index: Path, only: tuple[str, ...]) -> None:
         parts = only or PARTS
         if "moves" in parts:
             moves(folder / "model.db", newer)
-        if "sway" in parts:
-            sway(folder / "model.db", older, newer)
-        if "replay" in parts:
-            replay(mails)
+        if "wrong-marks" in parts:
+            wrong_marks(folder / "model.db", newer)
 
 
 def moves(db: Path, mails: Sequence[Mail]) -> None:
@@ -100,7 +96,7 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
         print_row("CPU of the command and its hooks", f"{figure(1000 * cpu / len(moved))} ms each")
         print_row("Load average", f"{os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
         print_row("Last mark learned", f"{lag:.1f} s after the command")
-        print_row("Lessons", f"{len(keys):,} for {len(distinct):,} distinct messages")
+        print_row("Votes", f"{len(keys):,} for {len(distinct):,} distinct messages")
         print_row(
             "Learner's peak memory", f"{memory} MB before, {_peak_megabytes(keeper)} MB after"
         )
@@ -111,82 +107,39 @@ def moves(db: Path, mails: Sequence[Mail]) -> None:
         )
 
 
-def sway(db: Path, older: Sequence[Mail], newer: Sequence[Mail]) -> None:
-    """One user marks good mail as spam. Others' verdicts are the shared model's."""
-    held_out = [mail.raw for mail in newer if mail.label == "ham"]
-    trained = [mail.raw for mail in older if mail.label == "ham"]
-    choices = {
-        "The newest that it had learned": trained[-WRONG_MARKS:],
-        "The first held out": held_out[:WRONG_MARKS],
-        "Held out, at random": random.Random(0).sample(held_out, min(WRONG_MARKS, len(held_out))),
+def wrong_marks(db: Path, newer: Sequence[Mail]) -> None:
+    """Users mark held-out ham as spam, and other held-out ham is judged for someone else."""
+    chance = random.Random(0)
+    ham = [mail.raw for mail in newer if mail.label == "ham"]
+    chance.shuffle(ham)
+    cut = min(PROBES, len(ham) * 2 // 3)
+    probes, rest = ham[:cut], ham[cut:]
+    marked, others = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    gang = [(f"user{n}", raw) for n in range(GANG) for raw in chance.sample(marked, MARKS_EACH)]
+    stories = {
+        f"{GANG} users mark {MARKS_EACH} each": ([], gang),
+        "The same, after others have read and kept such mail": (others, gang),
+        f"One user marks {WRONG_MARKS}": ([], [(BOB, raw) for raw in marked[:WRONG_MARKS]]),
     }
     print_head(
-        f"One user marks {WRONG_MARKS} good messages as spam",
-        "Which",
-        f"Of {len(held_out):,} ham, tagged for others before",
-        "After",
-        "Scores that differ after `undo --user`",
+        f"Wrong marks: of {len(probes)} other ham, tagged (and refused)",
+        *("Who", "Before", "After", "After `retrain`"),
     )
-    for number, (name, raws) in enumerate(choices.items()):
+    for number, (name, (kept, marks)) in enumerate(stories.items()):
         with nbfilter.open(str(shutil.copy(db, db.with_name(f"{number}.db")))) as model:
 
-            def scores() -> list[float]:
-                everything = [mail.raw for mail in newer]
-                return [r.score for u in (None, BOB) for r in model.classify_many(everything, u)]
+            def errors() -> str:
+                results = list(model.classify_many(probes, ANN))
+                tagged = sum(result.verdict == "spam" for result in results)
+                return f"{tagged} ({sum(result.rejectable for result in results)})"
 
-            def tagged() -> int:
-                return sum(r.verdict == "spam" for r in model.classify_many(held_out, ANN))
-
-            original, before = scores(), tagged()
-            for raw in raws:
-                model.mark(raw, "spam", BOB)
-            after = tagged()
-            model.undo(Selection(user=BOB))
-            changed = sum(a != b for a, b in zip(original, scores(), strict=True))
-            print_row(name, str(before), str(after), f"{changed} of {len(original):,}")
-
-
-def replay(mails: Sequence[Mail]) -> None:
-    """After training on the oldest mail, each message goes to a random user."""
-    print_head(
-        f"Replay with {USERS} users: ham tagged + spam missed",
-        "Trained on",
-        "Who corrects errors",
-        "Marks",
-        "Shared model",
-        "As users saw it",
-    )
-    few = {m for label in LABELS for m in [m for m in mails if m.label == label][:FEW_LESSONS]}
-    starts = {
-        f"{FEW_LESSONS} of each": (
-            [m for m in mails if m in few],
-            [m for m in mails if m not in few],
-        ),
-        "70%": split(mails),
-    }
-    for start, (older, newer) in starts.items():
-        for corrector in ("Nobody", "Each user, their own", "The administrator, all"):
-            print_row(start, corrector, *_replayed(older, newer, corrector))
-
-
-def _replayed(older: Sequence[Mail], newer: Sequence[Mail], corrector: str) -> list[str]:
-    chance = random.Random(0)
-    shared, seen = {"ham": 0, "spam": 0}, {"ham": 0, "spam": 0}
-    marks = 0
-    with Model.scratch(ModelSettings(), Thresholds()) as model:
-        model.teach(Vote(mail.raw, mail.label) for mail in older)
-        for mail in newer:
-            user = f"user{chance.randrange(USERS)}@example.test"
-            wrong_shared, wrong_seen = (
-                (model.classify(mail.raw, who).verdict == "spam") != (mail.label == "spam")
-                for who in (None, user)
-            )
-            shared[mail.label] += wrong_shared
-            seen[mail.label] += wrong_seen
-            if wrong_seen and corrector != "Nobody":
-                marks += 1
-                model.mark(mail.raw, mail.label, user if "user" in corrector else ADMINISTRATOR)
-    return [str(marks), *(f"{errors['ham']} + {errors['spam']}" for errors in (shared, seen))]
+            model.teach(Vote(raw, "ham", "observed", "reader", "sync", "read") for raw in kept)
+            before = errors()
+            for user, raw in marks:
+                model.mark(raw, "spam", user)
+            after = errors()
+            model.retrain()
+            print_row(name, before, after, errors())
 
 
 def _cpu_seconds(pid: str) -> float:

@@ -8,6 +8,7 @@ import pytest
 
 import nbfilter
 from nbfilter.feedback.spool import Spool
+from nbfilter.store.journal import Journal
 from nbfilter.values import Selection, Vote
 from tests.support.cli import run
 from tests.support.mail import ham, spam
@@ -284,6 +285,15 @@ def test_no_run_is_special(site, tmp_path):
     in_steps, site.db = site.scores(), tmp_path / "other.db"
     site.sync()
     assert site.scores() == in_steps
+
+
+def test_a_run_writes_the_table_once_however_many_mailboxes_it_reads(site, monkeypatch):
+    written, write = [], Journal._write_checkpoint
+    monkeypatch.setattr(Journal, "_write_checkpoint", lambda *args: written.append(write(*args)))
+    for number in range(40):
+        site.fill(f"user{number}", range(3 * number, 3 * number + 3))
+    site.sync()
+    assert len(written) == 1
 
 
 @pytest.mark.parametrize("options", [[], ["--training"]])

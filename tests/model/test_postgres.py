@@ -60,6 +60,16 @@ def test_an_open_model_outlives_a_restart_of_the_server(postgres):
         assert model.learn(spam(0), "spam") == "learned"
 
 
+def test_pgbouncer_in_transaction_mode(postgres):
+    with postgres.pooled(postgres.new_database()) as url:
+        nbfilter.init(url)
+        with nbfilter.open(url) as first, nbfilter.open(url) as second:
+            # The driver would prepare a statement at its sixth use.
+            for number in range(16):
+                (first, second)[number % 2].mark(spam(number), "spam")
+            assert second.status().marks == 16
+
+
 def test_a_database_that_cannot_hold_every_address_is_refused(postgres):
     postgres._administer(
         "CREATE DATABASE latin OWNER nbfilter ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"

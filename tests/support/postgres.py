@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from tests.support.servers import free_port
+from tests.support.servers import free_port, is_listening, program_for_root, wait_for
 
 PASSWORD = "s3cret-of-the-tests"
 
@@ -66,6 +68,25 @@ class Postgres:
         name = f"model{next(self._numbers)}"
         self._administer(f"CREATE DATABASE {name} OWNER nbfilter")
         return f"postgresql://nbfilter:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    @contextmanager
+    def pooled(self, url):
+        """The URL of the same database behind pgbouncer, where all transactions share a session."""
+        port, name, folder = free_port(), url.rpartition("/")[2], Path(self._folder)
+        (folder / "users").write_text(f'"nbfilter" "{PASSWORD}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n{name} = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        command = [program_for_root("pgbouncer"), "--quiet", folder / "pgbouncer.ini"]
+        with subprocess.Popen(command, user="nobody") as pgbouncer:
+            try:
+                wait_for(lambda: is_listening(port))
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pgbouncer.kill()
 
     def _administer(self, sql):
         where = {"host": self._folder, "port": self.port, "user": "postgres"}
