@@ -115,9 +115,9 @@ def _accounts(source: str, config: Config) -> Iterator[Opening]:
         if source.startswith("dovecot:"):
             from nbfilter.sources.doveadm import find_accounts
 
-            doveadm, accounts = find_accounts(source, config.feedback.dovecot_config)
+            doveadm, found = find_accounts(source, config.feedback.dovecot_config)
             click.get_current_context().call_on_close(doveadm.close)
-            yield from map(nullcontext, accounts)
+            yield from map(_opened, found)
         elif "://" in source:
             from nbfilter.sources.imap import connect
 
@@ -125,10 +125,13 @@ def _accounts(source: str, config: Config) -> Iterator[Opening]:
         else:
             from nbfilter.sources.maildirs import find_maildirs
 
-            for found in find_maildirs(source):
-                yield found if isinstance(found, SourceError) else nullcontext(found)
+            yield from map(_opened, find_maildirs(source))
     except (ConfigError, SourceError) as error:
         yield SourceError(error)
+
+
+def _opened(found: "Account | SourceError") -> Opening:
+    return found if isinstance(found, SourceError) else nullcontext(found)
 
 
 def _password(file: str) -> str:

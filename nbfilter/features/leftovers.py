@@ -96,6 +96,8 @@ class Leftovers(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
 
 def find_leftovers(sample: Mapping[Label, Sequence[Excerpt]]) -> Leftovers:
+    if min(map(len, sample.values())) < _MIN_SENDERS:
+        return Leftovers()
     mail = {label: _unrelated(sample[label]) for label in LABELS}
     found: list[str] = []
     phrases, hosts = _banners(mail, found)

@@ -20,6 +20,10 @@ _SHOWN = 3
 # Good mail answers people and comes from lists, and spam does not. That is no accident.
 _NATURAL = (b"in-reply-to", b"list-id", b"precedence")
 _WITH_ADDRESS = (b"from", b"to", b"cc", b"reply-to", b"message-id")
+_ROUTE = {
+    b"envelope": (b"the field Return-Path", b'"%s" in Return-Path'),
+    b"host": (b"a Received field from outside", b"passed through %s"),
+}
 _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*?([\w-]+(?:\.[\w-]+)?)(?![\w.-])")
 _COMMENT = re.compile(rb"\([^)]*\)|\[[^]]*\]")
 _DIGITS = re.compile(rb"\d+")
@@ -76,5 +80,10 @@ def _traits(excerpt: Excerpt) -> Iterator[bytes]:
         yield b"links"
     yield from (b"links to " + b".".join(host.split(b".")[-2:]) for host in excerpt.links.split())
     yield from (b"a part of type " + kind for kind in excerpt.parts.split())
+    for word in excerpt.origin.split():
+        kind, _, value = word.partition(b":")
+        if what := _ROUTE.get(kind):
+            yield what[0]
+            yield what[1] % value
     if excerpt.checks:
         yield b"the field Authentication-Results"

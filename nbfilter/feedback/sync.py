@@ -26,6 +26,7 @@ _REMEMBER_DAYS = 30
 # Mail that is read, and deleted this soon after it arrived, was not kept.
 _DISCARD_DAYS = 2
 _FILING_MEMORY = 10
+# So many, and a tenth of a mailbox, may be damaged. More means that we read it in the wrong way.
 _STRAY_FILES = 2
 
 
@@ -113,9 +114,10 @@ class Sync:
                 new.append(item)
         # Old mail does not show where it was delivered: the user may have sorted it by hand.
         is_new_mail = bool(copies)
+        unreadable = 0
         for item, content in account.glance(new):
             if not content:
-                self.unreadable += 1
+                unreadable += 1
                 continue
             self.read += 1
             fingerprint = memory.fingerprints[_place(item)] = notes.short_hash(content)
@@ -125,8 +127,10 @@ class Sync:
                 memory.traces[fingerprint] = trace
                 if trace.tagger and is_new_mail:
                     tagged.append((trace, item.role == "junk"))
-        if len(new) > _STRAY_FILES and not copies:
-            raise SourceError(f"none of the {len(new)} messages of {account.login} can be read")
+        self.unreadable += unreadable
+        if unreadable > len(copies) // 10 + _STRAY_FILES * bool(copies):
+            cause = f"{unreadable} messages of {account.login} cannot be read as mail"
+            self.failures.append(SourceError(f"{cause}; check their rights and encryption"))
         balance = memory.files_spam + sum(1 if in_junk else -1 for _, in_junk in tagged)
         memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
         for trace, _ in tagged:

@@ -125,7 +125,7 @@ class Revision:
         now = [self.summary.claims.get(label, 0) + claims.count(label) for label in LABELS]
         if min(now) < MIN_LESSONS_TO_FIT:
             self.summary.fitted_claims = {}
-            return False
+            return bool(self.summary.leftovers or self.summary.telltales)  # Their mail is gone.
         then = [self.summary.fitted_claims.get(label, 0) for label in LABELS]
         return any(max(both) > MAX_GROWTH * min(both) for both in zip(now, then, strict=True))
 

@@ -15,9 +15,8 @@ from nbfilter.values import Excerpt, Mail
 # A message may have passed several filters.
 _MOST_WRAPPERS = 4
 _VERDICTS = ("x-spam-flag", "x-spam-status", "x-spam")
-_FIELDS = FieldFinder(
-    ("from", "subject", "date", "message-id", "content-type", "x-nbfilter", *_VERDICTS)
-)
+_COPIED = ("return-path", "from", "subject", "date", "message-id")
+_FIELDS = FieldFinder((*_COPIED, "content-type", "x-nbfilter", *_VERDICTS))
 _OUR_STATUS = re.compile(rb"(?:Yes|No), score=\S+ required=\S+")
 
 Fields = dict[bytes, bytes]
@@ -54,7 +53,13 @@ def _original_in(raw: bytes) -> bytes | None:
     if len(attached := declared or list(filter(mime.is_message, parts))) != 1:
         return None
     inner = attached[0].content(len(raw))
-    return inner if declared or _stands_for(outer, _fields(inner)) else None
+    fields = _fields(inner)
+    if not (declared or _stands_for(outer, fields)):
+        return None
+    # Delivery adds this after the filter has run. Other mail has it, so it must not go missing.
+    if b"return-path" in outer and b"return-path" not in fields:
+        return b"Return-Path:%s\n%s" % (outer[b"return-path"], inner[header_start(inner) :])
+    return inner
 
 
 def _stands_for(outer: Fields, inner: Fields) -> bool:

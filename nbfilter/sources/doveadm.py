@@ -6,11 +6,12 @@ A command is a line of fields. Its answer is a line of fields, and then `+` or `
 
 import json
 import os
+import pwd
 import re
 import socket
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +32,7 @@ _ROOT_SOCKET = "doveadm-server"
 _BASE_DIR = "/run/dovecot"
 _TIMEOUT_SECONDS = 600
 _FETCH_MESSAGES = 500
+_PEOPLE = range(1000, 60_000)
 _SEE_LOG = "Dovecot's log has the cause"
 # \1 itself goes first when escaping and last when unescaping.
 _ESCAPES = ((b"\1", b"\0011"), (b"\0", b"\0010"), (b"\t", b"\1t"), (b"\r", b"\1r"), (b"\n", b"\1n"))
@@ -57,16 +59,26 @@ class Doveadm:
         self._buffer.clear()
 
     def logins(self, mask: str = "*") -> list[str]:
+        """Without the host's own accounts, which a `passwd` userdb lists too."""
         try:
-            return sorted(set(self._json(mask)["userList"]))
+            logins = sorted(set(self._json(mask)["userList"]))
         except RefusedError:
             raise SourceError(
                 f"Dovecot cannot list its users ({_SEE_LOG}): give it a userdb that can, such as "
                 f"one with iterate_query, or name each user as {SCHEME}LOGIN"
             ) from None
+        own = {
+            account.pw_name: account.pw_dir
+            for account in pwd.getpwall()
+            if account.pw_uid not in _PEOPLE and account.pw_shell.endswith(("nologin", "false"))
+        }
+        return [one for one in logins if one not in own or self.entry(one).get("home") != own[one]]
 
     def entry(self, login: str) -> dict[str, str]:
-        """What the userdb says of a user."""
+        """What the userdb says of a user.
+
+        Ask before reading any mail: 2.3 then keeps the last user's uid, and may look up no other.
+        """
         try:
             entry: dict[str, str] = next(iter(self._json(login).values()))
         except RefusedError:
@@ -144,14 +156,13 @@ class Doveadm:
 
 
 class DovecotAccount:
-    def __init__(self, doveadm: Doveadm, login: str) -> None:
+    def __init__(self, doveadm: Doveadm, login: str, entry: dict[str, str]) -> None:
         self.login = login
         self._doveadm = doveadm
+        self._has_own_attributes = any("special_use" in key for key in entry)
 
     def items(self, skip: Container[Role | None]) -> Iterator[Item]:
-        entry = self._doveadm.entry(self.login)
-        personal = any("special_use" in key for key in entry)
-        attributes = {} if personal else self._doveadm.attributes
+        attributes = {} if self._has_own_attributes else self._doveadm.attributes
         fields = "mailbox mailbox-guid uid flags date.received.unixtime"
         # A virtual folder's mail is listed under the folder that really holds it.
         folders: dict[bytes, list[list[bytes]]] = defaultdict(list)
@@ -212,17 +223,21 @@ class DovecotAccount:
         attributes.setdefault(folder, frozenset())
 
 
-def find_accounts(source: str, config_file: str = "") -> tuple[Doveadm, list[DovecotAccount]]:
+def find_accounts(
+    source: str, config_file: str = ""
+) -> tuple[Doveadm, list[DovecotAccount | SourceError]]:
     """`dovecot:[LOGIN][/SOCKET]`, where the login may hold `*`. Close the connection after use."""
-    login, slash, path = source.removeprefix(SCHEME).partition("/")
-    doveadm = Doveadm(slash + path or find_socket(config_file))
-    try:
-        logins = [login] if login and "*" not in login else doveadm.logins(login or "*")
-        if not logins:
-            raise SourceError(f"Dovecot lists no user for {source}; check its userdb")
-    finally:
-        doveadm.close()
-    return doveadm, [DovecotAccount(doveadm, login) for login in logins]
+    name, slash, path = source.removeprefix(SCHEME).partition("/")
+    found: list[DovecotAccount | SourceError] = []
+    with closing(Doveadm(slash + path or find_socket(config_file))) as doveadm:
+        for login in [name] if name and "*" not in name else doveadm.logins(name or "*"):
+            try:
+                found.append(DovecotAccount(doveadm, login, doveadm.entry(login)))
+            except RefusedError as error:
+                found.append(error)
+    if not found:
+        raise SourceError(f"Dovecot lists no user for {source}; check its userdb")
+    return doveadm, found
 
 
 def find_socket(config_file: str = "") -> str:

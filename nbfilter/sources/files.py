@@ -19,7 +19,7 @@ from nbfilter.errors import SourceError
 from nbfilter.mail.line_ends import to_lf
 from nbfilter.sources import mbox
 from nbfilter.sources.folders import decoded, role_of
-from nbfilter.sources.formats import refuse_if_known
+from nbfilter.sources.formats import ASK_DOVECOT, GUID, refuse_if_known
 from nbfilter.sources.keywords import keyword_label, maildir_letters, noted_in_header
 from nbfilter.values import LABELS, Label
 
@@ -124,6 +124,8 @@ class Reader:
                 unfinished = name == "tmp" and is_maildir(path)
                 if unfinished or (name[0] == "." and not is_maildir(entry.path)):
                     continue
+                if label and GUID.fullmatch(name) and is_maildir(entry.path):
+                    raise SourceError(f"{path} hides its folders' names; {ASK_DOVECOT}")
                 if not self._leaves_out(entry, label):
                     yield from self._folder(entry.path, label, seen)
             # MH renames deleted mail to ",1" or "#1", and Maildir flags it T.

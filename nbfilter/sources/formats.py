@@ -1,8 +1,13 @@
 """Files that hold mail in a form which is not read here, and what to do about each."""
 
+import re
+
 from nbfilter.errors import SourceError
 
 ASK_DOVECOT = "let Dovecot read it, with `nbfilter sync dovecot:`"
+GUID = re.compile("[0-9a-f]{32}")
+"""What folders are called on disk under Dovecot's LAYOUT=index."""
+
 _UNPACK = f"unpack it or, if it is Dovecot's, {ASK_DOVECOT}"
 _PST = "an Outlook data file", "convert it with `readpst -r` (Debian: pst-utils)"
 

@@ -14,7 +14,7 @@ from nbfilter.errors import SourceError
 from nbfilter.sources.accounts import Item
 from nbfilter.sources.files import READ_ERRORS, is_maildir, open_plain, read_message, unreadable
 from nbfilter.sources.folders import Role, role_of
-from nbfilter.sources.formats import ASK_DOVECOT
+from nbfilter.sources.formats import ASK_DOVECOT, GUID
 from nbfilter.sources.keywords import maildir_letters
 
 _OWN_FOLDERS = ("cur", "new", "tmp")
@@ -23,7 +23,6 @@ _NOT_INBOX = ("junk", "trash")
 _DEEPEST = 64
 # Dovecot keeps these once for each user, at the top of their mail.
 _ROOT_FILES = ("dovecot-uidvalidity", "dovecot.list.index.log", "dovecot.mailbox.log")
-_GUID = re.compile("[0-9a-f]{32}")
 _DOMAIN = re.compile(r"([\w-]+\.)+[^\W\d_][\w-]+")
 
 
@@ -44,7 +43,7 @@ class Maildir:
 
     def _items(self, folder: Path, skip: Container[Role | None]) -> Iterator[Item]:
         name = str(folder.relative_to(self.path))
-        if _GUID.fullmatch(folder.name) and folder != self.path:
+        if GUID.fullmatch(folder.name) and folder != self.path:
             raise _other_layout(self.path)
         role = "inbox" if folder == self.path else role_of(name)
         for child in _subfolders(folder):
@@ -126,11 +125,12 @@ def _has_other_layout(folder: Path, beside_maildir: bool = False) -> bool:
     """Whether this is one user's mail, in which each folder would pass for a user's inbox."""
     children = _subfolders(folder)
     # Logins are in lower case, so `spam` is a user and `Spam` is a folder.
-    named = [c for c in children if role_of(c.name) and not c.name.islower() and c.name[0] != "."]
+    capitalised = (c for c in children if not c.name.islower() and c.name[0] != ".")
+    named = [c for c in capitalised if role_of(c.name) in ("inbox", *_NOT_INBOX)]
     if beside_maildir:  # Old mail or a folder of indexes does no harm there.
         return _has_root_files(folder) and any(map(_holds_mail, named))
     # A site may also name its users' homes by number.
-    numbered = [c for c in children if _GUID.fullmatch(c.name) and not _has_root_files(c)]
+    numbered = [c for c in children if GUID.fullmatch(c.name) and not _has_root_files(c)]
     if any(map(_holds_mail, named)) or any(is_maildir(str(each)) for each in numbered):
         return True
     return (folder / ".imap").is_dir() or (_has_root_files(folder) and _holds_mail(folder))

@@ -196,3 +196,38 @@ def test_the_timers_socket_only_reads_and_is_closed_to_the_daemon():
         as_the_unit = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
         for more, status in (([], 1), (as_the_unit, 0)):
             assert subprocess.run([*ids, *more, "perl", "-e", client, path]).returncode == status
+
+
+def test_system_users_each_have_their_own_uid_and_the_hosts_accounts_are_no_users(
+    sync, empty_model_path
+):
+    nobody = pwd.getpwnam("nobody")
+    ids = {user: {"uid": uid, "gid": uid} for user, uid in (("ann", 5001), ("bob", 5002))}
+    dovecot = Dovecot([*ids, "nobody"], userdb=ids | {"nobody": {"home": nobody.pw_dir}})
+    (dovecot.folder / "home").chmod(0o777)
+    with dovecot:
+        for user in ids:
+            fill(dovecot, user)
+        result = sync(f"dovecot:{dovecot.socket}")
+    assert (result.exit_code, "Read 2 mailboxes" in result.output) == (0, True), result.output
+    assert all(votes(empty_model_path, user) == VOTES for user in ids)
+
+
+def test_mail_that_dovecot_cannot_decrypt_is_an_error(dovecot, sync):
+    with Dovecot(["bob"], plugins="mail_crypt") as keyless:
+        shutil.copytree(dovecot.maildir("encrypted"), keyless.maildir("bob"))
+        subprocess.run(["chown", "-R", "nobody", keyless.folder / "home"], check=True)
+        result = sync(f"dovecot:{keyless.socket}")
+    assert result.exit_code == 1 and "of bob" in result.stderr
+
+
+def test_train_refuses_folders_whose_names_are_hidden(dovecot, empty_model_path):
+    result = run("--db", str(empty_model_path), "train", "--ham", str(dovecot.maildir("index")))
+    assert result.exit_code == 1 and "sync dovecot:" in result.stderr
+
+
+def test_a_terminal_shows_progress(dovecot, sync, monkeypatch):
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    monkeypatch.setenv("TERM", "xterm")
+    shown = sync(f"dovecot:mdbox*{dovecot.socket}").stderr
+    assert "Reading" in shown and "2 of 2 mailboxes" in shown

@@ -33,6 +33,8 @@ def test_the_real_spamassassins_wrappers(report_safe):
     for tagged, raw in zip(once, [ORIGINAL, around(ORIGINAL)], strict=True):
         assert read_original(tagged).text == read_excerpt(raw).text
     assert read_original(once[0].replace(b"\n", b"\r\n")) == read_excerpt(ORIGINAL)
+    delivery = b"Return-Path: <bounce@example.net>\n"
+    assert read_original(delivery + once[0]) == read_excerpt(delivery + ORIGINAL)
 
 
 @pytest.mark.parametrize(

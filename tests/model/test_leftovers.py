@@ -175,3 +175,6 @@ def test_a_model_that_learned_the_storage_is_not_called_good(
         assert "differ in how they were stored" in said and found in said
         assert "is working" not in said
     assert json.loads(output("evaluate", "--json", tmp_path / "later"))["telltales"]
+    output("undo", "--source", "sync")
+    output("undo", "--source", "train")
+    assert "were stored" not in output("status")
