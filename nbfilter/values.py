@@ -52,6 +52,8 @@ class Excerpt(NamedTuple):
     checks: Checks = ()
     origin: bytes = b""
     """Words on who sent it. Empty if release 1.0 made the excerpt."""
+    ending: bytes = b""
+    """The last words of a message that is too long for `text`. They are scored, not learned."""
 
     @property
     def subject(self) -> str:

@@ -6,6 +6,7 @@ from itertools import repeat
 
 from nbfilter.mail.addresses import domain_of
 from nbfilter.mail.authentication import identity, site_checks
+from nbfilter.mail.spacing import join_letters
 from nbfilter.values import Excerpt
 
 # These come first, and also give 4-grams.
@@ -37,7 +38,7 @@ _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
 def sections(excerpt: Excerpt) -> list[bytes]:
     """In the order of NAMES; empty where the message has no such text."""
     field = excerpt.fields.get
-    subject = field(b"subject", b"")
+    subject = join_letters(field(b"subject", b""))
     return [
         *map(field, _HEADER_FIELDS, _ABSENT),
         _diverted_replies(excerpt.fields),

@@ -14,13 +14,14 @@ from nbfilter.mail.body import GTUBE, Body
 from nbfilter.mail.dates import parse_date
 from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
 from nbfilter.mail.key import message_key
-from nbfilter.mail.spacing import first_words
+from nbfilter.mail.spacing import MAX_WORDS, first_words, last_words
 from nbfilter.mail.stamp import SUBJECT_TAG
 from nbfilter.values import Checks, Excerpt, Mail
 
 MAX_TEXT_BYTES = 6 * 1024
 # Where room is short, long links and the like must not take it all.
 MAX_WORD_BYTES = 100
+MAX_ENDING_BYTES = 1600
 MAX_HIDDEN_BYTES = 256
 MAX_LINKS = 20
 MAX_FIELD_BYTES = 400
@@ -60,11 +61,9 @@ def read_excerpt(
     message = mime.whole(mail, found, body_start)
     body = Body(message)
     fields = _decode_fields(found)
-    text = first_words(" ".join(body.visible))
-    if b">" in text:
-        text = _MBOX_QUOTING.sub(b"", text)
-    if len(text) > MAX_TEXT_BYTES:
-        text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
+    visible = " ".join(body.visible)
+    text = _tidy(first_words(visible))
+    is_cut = len(text) > MAX_TEXT_BYTES or text.count(b" ") + 1 >= MAX_WORDS
     links = b" ".join(list(dict.fromkeys(body.hosts))[:MAX_LINKS]).lower()
     return Excerpt(
         fields,
@@ -84,7 +83,16 @@ def read_excerpt(
             links.split(),
             body.anchors,
         ),
+        _tidy(last_words(visible))[-MAX_ENDING_BYTES:] if is_cut else b"",
     )
+
+
+def _tidy(text: bytes) -> bytes:
+    if b">" in text:
+        text = _MBOX_QUOTING.sub(b"", text)
+    if len(text) > MAX_TEXT_BYTES:
+        text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
+    return text
 
 
 def _authorship(

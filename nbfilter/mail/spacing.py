@@ -31,15 +31,29 @@ def first_words(text: str) -> bytes:
         text = _INVISIBLE.sub("", text)
         line = " ".join(text.split(None, MAX_WORDS)[:MAX_WORDS])
     encoded = line.encode(errors="replace")
-    if b" a a a a" not in (b" " + encoded).translate(_SHAPES, _CONTINUATIONS):
+    if not _seems_spaced_out(encoded):
         return encoded
     if len(words := text.split(None, _MAX_SPACED_OUT_WORDS)) > _MAX_SPACED_OUT_WORDS:
         text = text[: -len(words[-1])]
-    line = " ".join(_SPACED_OUT.sub(_join_letters, text).split(None, MAX_WORDS)[:MAX_WORDS])
+    line = " ".join(_SPACED_OUT.sub(_join_stretch, text).split(None, MAX_WORDS)[:MAX_WORDS])
     return _DOTTED.sub(lambda word: word[0][::2], line).encode(errors="replace")
 
 
-def _join_letters(stretch: re.Match[str]) -> str:
+def last_words(text: str) -> bytes:
+    """Like `first_words`, from the other end."""
+    words = text.rsplit(None, MAX_WORDS)
+    return first_words(text[len(words[0]) :] if len(words) > MAX_WORDS else text)
+
+
+def join_letters(line: bytes) -> bytes:
+    return first_words(line.decode(errors="ignore")) if _seems_spaced_out(line) else line
+
+
+def _seems_spaced_out(line: bytes) -> bool:
+    return b" a a a a" in (b" " + line).translate(_SHAPES, _CONTINUATIONS)
+
+
+def _join_stretch(stretch: re.Match[str]) -> str:
     """The commonest gap is the one between letters. Any other parts words."""
     pieces = _GAPS.split(stretch[0])
     letters = sum(map(str.isalpha, pieces))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from nbfilter.features.hashing import extract
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import read_excerpt
 from tests.support.mail import GTUBE, message
@@ -119,6 +120,12 @@ def test_gtube_is_found_in_a_form_that_is_not_read():
 )
 def test_spaced_out_letters_are_words(written, read):
     assert text_of(message(written)) == read
+
+
+def test_a_spaced_out_subject_is_kept_as_written_and_scored_as_a_word():
+    spaced, plain = (read_excerpt(message(subject=s)) for s in ("F R E E money", "FREE money"))
+    assert spaced.subject == "F R E E money"
+    assert extract([spaced]).slots.tolist() == extract([plain]).slots.tolist()
 
 
 def test_letters_in_cells_are_words():
