@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import nbfilter
 from nbfilter.cli.main import main as nbfilter_command
-from nbfilter.mail.stamp import stamp, verdict_headers
+from nbfilter.mail.stamp import Stamp
 from nbfilter.sources.files import Reader
 from tests.support import milter, spamd
 from tests.support.daemon import Daemon
@@ -63,7 +63,7 @@ def interfaces(db: Path) -> Iterator[dict[str, Interface]]:
             return CliRunner().invoke(nbfilter_command, arguments, raw).stdout_bytes
 
         def call_library(raw: bytes) -> bytes:
-            return stamp(raw, verdict_headers(model.classify(raw), model.thresholds.tag, ""))
+            return Stamp.of(model.decide(raw, model.decider().envelope(raw)), "").on(raw)
 
         yield {
             "library": call_library,

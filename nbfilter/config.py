@@ -7,6 +7,7 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
+from nbfilter.decision.settings import Policies, Policy, Rule, Rulebook, SiteSettings
 from nbfilter.errors import ConfigError
 from nbfilter.evaluation.settings import ReportSettings
 from nbfilter.feedback.settings import FeedbackSettings, SyncSettings
@@ -31,6 +32,9 @@ class Config(Section, frozen=True):
     """For files other than the model. By default the folder of an SQLite model."""
     model: ModelSettings = ModelSettings()
     thresholds: Thresholds = Thresholds()
+    site: SiteSettings = SiteSettings()
+    policy: tuple[Policy, ...] = ()
+    rule: tuple[Rule, ...] = ()
     serve: ServeSettings = ServeSettings()
     listener: tuple[Listener, ...] = ()
     limits: Limits = Limits()
@@ -41,6 +45,17 @@ class Config(Section, frozen=True):
     @property
     def listeners(self) -> tuple[Listener, ...]:
         return self.listener or (self.serve,)
+
+    @property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(
+            self.site.dmarc_fail_points,
+            self.rule,
+            self.policy,
+            self.serve.subject_tag,
+            self.feedback.domain,
+            all(listener.filter_authenticated for listener in self.listeners),
+        )
 
 
 def find_file(given: str | None) -> Path | None:
@@ -66,7 +81,10 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> Config:
     config = _convert(values, "the environment or flags")
     db = _absolute(config.db or str(default_state_dir() / "model.db"))
     state_dir = config.state_dir or (default_state_dir() if is_url(db) else Path(db).parent)
-    return msgspec.structs.replace(config, db=db, state_dir=_absolute(str(state_dir)))
+    model = config.model
+    if config.site.authserv_ids is not None:
+        model = model.with_authserv_ids(tuple(sorted({*map(str.lower, config.site.authserv_ids)})))
+    return msgspec.structs.replace(config, db=db, state_dir=_absolute(str(state_dir)), model=model)
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -81,6 +99,7 @@ def _read(file: Path) -> dict[str, Any]:
     _convert(values, str(file))
     # To take the line out of the file ends the trust.
     values.setdefault("model", {}).setdefault("trusted_users", [])
+    values.setdefault("site", {}).setdefault("authserv_ids", [])
     for key in ("db", "state_dir"):
         if values.get(key):
             values[key] = _absolute(values[key], file.parent)
@@ -106,8 +125,12 @@ def _environment() -> dict[str, Any]:
 
 def _convert(values: Mapping[str, Any], where: str) -> Config:
     try:
-        return msgspec.convert(values, Config, strict=False)
-    except msgspec.ValidationError as error:
+        config = msgspec.convert(values, Config, strict=False)
+        if config.model.authserv_ids is not None:
+            raise ValueError("authserv_ids belongs in [site]")
+        Policies(config.thresholds, config.rulebook)
+        return config
+    except ValueError as error:
         problem = str(error).replace("Object contains unknown field", "unknown key")
         problem = problem.replace(" - at `$.", " at `")
         raise ConfigError(f"bad setting in {where}: {problem}; see docs/configuration.md") from None

@@ -11,13 +11,19 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from nbfilter.batches import batched
+from nbfilter.decision.correspondents import Correspondents
+from nbfilter.decision.decide import Decider
+from nbfilter.decision.facts import FactReplica, FactTable
+from nbfilter.decision.lists import Lists
+from nbfilter.decision.message import Message
+from nbfilter.decision.scorer import Scorer
+from nbfilter.decision.settings import Rulebook
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
 from nbfilter.learning.replica import Replica
-from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.scoring.scorer import Scorer
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.store.database import WAIT, Database
+from nbfilter.store.facts import StoredFacts
 from nbfilter.store.ledger import Ledger, stored_user
 from nbfilter.store.location import is_url, redact
 from nbfilter.store.opening import connect, create
@@ -27,6 +33,10 @@ from nbfilter.values import (
     ADMINISTRATOR,
     LABELS,
     Assessment,
+    Checks,
+    Clue,
+    Decision,
+    Envelope,
     Excerpt,
     Explanation,
     HistoryEntry,
@@ -50,16 +60,27 @@ Location = str | os.PathLike[str]
 
 _SETTINGS = ModelSettings()
 _THRESHOLDS = Thresholds()
+_RULEBOOK = Rulebook()
 
 
 class Model:
     """For one thread at a time. It follows what other processes learn."""
 
-    def __init__(self, database: Database, settings: ModelSettings, thresholds: Thresholds) -> None:
+    def __init__(
+        self,
+        database: Database,
+        settings: ModelSettings,
+        thresholds: Thresholds,
+        rulebook: Rulebook = _RULEBOOK,
+    ) -> None:
         self.location = database.location
         self.settings = settings
         self.thresholds = thresholds
         self.records = Records(database)
+        self.lists = Lists(database)
+        self.correspondents = Correspondents(database)
+        self.facts = FactReplica(StoredFacts(database))
+        self._decider = Decider(None, FactTable.empty(), thresholds, rulebook)
         self._database = database
         self._ledger = Ledger(database)
         self._replica = Replica(database)
@@ -79,9 +100,10 @@ class Model:
         settings: ModelSettings = _SETTINGS,
         thresholds: Thresholds = _THRESHOLDS,
         wait: float = WAIT,
+        rulebook: Rulebook = _RULEBOOK,
     ) -> Self:
         """`wait` is how many seconds a change waits for another writer."""
-        return cls(connect(os.fspath(location), wait), settings, thresholds)
+        return cls(connect(os.fspath(location), wait), settings, thresholds, rulebook)
 
     @classmethod
     def scratch(
@@ -120,39 +142,69 @@ class Model:
         self._database.close()
 
     def version(self) -> object:
-        """Compares unequal whenever scores may have changed."""
+        """Compares unequal whenever the weights may have changed."""
         return self._replica.stamp()
+
+    def authserv_ids(self) -> tuple[str, ...]:
+        return self._settings_in_force().authserv_ids or ()
+
+    def latest_checks(self, count: int) -> list[Checks]:
+        return [message.checks() for message in self._ledger.latest(count)]
 
     def scorer(self) -> Scorer:
         """Valid until this model is next used; `Scorer.dump` gives a lasting copy."""
         current = self._replica.current()
         if not self._scoring or self._scoring[0] != current:
-            self._scoring = current, Scorer(current[1], self.settings, self.thresholds)
+            self._scoring = current, Scorer(current[1], self._settings_in_force())
         return self._scoring[1]
 
+    def decider(self) -> Decider:
+        """Valid until this model is next used."""
+        self._decider.scorer, self._decider.facts = self.scorer(), self.facts.current()
+        return self._decider
+
+    def decide(self, raw: Mail, envelope: Envelope) -> Decision:
+        decider = self.decider()
+        return decider.decide(decider.read(raw, envelope), envelope)
+
     def classify(self, raw: Mail, user: str | None = None) -> Result:
-        return self.scorer().classify(raw, user)
+        return self.decide(raw, self._decider.envelope(raw, user)).result
 
     def classify_many(self, raws: Iterable[Mail], user: str | None = None) -> Iterator[Result]:
-        for excerpts in batched((read_excerpt(raw, identify=False) for raw in raws), hashing.BATCH):
-            yield from self.scorer().classify_batch(excerpts, hashing.extract(excerpts), user)
+        for batch in self._read(raws):
+            decider = self.decider()
+            decider.score(batch)
+            yield from [
+                decider.decide(message, decider.envelope(message.start, user)).result
+                for message in batch
+            ]
 
     def explain(self, raw: Mail, user: str | None = None) -> Explanation:
-        return self.scorer().explain(raw, user)
+        decider = self.decider()
+        message = decider.read(raw)
+        decision = decider.decide(message, decider.envelope(raw, user))
+        clues = []
+        for name, text, points in decision.steps:
+            if points and name == "model":
+                clues += self.scorer().clues(message.excerpt)
+            elif points or name == decision.result.reason != "model":
+                clues.append(Clue(f"({name})", text, points))
+        clues.sort(key=lambda clue: -abs(clue.points))
+        return Explanation(decision.result, clues)
 
     def assess(self, raws: Iterable[Mail]) -> Iterator[Assessment]:
-        from nbfilter.mail.unwrapping import read_original
+        from nbfilter.mail.unwrapping import unwrap
 
-        textbook = msgspec.structs.replace(self.settings, classifier="textbook")
-        for excerpts in batched(map(read_original, raws), hashing.BATCH):
-            features = hashing.extract(excerpts)
-            keys = [excerpt.key for excerpt in excerpts]
+        textbook = msgspec.structs.replace(self._settings_in_force(), classifier="textbook")
+        originals = (unwrap(raw) if isinstance(raw, bytes) else raw for raw in raws)
+        for batch in self._read(originals, identify=True):
+            keys = [message.excerpt.key for message in batch]
             learned = {message.key for message in self._ledger.with_keys(keys)}
-            results = self.scorer().classify_batch(excerpts, features)
-            baseline = Scorer(self._replica.current()[1], textbook, self.thresholds)
-            for key, *both in zip(
-                keys, results, baseline.classify_batch(excerpts, features), strict=True
-            ):
+            decider, results = self.decider(), []
+            for decider.scorer in (self.scorer(), Scorer(self._replica.current()[1], textbook)):
+                decider.score(batch)
+                results.append([decider.decide(message, Envelope()).result for message in batch])
+            for key, *both in zip(keys, *results, strict=True):
                 yield Assessment(key, key in learned, *both)
 
     def teach(self, votes: Iterable[Vote]) -> Counter[Outcome]:
@@ -171,7 +223,11 @@ class Model:
 
     def undo(self, selection: Selection) -> int:
         """Take these votes back, and return how many they were."""
-        return self._teacher.undo(_normalised(selection))
+        selection = _normalised(selection)
+        count = self._teacher.undo(selection)
+        if selection.user and selection == Selection(selection.user):
+            self.correspondents.erase(selection.user)
+        return count
 
     def history(self, selection: Selection, limit: int | None = None) -> Iterator[HistoryEntry]:
         """The votes, newest first."""
@@ -189,8 +245,9 @@ class Model:
         self._teacher.close_mailbox(user)
 
     def tidy(self) -> None:
-        """Let fresh lessons settle, and erase the excerpts whose time is up."""
+        """Let fresh lessons settle, and erase the excerpts and correspondents whose time is up."""
         self._teacher.tidy()
+        self.correspondents.expire()
 
     def retrain(self, drop_damaged: bool = False) -> list[HistoryEntry]:
         """Returns `damaged()` as it was. Those teach nothing afterwards, dropped or not."""
@@ -224,7 +281,7 @@ class Model:
             return Status(
                 self.location,
                 dict(zip(LABELS, lessons, strict=True)),
-                self.scorer().lacking,
+                self.scorer().not_ready_reason,
                 sum(count for count, _ in kinds.values()),
                 sum(summary.pools.values()) - sum(lessons),
                 marks,
@@ -246,6 +303,12 @@ class Model:
         from nbfilter.learning.teacher import Teacher  # Scoring starts sooner without it.
 
         return Teacher(self._database, self._replica, self.settings)
+
+    def _settings_in_force(self) -> ModelSettings:
+        return self.settings.with_authserv_ids(self._ledger.summary().authserv_ids)
+
+    def _read(self, raws: Iterable[Mail], identify: bool = False) -> Iterator[list[Message]]:
+        return batched(map(partial(self.decider().read, identify=identify), raws), hashing.BATCH)
 
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:
         [outcome] = self.teach([Vote(raw, label, kind, user or ADMINISTRATOR)])

@@ -29,8 +29,15 @@ class ModelSettings(Section, frozen=True):
     classifier: Literal["weighted", "textbook"] = "weighted"
     min_lessons: Positive = 25
     """Of each class, before the model tags anything."""
-    # The model remembers these two, and goes by what it remembers where they are not given.
+    # The model remembers these three, and goes by what it remembers where they are not given.
     max_lessons: Positive | None = None
     """In each of the ledger's four pools; past it the oldest age out. At first 100,000."""
     trusted_users: tuple[str, ...] | None = None
     """Users whose deliberate votes count as the administrator's."""
+    authserv_ids: tuple[str, ...] | None = None
+    """In lower case. The config file has this key in [site]."""
+
+    def with_authserv_ids(self, remembered: tuple[str, ...]) -> "ModelSettings":
+        if self.authserv_ids is None:
+            return msgspec.structs.replace(self, authserv_ids=remembered)
+        return self

@@ -1,6 +1,6 @@
 """The plain values that pass between the parts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 Label = Literal["ham", "spam"]
@@ -9,7 +9,18 @@ LABELS: tuple[Label, Label] = ("ham", "spam")
 Verdict = Literal["ham", "unsure", "spam", "unscored"]
 
 # One closed set, for the header, the log and the metrics.
-Reason = Literal["model", "marked", "gtube", "untrained", "error"]
+Reason = Literal[
+    "authenticated", "gtube", "allowed", "blocked", "marked", "reply", "record",
+    "dmarc", "rule", "model", "untrained", "error",
+]  # fmt: skip
+
+# The mildest first.
+# leave:  change nothing.
+# note:   add X-Nbfilter alone, as in a trial.
+# pass:   add our headers.
+# inbox:  tag the subject of spam, with headers by which no rule files it.
+# tag:    add our headers, with X-Spam-Flag.
+Action = Literal["leave", "note", "pass", "inbox", "tag", "reject"]
 
 # training: counts as the administrator's, whoever it comes from.
 # mark:     a correction; also fixes the verdict of the message and its near copies.
@@ -69,10 +80,54 @@ class Result(NamedTuple):
     score: float
     reason: Reason
     rejectable: bool = False
-    """The shared model by itself is past the reject threshold, or the message is GTUBE."""
+    """A listener that rejects would refuse it."""
 
 
 UNSCORED = Result("unscored", 0.5, 0.0, "error")
+
+
+class Envelope(NamedTuple):
+    """What the site's own server says of a message, and what the listener may do with it."""
+
+    recipients: Sequence[str] = ()
+    """Without any, the decision is the site's."""
+    sender: str | None = None
+    """Empty for a bounce, and None where it is not known."""
+    login: str | None = None
+    """Of the user who sent it; empty if the server did not name them. None for other mail."""
+    may_reject: bool = False
+    trial: bool = False
+    filter_authenticated: bool = False
+    before_checks: bool = False
+    """The site's DKIM and DMARC checks are still to come, so any pass is a sender's claim."""
+    client: tuple[str, str, str] = "", "", ""
+    """Where the site's Received line is missing: the client's name and address, and the server."""
+
+    @property
+    def is_left_alone(self) -> bool:
+        return self.login is not None and not self.filter_authenticated
+
+
+class Step(NamedTuple):
+    name: Reason | Literal["policy", "sender", "recipients"]
+    text: str
+    """It may name addresses, but quotes nothing else of the message."""
+    points: float = 0.0
+
+
+class Decision(NamedTuple):
+    """Plain values throughout, so msgspec stores and reads it as it is."""
+
+    result: Result
+    action: Action
+    steps: tuple[Step, ...]
+    """In order. Their points add up to the score."""
+    user: str
+    """The recipient whose decision it is, or empty for the site's."""
+    required: float
+    """That recipient's tag threshold."""
+    subject_tag: str
+    """Empty unless the subject is to be tagged."""
 
 
 class Clue(NamedTuple):
@@ -172,11 +227,13 @@ class Status(NamedTuple):
     """Differences between the classes that come from how they were stored, and mislead."""
 
 
-def user_id(address: str | None) -> str:
+def user_id(address: str | None, default_domain: str = "") -> str:
     """The one name of a mailbox: letter case and `+detail` do not make another user."""
     if not address:
         return ADMINISTRATOR
     local, at, domain = address.strip().strip("<>").lower().partition("@")
+    if local and not at and default_domain:
+        at, domain = "@", default_domain.lower()
     return (local.partition("+")[0] or local) + at + domain
 
 

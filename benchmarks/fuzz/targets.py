@@ -14,8 +14,7 @@ from nbfilter.mail import excerpt
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.html.page import read_page
 from nbfilter.mail.mime import attached_messages
-from nbfilter.mail.stamp import OUR_HEADERS
-from nbfilter.mail.stamp import stamp as stamped
+from nbfilter.mail.stamp import OUR_HEADERS, Stamp
 from tests.support.milter import frames
 
 T = TypeVar("T")
@@ -53,7 +52,7 @@ def _check_edits(conversation: Conversation, message: Message) -> None:
     assert len(message.raw) <= MAX_MESSAGE
     assert bool(message.raw) != bool(message.excess)
     assert message.envelope.login or not message.envelope.reports
-    for command, edit in frames(conversation.edits(message, OURS, "[SPAM]")):
+    for command, edit in frames(conversation.edits(message, Stamp(OURS, "[SPAM]"))):
         name, value, rest = edit[4:].split(b"\0")
         assert command in (b"i", b"m") and not rest
         if name.lower() == b"subject":
@@ -86,7 +85,7 @@ def spamd(data: bytes) -> None:
         spamd_codec.label_told(request)
     # The client puts its own copy of the body after the answer to HEADERS.
     head = spamd_codec.without_body(request.raw)
-    assert stamped(head, OURS) + request.raw[len(head) :] == stamped(request.raw, OURS)
+    assert Stamp(OURS).on(head) + request.raw[len(head) :] == Stamp(OURS).on(request.raw)
 
 
 def smtp(data: bytes) -> None:
@@ -152,14 +151,14 @@ def mime(data: bytes) -> None:
     attached_messages(data)
     # A mark must find the message that was scored, after we and then a mailbox have handled it.
     if b"\r" not in data and re.match(rb"([!-9;-~]{1,200}:.*\n([ \t].*\n)*)+\n", data):
-        for copy in (stamped(data, OURS, "[SPAM]"), data.replace(b"\n", b"\r\n")):
+        for copy in (Stamp(OURS, "[SPAM]").on(data), data.replace(b"\n", b"\r\n")):
             again = excerpt.read_excerpt(copy)
             assert (again.key, again.fields) == (found.key, found.fields)
 
 
 def stamp(data: bytes) -> None:
-    result = stamped(data, OURS)
-    assert stamped(result, OURS) == result
+    result = Stamp(OURS).on(data)
+    assert Stamp(OURS).on(result) == result
     header = re.split(rb"\n\r?\n", result.removeprefix(b"\xef\xbb\xbf"), maxsplit=1)[0]
     fields = [field.rstrip(b"\r\n") for field in re.split(rb"\n(?![ \t])", header)]
     names = "|".join(OUR_HEADERS).encode()
@@ -170,8 +169,8 @@ def stamp(data: bytes) -> None:
         # Stray lines that ours must follow get a line end, if they have none.
         restored = re.sub(rb"X-Spam-Status: No\r?\n.*\n", b"", result)
         assert restored in (data, data + b"\n", data + b"\r\n")
-    tagged = stamped(data, OURS, "[SPAM]")
-    assert 0 < tagged.count(b"[SPAM]") == stamped(tagged, OURS, "[SPAM]").count(b"[SPAM]")
+    tagged = Stamp(OURS, "[SPAM]").on(data)
+    assert 0 < tagged.count(b"[SPAM]") == Stamp(OURS, "[SPAM]").on(tagged).count(b"[SPAM]")
 
 
 def html(data: bytes) -> None:

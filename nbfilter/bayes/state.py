@@ -1,6 +1,5 @@
 """All that scoring knows: a sum of lessons, in integers, so that taking one out is exact."""
 
-from collections import Counter
 from mmap import mmap
 from typing import Any, NamedTuple, Self
 
@@ -35,9 +34,6 @@ class Change(NamedTuple):
     """Added to the weight of each slot."""
     unseen: float | None = None
     """The margin that the message had while the model did not know it."""
-    marks: tuple[int, ...] = ()
-    """Keys under which `State.marks` finds this lesson."""
-    lesson: int = 0
     sign: int = 1
     fresh: bool = False
     """It is spam on users' recent word alone, which `State.settled` leaves out."""
@@ -50,7 +46,6 @@ class State:
         histograms: NDArray[np.int64],
         table: NDArray[np.int32],
         fresh_weights: NDArray[np.int32],
-        marks: NDArray[np.int64],
     ) -> None:
         self._totals = totals
         self._histograms = histograms
@@ -61,8 +56,6 @@ class State:
         FRESH and `_fresh_weights` are the parts of SPAM and WEIGHT that come from fresh lessons.
         """
         self._fresh_weights = fresh_weights
-        self._sorted_marks = marks
-        self._pending_marks: Counter[tuple[int, int]] = Counter()
 
     @classmethod
     def empty(cls, features_version: int) -> Self:
@@ -71,7 +64,7 @@ class State:
         histograms = np.zeros((3, calibration.BINS), np.int64)
         table = np.zeros((1 << SLOT_BITS, _COLUMNS), np.int32)
         fresh_weights = np.zeros(1 << SLOT_BITS, np.int32)
-        return cls(totals, histograms, table, fresh_weights, np.zeros((2, 0), np.int64))
+        return cls(totals, histograms, table, fresh_weights)
 
     @classmethod
     def load(cls, buffer: Buffer) -> Self:
@@ -79,26 +72,23 @@ class State:
         words = np.frombuffer(buffer, "<i8")
         column = 1 << (SLOT_BITS - 1)
         ends = np.cumsum([1, _TOTALS, 3 * calibration.BINS, _COLUMNS * column, column])
-        if len(words) < ends[-1] or words[0] != _checksum(words[1:]):
+        if len(words) != ends[-1] or words[0] != _checksum(words[1:]):
             raise ValueError("wrong checksum")
-        _, totals, histograms, table, fresh, marks = np.split(words, ends)
+        _, totals, histograms, table, fresh = np.split(words, ends[:-1])
         table = table.view("<i4").reshape(-1, _COLUMNS)
-        return cls(
-            totals, histograms.reshape(3, -1), table, fresh.view("<i4"), marks.reshape(2, -1)
-        )
+        return cls(totals, histograms.reshape(3, -1), table, fresh.view("<i4"))
 
     def dump(self) -> bytes:
-        parts = (*self._sums, self._marks)
-        words = [np.ascontiguousarray(p, p.dtype.newbyteorder("<")).ravel() for p in parts]
+        words = [np.ascontiguousarray(p, p.dtype.newbyteorder("<")).ravel() for p in self._sums]
         checksum = _checksum(np.array([part.view("<i8").sum() for part in words]))
         return b"".join((checksum.astype("<i8").tobytes(), *(part.data for part in words)))
 
     def equals(self, other: "State") -> bool:
-        return all(map(np.array_equal, (*self._sums, self._marks), (*other._sums, other._marks)))
+        return all(map(np.array_equal, self._sums, other._sums))
 
     def copy(self) -> Self:
         totals, histograms, table, fresh_weights = (part.copy() for part in self._sums)
-        return type(self)(totals, histograms, table, fresh_weights, self._marks)
+        return type(self)(totals, histograms, table, fresh_weights)
 
     def settled(self) -> "State":
         """A view for scoring, without the fresh lessons. It is this state if there are none."""
@@ -107,7 +97,7 @@ class State:
         totals, histograms = self._totals.copy(), self._histograms.copy()
         totals[_LESSONS + SPAM] -= fresh
         histograms[SPAM] -= histograms[-1]
-        return _Settled(totals, histograms, self.table, self._fresh_weights, self._marks)
+        return _Settled(totals, histograms, self.table, self._fresh_weights)
 
     @property
     def _sums(self) -> tuple[NDArray[Any], ...]:
@@ -134,15 +124,6 @@ class State:
     @property
     def vocabulary(self) -> int:
         return int(self._totals[_VOCABULARY])
-
-    @property
-    def has_marks(self) -> bool:
-        return self._marks.size > 0
-
-    def marks(self, key: int) -> list[tuple[int, int]]:
-        """The number and label of each lesson under this key."""
-        marks = self._marks
-        return [divmod(entry, 2) for entry in marks[1, _span(marks, key)].tolist()]
 
     def columns(self, slots: Slots) -> NDArray[np.float32]:
         """The HAM, SPAM and WEIGHT of these slots."""
@@ -171,20 +152,6 @@ class State:
                 self._totals[_FRESH_LESSONS] += sign
             if change.step:
                 self._fresh_weights[slots] += sign * change.step
-        for key in change.marks:
-            self._pending_marks[key, 2 * change.lesson + label] += sign
-
-    @property
-    def _marks(self) -> NDArray[np.int64]:
-        """Keys and entries, sorted. Changes wait until here, as each merge copies the whole."""
-        if self._pending_marks:
-            pending, marks = self._pending_marks, self._sorted_marks
-            marks = np.delete(marks, [_place(marks, *gone) for gone in -pending], axis=1)
-            if new := sorted(+pending):
-                places = [_place(marks, *mark) for mark in new]
-                marks = np.insert(marks, places, np.transpose(new), axis=1)
-            self._sorted_marks, self._pending_marks = np.ascontiguousarray(marks), Counter()
-        return self._sorted_marks
 
 
 class _Settled(State):
@@ -193,15 +160,6 @@ class _Settled(State):
         rows[SPAM] -= rows[FRESH]
         rows[WEIGHT] -= self._fresh_weights.take(slots)
         return rows[:3].astype(np.float32, order="C")
-
-
-def _span(marks: NDArray[np.int64], key: int) -> slice:
-    return slice(int(marks[0].searchsorted(key)), int(marks[0].searchsorted(key, "right")))
-
-
-def _place(marks: NDArray[np.int64], key: int, entry: int) -> int:
-    span = _span(marks, key)
-    return int(span.start + marks[1, span].searchsorted(entry))
 
 
 def _checksum(words: NDArray[np.int64]) -> np.int64:

@@ -34,6 +34,7 @@ def config_command(ctx: click.Context) -> None:
     invocation: Invocation = ctx.obj
     config = invocation.config()
     values = msgspec.to_builtins(config) | {"db": redact(config.db)}
+    del values["model"]["authserv_ids"]  # It is a copy of that in [site].
     click.echo(f"# Config file: {printable(str(invocation.config_file or 'none'))}")
     click.echo("\n".join(_toml(values)))
 
@@ -97,9 +98,9 @@ def _toml(values: Mapping[str, Any]) -> Iterator[str]:
     for key, value in values.items():
         if isinstance(value, dict):
             yield from ("", f"[{key}]", *_toml(value))
-        elif key == "listener":
-            for listener in value:
-                yield from ("", "[[listener]]", *_toml(listener))
+        elif key in ("listener", "policy", "rule"):
+            for table in value:
+                yield from ("", f"[[{key}]]", *_toml(table))
         else:
             yield f"# {key} is not set" if value is None else f"{key} = {_value(value)}"
 

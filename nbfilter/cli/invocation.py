@@ -22,4 +22,6 @@ class Invocation:
         from nbfilter.model import Model
 
         settings = self.config()
-        return Model.open(settings.db, settings.model, settings.thresholds)
+        return Model.open(
+            settings.db, settings.model, settings.thresholds, rulebook=settings.rulebook
+        )

@@ -10,13 +10,15 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_unread
+from nbfilter.config import Config
+from nbfilter.decision.decide import Decider
+from nbfilter.decision.facts import FactTable
 from nbfilter.errors import NbfilterError
-from nbfilter.mail.stamp import stamp, verdict_headers
-from nbfilter.settings import Thresholds
+from nbfilter.mail.stamp import Stamp
 from nbfilter.sources.files import Reader
-from nbfilter.values import UNSCORED, Clue, Result, printable
+from nbfilter.values import Clue, Result, printable
 
-user_option = click.option("--user", metavar="ADDR", help="Apply this user's own marks too.")
+user_option = click.option("--user", metavar="ADDR", help="Judge it as mail to this user.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 
@@ -41,10 +43,9 @@ def classify_command(
                 names.append(message.source)
                 yield message.raw
 
-    user = invocation.config().feedback.user(user)
     with invocation.model() as model:
-        if lacking := model.scorer().lacking:
-            note(f"Note: {lacking}.")
+        if reason := model.scorer().not_ready_reason:
+            note(f"Note: {reason}.")
         line = _json_line if as_json else _text_line
         sys.stdout.writelines(line(names.popleft(), r) for r in model.classify_many(raws(), user))
         sys.stdout.flush()
@@ -53,26 +54,28 @@ def classify_command(
 
 @click.command("filter")
 @user_option
+@click.option("--trial", is_flag=True, help="Add X-Nbfilter; change nothing else.")
 @click.pass_obj
-def filter_command(invocation: Invocation, user: str | None) -> None:
+def filter_command(invocation: Invocation, user: str | None, trial: bool) -> None:
     """Copy one message from standard input to standard output, with verdict headers.
 
     If it cannot be scored it still passes, as `unscored`, and the cause goes to standard error.
     """
     raw = sys.stdin.buffer.read()
-    result, threshold, subject_tag = UNSCORED, Thresholds().tag, ""
+    config, decision = Config(), None
     try:
         config = invocation.config()
-        threshold = config.thresholds.tag
+        trial |= config.serve.trial
         with invocation.model() as model:
-            result = model.classify(raw, config.feedback.user(user))
-        subject_tag = config.serve.subject_tag if result.verdict == "spam" else ""
+            decision = model.decide(raw, model.decider().envelope(raw, user)._replace(trial=trial))
     except NbfilterError as error:
         note(f"Not scored: {error}")
     except Exception as error:  # A delivery agent would bounce the message. The text may quote it.
         note(f"Not scored: {type(error).__name__} in nbfilter; please report this")
-    headers = verdict_headers(result, threshold, os.urandom(6).hex())
-    sys.stdout.buffer.write(stamp(raw, headers, subject_tag))
+    if decision is None:
+        blind = Decider(None, FactTable.empty(), config.thresholds, config.rulebook)
+        decision = blind.decide(None, blind.envelope(raw, user)._replace(trial=trial))
+    sys.stdout.buffer.write(Stamp.of(decision, os.urandom(6).hex()).on(raw))
     sys.stdout.buffer.flush()
 
 
@@ -85,19 +88,25 @@ def filter_command(invocation: Invocation, user: str | None) -> None:
 def explain_command(
     invocation: Invocation, as_json: bool, user: str | None, top: int, source: str
 ) -> None:
-    """Show the words and header fields that decided a score. Their points add up to it."""
+    """Show the steps of a decision, and the words and header fields behind its score."""
     reader = Reader()
-    user = invocation.config().feedback.user(user)
     with invocation.model() as model:
-        if lacking := model.scorer().lacking:
-            note(f"Note: {lacking}.")
+        if reason := model.scorer().not_ready_reason:
+            note(f"Note: {reason}.")
         for name, raw in reader.messages(source):
             result, clues = model.explain(raw, user)
+            steps = model.decide(raw, model.decider().envelope(raw, user)).steps
             if as_json:
-                listed = [clue._asdict() for clue in clues]
-                click.echo(json.dumps(_described(name, result) | {"clues": listed}))
+                listed = {
+                    "steps": [step._asdict() for step in steps],
+                    "clues": [clue._asdict() for clue in clues],
+                }
+                click.echo(json.dumps(_described(name, result) | listed))
                 continue
-            click.echo(f"{_text_line(name, result)}\n{'points':>8}  {'field':<16}  text")
+            click.echo(f"{_text_line(name, result)}{'points':>8}  {'step':<16}  why")
+            for step in steps:
+                click.echo(f"{step.points:+8.2f}  {step.name:<16}  {printable(step.text)}")
+            click.echo(f"\n{'points':>8}  {'field':<16}  text")
             if rest := clues[top:]:
                 clues[top:] = [Clue("(others)", f"{len(rest)} more", sum(c.points for c in rest))]
             for clue in [*clues, Clue("(score)", result.verdict, result.score)]:

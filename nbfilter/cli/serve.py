@@ -4,6 +4,7 @@ from typing import get_args
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.config import Config
@@ -16,6 +17,7 @@ from nbfilter.frontends.settings import Listener, Protocol
 @click.option("--next-hop", metavar="ADDR", help="Where SMTP and LMTP mail goes on to.")
 @click.option("--protocol", type=click.Choice(get_args(Protocol)), help="Default: smtp.")
 @click.option("--reject", is_flag=True, default=None, help="Refuse the surest spam with 550.")
+@click.option("--trial", is_flag=True, default=None, help="Add X-Nbfilter; change nothing else.")
 @click.option("--workers", type=int, metavar="N", help="Default: one for each core, up to 8.")
 @click.option("--metrics", metavar="ADDR", help="Serve /metrics and /health over HTTP.")
 @click.pass_obj
@@ -30,12 +32,15 @@ def daemon_config(invocation: Invocation, flags: dict[str, object]) -> Config:
     """`flags` are keys of `[serve]`. With `listen`, that listener replaces any in the file."""
     config = invocation.config({f"serve.{key}": value for key, value in flags.items()})
     if flags["listen"]:
-        return msgspec.structs.replace(config, listener=())
+        return replace(config, listener=())
     if config.listener and (flags["next_hop"] or flags["protocol"] or flags.get("reject")):
         raise ConfigError(
             "the config file lists listeners: change them there, "
             "or add --listen to have one other listener in their place"
         )
+    if config.listener and config.serve.trial:  # It holds for all, as that is the safe reading.
+        listeners = tuple(replace(one, trial=True) for one in config.listener)
+        config = replace(config, listener=listeners, serve=replace(config.serve, trial=False))
     usual = msgspec.structs.asdict(Listener())
     unused = [key for key, value in usual.items() if getattr(config.serve, key) != value]
     if config.listener and unused:

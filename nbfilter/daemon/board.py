@@ -7,11 +7,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from nbfilter.frontends.gate import Disposition, Fault
+from nbfilter.frontends.observer import Disposition, Fault
 from nbfilter.frontends.settings import Protocol
 from nbfilter.values import Reason, Verdict
 
-Job = Literal["read", "spool", "traffic", "cache"]
+Job = Literal["read", "spool", "traffic", "cache", "records"]
 """What the keeper does with the store, each of which can fail by itself."""
 
 ROWS = 1024

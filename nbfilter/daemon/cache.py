@@ -2,33 +2,49 @@
 
 import hashlib
 import os
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
+from nbfilter.bayes.state import Buffer
 from nbfilter.config import Config
 from nbfilter.daemon.files import replace_file
+from nbfilter.daemon.handover import PARTS, Part
+from nbfilter.errors import DamagedModelError
 from nbfilter.store.location import redact
 
 
 class ModelCache:
-    """The file's time of modification is when it was last known to equal the store."""
+    """A file for each part. Their time of modification is when they last equalled the store."""
 
     def __init__(self, config: Config) -> None:
         # Named for its store, so that it never stands in for another.
         name = hashlib.sha256(redact(config.db).encode()).hexdigest()[:12]
-        self._path = Path(config.state_dir, f"model-{name}.cache")
-        self._newest: bytes | None = None
-        self._saved = False
+        self._paths = {part: Path(config.state_dir, f"{part}-{name}.cache") for part in PARTS}
+        self._newest: dict[Part, Buffer] = {}
+        self._saved: set[Part] = set()
 
-    def load(self) -> tuple[bytes, float]:
-        return self._path.read_bytes(), self._path.stat().st_mtime
+    def load(self) -> tuple[dict[Part, Buffer], float]:
+        dumps: dict[Part, Buffer] = {}
+        for part, path in self._paths.items():
+            content = memoryview(path.read_bytes())
+            dumps[part] = content[:-4]
+            if content[-4:] != _checksum(dumps[part]):
+                raise DamagedModelError(f"{path} is damaged")
+        return dumps, min(path.stat().st_mtime for path in self._paths.values())
 
-    def hold(self, dump: bytes) -> None:
-        self._newest, self._saved = dump, False
+    def hold(self, dumps: Mapping[Part, Buffer]) -> None:
+        self._newest |= dumps
+        self._saved -= dumps.keys()
 
     def save(self, confirmed: float) -> None:
-        if self._newest is None:
-            return
-        if not self._saved or not self._path.exists():
-            replace_file(self._path, self._newest, 0o600, durable=True)
-            self._saved = True
-        os.utime(self._path, (confirmed, confirmed))
+        for part, dump in self._newest.items():
+            path = self._paths[part]
+            if part not in self._saved or not path.exists():
+                replace_file(path, b"".join((dump, _checksum(dump))), 0o600, durable=True)
+                self._saved.add(part)
+            os.utime(path, (confirmed, confirmed))
+
+
+def _checksum(dump: Buffer) -> bytes:
+    return zlib.crc32(dump).to_bytes(4)

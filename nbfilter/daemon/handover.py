@@ -1,31 +1,50 @@
-"""How one copy of the model reaches every worker: as a sealed file in memory.
+"""How one copy of what decisions need reaches every worker: as sealed files in memory.
 
-The keeper writes it and sends its descriptor to the supervisor, which passes it on to the workers
-and keeps it for those yet to start. They map it. The kernel frees it when the last one lets go.
+The keeper writes them and sends their descriptors to the supervisor, which passes them on to the
+workers and keeps them for those yet to start. They map them. The kernel frees a file when the last
+one lets go. A parcel has all its files, but only those that changed are new.
 """
 
 import fcntl
 import mmap
 import os
 import socket
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+import msgspec
+
+from nbfilter.bayes.state import Buffer
+
+Part = Literal["model", "facts", "news"]
+PARTS: tuple[Part, ...] = get_args(Part)
 
 _SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 
 
+class News(msgspec.Struct):
+    """The small part, which changes with each letter that a user sends."""
+
+    authserv_ids: tuple[str, ...]
+    recent_facts: dict[int, int]
+
+
 class Parcel(NamedTuple):
-    fd: int | None
-    """None when there is no model to be had for now."""
+    files: tuple[int, ...] = ()
+    """One for each of PARTS, or none when there is no model to be had for now."""
     refusal: str = ""
     """Why there never will be one, so that the daemon should not start."""
+
+    def close(self) -> None:
+        for fd in self.files:
+            os.close(fd)
 
 
 def channel() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
 
 
-def seal(dump: bytes) -> int:
-    fd = os.memfd_create("nbfilter-model", os.MFD_ALLOW_SEALING)
+def seal(part: Part, dump: Buffer) -> int:
+    fd = os.memfd_create(f"nbfilter-{part}", os.MFD_ALLOW_SEALING)
     try:
         with open(fd, "wb", closefd=False) as file:
             file.write(dump)
@@ -42,15 +61,13 @@ def view(fd: int) -> mmap.mmap:
 
 
 def send(end: socket.socket, parcel: Parcel) -> None:
-    socket.send_fds(
-        end, [parcel.refusal.encode(errors="replace")], [] if parcel.fd is None else [parcel.fd]
-    )
+    socket.send_fds(end, [parcel.refusal.encode(errors="replace")], parcel.files)
 
 
 def receive(end: socket.socket) -> Parcel | None:
-    """The next parcel on a non-blocking end, if there is one. The caller closes its descriptor."""
+    """The next parcel on a non-blocking end, if there is one. The caller closes it."""
     try:
-        text, fds, _, _ = socket.recv_fds(end, 4096, 1)
+        text, fds, _, _ = socket.recv_fds(end, 4096, len(PARTS))
     except BlockingIOError:
         return None
-    return Parcel(fds[0] if fds else None, text.decode(errors="replace"))
+    return Parcel(tuple(fds), text.decode(errors="replace"))

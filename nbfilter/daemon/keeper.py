@@ -1,6 +1,6 @@
 """The daemon's only user of the store. However long it waits there, workers do not.
 
-It hands each new model to the workers, learns the spool, and stores the traffic counts.
+It hands each new model to the workers, learns the spool, and stores what workers have to record.
 """
 
 import logging
@@ -8,19 +8,24 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import get_args
 
+import msgspec
+
+from nbfilter.bayes.state import Buffer
 from nbfilter.config import Config
-from nbfilter.daemon import handover
+from nbfilter.daemon import handover, outbox
 from nbfilter.daemon.board import FIGURES, KEEPER, MESSAGES, Board, Job
 from nbfilter.daemon.cache import ModelCache
+from nbfilter.daemon.handover import PARTS, News, Parcel, Part
+from nbfilter.decision.facts import FactReplica, FactTable
+from nbfilter.decision.scorer import Scorer
 from nbfilter.errors import MissingModelError, NbfilterError, StoreError
 from nbfilter.evaluation.history import latest_figures
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.model import Model
-from nbfilter.scoring.scorer import Scorer
 from nbfilter.store.location import is_url
 from nbfilter.values import Verdict
 
@@ -32,21 +37,31 @@ RETRY = 1.0
 CHORES = 5.0
 TIDYING = 600.0
 LOCK_WAIT = 0.3
+# While the store is away, so many of the workers' records wait. Then workers drop the rest.
+MOST_RECORDS = 10_000
 
 _JOBS: dict[Job, tuple[str, str]] = {
     "read": ("cannot read the model", "the model can be read again"),
     "spool": ("cannot learn marks, so they wait in the spool", "marks are learned again"),
     "traffic": ("cannot store the traffic counts", "traffic counts are stored again"),
+    "records": ("cannot store whom users wrote to", "correspondents are stored again"),
     "cache": ("cannot keep a local copy of the model", "the local copy is kept again"),
 }
 
 
 class Keeper:
-    def __init__(self, config: Config, board: Board, channel: socket.socket) -> None:
+    def __init__(
+        self, config: Config, board: Board, channel: socket.socket, from_workers: socket.socket
+    ) -> None:
         self._config = config
         self._board = board
         self._row = board.row(KEEPER)
         self._channel = channel
+        self._from_workers = from_workers
+        self._records: list[outbox.Record] = []
+        self._files: dict[Part, int] = {}
+        self._facts: FactTable | None = None
+        self._replica: FactReplica | None = None
         self._spool = Spool(spool_path(config.state_dir))
         self._cache = ModelCache(config) if is_url(config.db) else None
         self._model: Model | None = None
@@ -66,11 +81,13 @@ class Keeper:
         # SIGTERM stays blocked, so that it interrupts no work with the store.
         while signal.SIGTERM not in signal.sigpending():
             self._row["heartbeat"] = time.monotonic()
+            self._store_records()
             self._follow()
             learned = self._learn()
             if time.monotonic() >= self._next_chores:
                 self._chores()
             time.sleep(0 if learned else POLL if self._model else RETRY)
+        self._store_records()
         self._chores()
         self._close()
 
@@ -80,13 +97,13 @@ class Keeper:
             try:
                 self._open()
             except MissingModelError as error:
-                handover.send(self._channel, handover.Parcel(None, str(error)))
+                handover.send(self._channel, Parcel(refusal=str(error)))
                 return False
         if self._model:
             self._follow()
         if self._model is None and not self._publish_cached():
             log.error("there is no model to score with, so mail passes unscored")
-            handover.send(self._channel, handover.Parcel(None))
+            handover.send(self._channel, Parcel())
         return True
 
     def _open(self) -> Model:
@@ -94,6 +111,9 @@ class Keeper:
             config = self._config
             self._model = Model.open(config.db, config.model, config.thresholds, wait=LOCK_WAIT)
             self._version = object()
+            if self._replica:
+                self._model.facts.go_on_from(self._replica)
+            self._replica = self._model.facts
         return self._model
 
     def _close(self) -> None:
@@ -110,13 +130,7 @@ class Keeper:
                 # SQLite trusts its cache, and would not notice a file that was overwritten.
                 self._close()
             model = self._open()
-            version = model.version()
-            if version != self._version:
-                dump = model.scorer().dump()
-                self._publish(dump)
-                self._version = version
-                if self._cache:
-                    self._cache.hold(dump)
+            self._publish_changes(model)
             self._row["model_confirmed"] = time.time()
         if self._row["failing", "read"] and self._model:
             self._close()
@@ -128,15 +142,31 @@ class Keeper:
         except OSError:  # It is gone, or in PostgreSQL.
             return None
 
-    def _publish(self, dump: bytes) -> None:
-        lacking = Scorer.load(dump, self._config.model, self._config.thresholds).lacking
-        fd = handover.seal(dump)
-        try:
-            self._row["model_ready"] = lacking is None
-            self._row.add("model_loads")
-            handover.send(self._channel, handover.Parcel(fd))
-        finally:
-            os.close(fd)
+    def _publish_changes(self, model: Model) -> None:
+        version, facts = model.version(), model.facts.table()
+        dumps: dict[Part, Buffer] = {}
+        if version != self._version:
+            dumps["model"] = model.scorer().dump()
+        if not self._facts or facts.rows is not self._facts.rows:
+            dumps["facts"] = facts.rows.data.cast("B")
+        if dumps or facts is not self._facts:
+            dumps["news"] = msgspec.msgpack.encode(News(model.authserv_ids(), dict(facts.recent)))
+            self._publish(dumps)
+            self._version, self._facts = version, facts
+            if self._cache:
+                self._cache.hold(dumps)
+
+    def _publish(self, dumps: Mapping[Part, Buffer]) -> None:
+        lacking = self._lacking
+        if "model" in dumps:
+            lacking = Scorer.load(dumps["model"], self._config.model).not_ready_reason
+        for part, dump in dumps.items():
+            old, self._files[part] = self._files.get(part), handover.seal(part, dump)
+            if old is not None:
+                os.close(old)
+        self._row["model_ready"] = lacking is None
+        self._row.add("model_loads", "model" in dumps)
+        handover.send(self._channel, Parcel(tuple(self._files[part] for part in PARTS)))
         if lacking != self._lacking:
             self._lacking = lacking
             log.warning("%s", lacking or "the model has learned enough to tag mail")
@@ -145,8 +175,8 @@ class Keeper:
         if self._cache is None:
             return False
         try:
-            dump, confirmed = self._cache.load()
-            self._publish(dump)
+            dumps, confirmed = self._cache.load()
+            self._publish(dumps)
         except (StoreError, OSError) as error:
             log.warning("no local copy of the model: %s", error)
             return False
@@ -163,6 +193,14 @@ class Keeper:
             return count > 0
         self._next_learning = time.monotonic() + RETRY
         return False
+
+    def _store_records(self) -> None:
+        self._records += outbox.collect(self._from_workers, MOST_RECORDS - len(self._records))
+        if self._records and self._model:
+            with self._doing("records"):
+                self._model.correspondents.remember(self._records)
+                self._records = []
+                self._written = self._file_written()
 
     def _chores(self) -> None:
         self._next_chores = time.monotonic() + CHORES

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from nbfilter.daemon.board import FIGURES, MESSAGES, SCORING_BOUNDS, Board, Job
-from nbfilter.frontends.gate import Fault
+from nbfilter.frontends.observer import Fault
 from nbfilter.values import Reason
 
 Counter = CounterMetricFamily

@@ -12,14 +12,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from nbfilter.config import Config
-from nbfilter.daemon import handover, health, logs, systemd
+from nbfilter.daemon import handover, health, logs, outbox, systemd
 from nbfilter.daemon.board import KEEPER, ROWS, SUPERVISOR, Board
 from nbfilter.daemon.children import Child
 from nbfilter.daemon.sockets import Sockets, name_of
-from nbfilter.daemon.worker import Worker
+from nbfilter.daemon.worker import Worker, backend_of
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
-from nbfilter.frontends.gate import Gate
 from nbfilter.frontends.listeners import protocol_factory
+from nbfilter.frontends.observer import Observer
 
 log = logging.getLogger("nbfilter")
 
@@ -36,7 +36,7 @@ KEEPER_SILENCE = 900
 def check_listeners(config: Config) -> None:
     """Raises ConfigError where a worker would fail to start."""
     for listener in config.listeners:
-        protocol_factory(listener, Gate(config.thresholds, config.limits))
+        protocol_factory(listener, backend_of(config, Observer()))
 
 
 class WorkerChild(Child):
@@ -64,7 +64,8 @@ class Supervisor:
         self._monitor = Child("monitor")
         self._from_keeper, self._keeper_end = handover.channel()
         self._from_keeper.setblocking(False)
-        self._model: int | None = None
+        self._to_keeper, self._from_workers = outbox.channel()
+        self._model = handover.Parcel()
         self._heard_keeper = False
         self._announced = False
         self._stopping = False
@@ -153,10 +154,9 @@ class Supervisor:
 
     def _hear_keeper(self) -> None:
         while parcel := handover.receive(self._from_keeper):
-            if parcel.fd is not None:
-                if self._model is not None:
-                    os.close(self._model)
-                self._model = parcel.fd
+            if parcel.files:
+                self._model.close()
+                self._model = parcel
                 for worker in self._workers:
                     worker.has_model = False
             elif parcel.refusal and not (self._heard_keeper or self._stopping):
@@ -164,10 +164,10 @@ class Supervisor:
             self._heard_keeper = True
 
     def _send_model(self, worker: WorkerChild) -> None:
-        if worker.channel and self._model is not None and not worker.has_model:
+        if worker.channel and self._model.files and not worker.has_model:
             # A busy worker gets it at a later tick, and a dead one is about to be replaced.
             with suppress(OSError):
-                handover.send(worker.channel, handover.Parcel(self._model))
+                handover.send(worker.channel, self._model)
                 worker.has_model = True
 
     def _watch_children(self) -> None:
@@ -210,7 +210,8 @@ class Supervisor:
             from nbfilter.daemon.keeper import Keeper
 
             self._let_go([])
-            Keeper(self._config, self._board, self._keeper_end).run(not self._heard_keeper)
+            keeper = Keeper(self._config, self._board, self._keeper_end, self._from_workers)
+            keeper.run(not self._heard_keeper)
 
         if self._keeper.due:
             self._keeper.start(keep)
@@ -220,7 +221,7 @@ class Supervisor:
             listeners = self._config.listeners
             self._let_go([listener.listen for listener in listeners])
             bound = [(listener, self._sockets[listener.listen]) for listener in listeners]
-            Worker(self._config, worker.row, its_end).run(bound)
+            Worker(self._config, worker.row, its_end, self._to_keeper).run(bound)
 
         worker.channel, its_end = handover.channel()
         with its_end:
@@ -233,8 +234,7 @@ class Supervisor:
     def _let_go(self, but_listens: Sequence[str]) -> None:
         """In a child: close what would otherwise keep a port or an old model in use."""
         self._sockets.keep_only(but_listens)
-        if self._model is not None:
-            os.close(self._model)
+        self._model.close()
 
     def _announce(self) -> None:
         if self._announced or self._row["workers"] < self._row["workers_wanted"]:
@@ -243,7 +243,7 @@ class Supervisor:
         for listener in self._config.listeners:
             name = name_of(self._sockets[listener.listen])
             relay = f", next hop {listener.next_hop}" if listener.relays else ""
-            mode = "rejecting" if listener.reject else "tagging"
+            mode = "on trial" if listener.trial else "rejecting" if listener.reject else "tagging"
             log.info("listening on %s (%s, %s%s)", name, listener.protocol, mode, relay)
         if metrics := self._config.serve.metrics:
             log.info("metrics on %s", name_of(self._sockets[metrics]))

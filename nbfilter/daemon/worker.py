@@ -7,7 +7,9 @@ import socket
 import time
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from functools import partial
 
+import msgspec
 import uvloop
 
 from nbfilter.config import Config
@@ -15,12 +17,16 @@ from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
 from nbfilter.daemon.logs import LineHandler
+from nbfilter.daemon.outbox import Outbox
+from nbfilter.decision.decide import Decider
+from nbfilter.decision.facts import FactTable
+from nbfilter.decision.scorer import Scorer
 from nbfilter.feedback.reports import ReportAddresses
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.frontends import listeners
-from nbfilter.frontends.gate import Disposition, Fault, Gate, Judgement, Observer
+from nbfilter.frontends.backend import Backend
+from nbfilter.frontends.observer import Disposition, Fault, Judgement, Observer
 from nbfilter.frontends.settings import Listener
-from nbfilter.scoring.scorer import Scorer
 
 HEARTBEAT = 0.5
 
@@ -34,30 +40,43 @@ class Counting(Observer):
         # Going through `logging` would cost more than the write.
         self._log.write("info", line, fields)
 
-    def message(self, listener: Listener, judgement: Judgement, disposition: Disposition) -> None:
-        row = self._row
-        row.add((listener.protocol, judgement.result.verdict, disposition))
-        row.add(("reason", judgement.result.reason))
+    def message(
+        self, listener: Listener, judgement: Judgement, disposition: Disposition, **details: str
+    ) -> None:
+        super().message(listener, judgement, disposition, **details)
+        row, result = self._row, judgement.decision.result
+        row.add((listener.protocol, result.verdict, disposition))
+        row.add(("reason", result.reason))
         row.add(("scoring", bisect_left(SCORING_BOUNDS, judgement.seconds)))
         row.add("scoring_seconds", judgement.seconds)
-        row.add("bytes", judgement.size)
+        row.add("bytes", len(judgement.raw))
         row["last_message"] = time.time()
 
-    def fault(self, fault: Fault) -> None:
+    def fault(self, fault: Fault, cause: str) -> None:
+        super().fault(fault, cause)
         self._row.add(("fault", fault))
 
 
+def backend_of(config: Config, observer: Observer) -> Backend:
+    """Until it is given a model, mail passes unscored."""
+    decider = Decider(None, FactTable.empty(), config.thresholds, config.rulebook)
+    return Backend(decider, config.limits, observer)
+
+
 class Worker:
-    def __init__(self, config: Config, row: Row, channel: socket.socket) -> None:
+    def __init__(
+        self, config: Config, row: Row, channel: socket.socket, to_keeper: socket.socket
+    ) -> None:
         self._config = config
         self._row = row
         self._channel = channel
-        self._gate = Gate(config.thresholds, config.limits, config.serve.subject_tag)
-        self._gate.observer = Counting(row, LineHandler(config.serve.log_format))
-        self._gate.spool = Spool(spool_path(config.state_dir)).drop
-        self._gate.user_of = config.feedback.user
+        self._outbox = Outbox(to_keeper, partial(row.add, ("fault", "dropped")))
+        self._model_file: int | None = None
+        self._backend = backend_of(config, Counting(row, LineHandler(config.serve.log_format)))
+        self._backend.spool = Spool(spool_path(config.state_dir)).drop
+        self._backend.remember = self._outbox.put
         if config.feedback.spam_addresses or config.feedback.ham_addresses:
-            self._gate.reports = ReportAddresses(config.feedback)
+            self._backend.reports = ReportAddresses(config.feedback)
 
     def run(self, bound: Sequence[tuple[Listener, socket.socket]]) -> None:
         uvloop.run(self._serve(bound))
@@ -68,24 +87,35 @@ class Worker:
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         self._take_model()
         loop.add_reader(self._channel, self._take_model)
-        servers = [await listeners.start(sock, listener, self._gate) for listener, sock in bound]
+        servers = [await listeners.start(sock, listener, self._backend) for listener, sock in bound]
         self._beat()
         accept_sigterm()
         await stop.wait()
         for server in servers:
             server.close()
-        await self._gate.drain()
+        await self._backend.admission.drain()
+        self._outbox.flush()
 
     def _take_model(self) -> None:
-        while (parcel := handover.receive(self._channel)) and parcel.fd is not None:
+        while (parcel := handover.receive(self._channel)) and parcel.files:
             try:
-                view = handover.view(parcel.fd)
+                self._backend.decider = self._decider(*parcel.files)
             finally:
-                os.close(parcel.fd)
-            self._gate.scorer = Scorer.load(view, self._config.model, self._config.thresholds)
+                parcel.close()
+
+    def _decider(self, model_fd: int, facts_fd: int, news_fd: int) -> Decider:
+        config, scorer = self._config, self._backend.decider.scorer
+        news = msgspec.msgpack.decode(handover.view(news_fd)[:], type=handover.News)
+        # A file that is still mapped keeps its number, so an equal number means the same file.
+        if (model_file := os.fstat(model_fd).st_ino) != self._model_file:
+            settings = config.model.with_authserv_ids(news.authserv_ids)
+            scorer = Scorer.load(handover.view(model_fd), settings)
+            self._model_file = model_file
+        facts = FactTable.load(handover.view(facts_fd), news.recent_facts)
+        return Decider(scorer, facts, config.thresholds, config.rulebook)
 
     def _beat(self) -> None:
         self._row["heartbeat"] = time.monotonic()
-        self._row["connections"] = len(self._gate.connections)
-        self._row["buffered"] = self._gate.buffered
+        self._row["connections"] = len(self._backend.admission.connections)
+        self._row["buffered"] = self._backend.admission.buffered
         asyncio.get_running_loop().call_later(HEARTBEAT, self._beat)

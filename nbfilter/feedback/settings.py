@@ -24,8 +24,7 @@ class FeedbackSettings(Section, frozen=True):
             raise ValueError("an address cannot be in both spam_addresses and ham_addresses")
 
     def user(self, login: str | None) -> str:
-        user = user_id(login)
-        return f"{user}@{self.domain.lower()}" if user and self.domain and "@" not in user else user
+        return user_id(login, self.domain)
 
 
 class SyncSettings(Section, frozen=True):

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+from nbfilter.frontends.backend import Backend
 from nbfilter.frontends.deadline import Deadline
-from nbfilter.frontends.gate import Fault, Gate
+from nbfilter.frontends.observer import Fault
 from nbfilter.frontends.settings import Listener
 from nbfilter.values import Vote
 
@@ -16,9 +17,10 @@ T = TypeVar("T")
 class Session(asyncio.Protocol):
     """Works in the event loop's callbacks, as a task for each connection would cost more CPU."""
 
-    def __init__(self, listener: Listener, gate: Gate) -> None:
+    def __init__(self, listener: Listener, backend: Backend) -> None:
         self.listener = listener
-        self.gate = gate
+        self.backend = backend
+        self.admission, self.observer = backend.admission, backend.observer
         self._held = 0
         self._loop = asyncio.get_running_loop()
         self._deadline = Deadline(self._loop, self._time_out)
@@ -34,11 +36,11 @@ class Session(asyncio.Protocol):
 
     def patience(self) -> float:
         """For how many seconds the client may be silent now."""
-        return self.gate.limits.idle_seconds
+        return self.admission.limits.idle_seconds
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        if fault := self.gate.enter(self, self.listener, transport.get_extra_info("peername")):
+        if fault := self.admission.enter(self, self.listener, transport.get_extra_info("peername")):
             self.turn_away(fault)
         else:
             self._listen()
@@ -51,29 +53,29 @@ class Session(asyncio.Protocol):
             step(argument)
         except Exception as error:
             # The error's text could quote the message.
-            self.gate.fault("internal", f"{self.listener.protocol} met {type(error).__name__}")
+            self.observer.fault("internal", f"{self.listener.protocol} met {type(error).__name__}")
             self.turn_away("internal")
         self._listen()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
         self.hold(0)
-        self.gate.leave(self)
+        self.admission.leave(self)
 
     def wind_down(self) -> None:
-        """A subclass's `patience` shortens while the gate drains."""
+        """A subclass's `patience` shortens while the worker drains."""
         self._listen()
 
     def time_message(self, under_way: bool) -> None:
         """Keep the clock of `message_seconds` running, or reset it."""
-        due = self._loop.time() + self.gate.limits.message_seconds
+        due = self._loop.time() + self.admission.limits.message_seconds
         self._message_due = min(due, self._message_due) if under_way else math.inf
 
     def hold(self, size: int) -> bool:
         """Account for `size` bytes of mail in all. False if the worker has no room for them."""
         if size <= self._held:
-            self.gate.release(self._held - size)
-        elif not self.gate.reserve(size - self._held):
+            self.admission.release(self._held - size)
+        elif not self.admission.reserve(size - self._held):
             return False
         self._held = size
         return True
@@ -82,7 +84,7 @@ class Session(asyncio.Protocol):
         """Read nothing until the marks are on disk, and tell `then` whether they are."""
 
         async def wait() -> None:
-            kept = not votes or await self.gate.teach(votes)
+            kept = not votes or await self.backend.teach(votes)
             self._task = None
             if not self.transport.is_closing():
                 self.transport.resume_reading()
@@ -96,7 +98,7 @@ class Session(asyncio.Protocol):
         self._deadline.set(min(self._loop.time() + self.patience(), self._message_due))
 
     def _time_out(self) -> None:
-        if not self.gate.draining:
-            self.gate.fault("timeout", f"a client of {self.listener.listen} is too slow")
+        if not self.admission.draining:
+            self.observer.fault("timeout", f"a client of {self.listener.listen} is too slow")
         self.turn_away("timeout")
         self.transport.abort()

@@ -2,12 +2,13 @@
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
 
 from nbfilter.settings import Positive, Section
-from nbfilter.values import Address
+from nbfilter.values import Address, Envelope
 
 Protocol = Literal["smtp", "lmtp", "milter", "spamd"]
 Position = Literal["before-queue", "after-queue"]
@@ -42,6 +43,10 @@ class Listener(Section, frozen=True):
     position: Position | None = None
     """By default LMTP stands after the queue, and the other protocols before it."""
     reject: bool = False
+    trial: bool = False
+    """Add X-Nbfilter and change nothing else."""
+    filter_authenticated: bool = False
+    """Also filter mail from users who logged in."""
     trusted_networks: tuple[str, ...] = ("127.0.0.0/8", "::1")
     socket_mode: str = "0660"
     socket_group: str = ""
@@ -58,8 +63,6 @@ class Listener(Section, frozen=True):
     next_hop_ca: str = ""
     """By default the system's authorities."""
 
-    filter_authenticated: bool = False
-    """Milter: also filter mail from users who logged in."""
     allow_tell: bool = False
     """spamd: let clients teach."""
 
@@ -89,6 +92,13 @@ class Listener(Section, frozen=True):
             raise ValueError("next_hop_ca needs next_hop_tls = true")
         if self.next_hop_tls and isinstance(next_hop, str):
             raise ValueError("next_hop_tls needs a next_hop with a host name to verify")
+
+    def envelope(
+        self, recipients: Sequence[str], sender: str | None, login: str | None
+    ) -> Envelope:
+        return Envelope(
+            recipients, sender, login, self.reject, self.trial, self.filter_authenticated
+        )
 
     @property
     def after_queue(self) -> bool:

@@ -8,8 +8,8 @@ from nbfilter.bayes.state import State
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.learning import fitting
+from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import words_on
-from nbfilter.learning.rebuild import add_marks
 from nbfilter.learning.slots import with_slots
 from nbfilter.store.database import Database
 from nbfilter.store.journal import Journal
@@ -65,19 +65,20 @@ class Audit:
         journal, expected = Journal(self._database), State.empty(hashing.VERSION)
         with self._database.reading():
             summary, messages = self._ledger.summary(), self._ledger.messages()
-            trusted = frozenset(summary.trusted_users)
+            trusted, imprint = frozenset(summary.trusted_users), Imprint(summary.authserv_ids)
             for message, _, slots in with_slots(self._ledger, summary, messages, damaged):
-                add_marks(expected, message, words_on(message, trusted))
+                imprint.add(message, words_on(message, trusted))
                 if message.label:
                     expected.apply(fitting.contribution(message, slots))
             for message in damaged:
-                add_marks(expected, message, words_on(message, trusted))
+                imprint.add(message, words_on(message, trusted))
             try:
                 stored = journal.load(journal.head())
             except DamagedModelError:
                 return False
+            adds_up = stored.equals(expected) and imprint.equals(self._ledger.facts)
         # Counts of other features cannot be checked, and are rebuilt before they are used.
-        return stored.features_version != hashing.VERSION or stored.equals(expected)
+        return stored.features_version != hashing.VERSION or adds_up
 
     def _with_excerpts(
         self, messages: Iterable[Message]

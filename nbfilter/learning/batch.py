@@ -77,6 +77,7 @@ class Batch:
         excerpt = read_original(vote.raw)
         if (message := self._messages.get(excerpt.key)) is None:
             message = Message(0, excerpt.key, printable(excerpt.sender), fingerprint(excerpt), 0)
+            message.set_checks(excerpt.checks)
             self._messages[excerpt.key] = message
             self._places[excerpt.key] = self._spill.put(pack(excerpt))
         # What may be read again gets the same age each time, or a full ledger would never rest.

@@ -1,14 +1,12 @@
 """How much each lesson adds to the model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 from nbfilter.bayes import calibration, weighted
 from nbfilter.bayes.state import Change, Slots, State
-from nbfilter.learning.lessons import Word
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
-from nbfilter.scoring import marks
 from nbfilter.store.rows import Message
 from nbfilter.values import LABELS
 
@@ -21,19 +19,6 @@ def contribution(lesson: Message, slots: Slots, sign: int = 1) -> Change:
     step, margin = lesson.fit
     fresh = lesson.fresh_until is not None
     return Change(_class(lesson), slots, True, step or 0, margin, sign=sign, fresh=fresh)
-
-
-def mark_changes(message: Message, words: Iterable[Word]) -> set[tuple[int, tuple[int, ...], int]]:
-    """For each word that fixes verdicts: its class, the keys that it is filed under, its turn."""
-    return {
-        (
-            LABELS.index(word.label),
-            marks.keys(word.user, message.fingerprint, message.sender),
-            word.mark_turn,
-        )
-        for word in words
-        if word.mark_turn
-    }
 
 
 def held_out_margin(state: State, message: Message, slots: Slots) -> float:

@@ -101,7 +101,7 @@ def lesson(
     words: Sequence[Word], margin: float | None, bins: Container[str], now: float
 ) -> tuple[Label | None, float | None]:
     """The label, and until when it is fresh. `margin` is None while the model cannot judge."""
-    heeded = [word for word in words if not _is_set_aside(word, margin, bins)]
+    heeded = [word for word in words if not is_set_aside(word, margin, bins)]
     label = claim(heeded)
     if label != "spam":
         return label, None
@@ -136,7 +136,7 @@ def pool(words: Sequence[Word]) -> Pool:
     return "mark" if any(word.basis == "deliberate" for word in words) else "observed"
 
 
-def _is_set_aside(word: Word, margin: float | None, bins: Container[str]) -> bool:
+def is_set_aside(word: Word, margin: float | None, bins: Container[str]) -> bool:
     if not is_guarded(word):
         return False
     if word.label == "spam":

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from operator import attrgetter
 
-from nbfilter.bayes.state import Change, State
+from nbfilter.bayes.state import State
 from nbfilter.features import hashing
 from nbfilter.features.leftovers import SAMPLE, find_leftovers
 from nbfilter.features.telltales import find_telltales
 from nbfilter.learning import fitting, lessons
+from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
@@ -62,8 +63,10 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
                 message.guard_margin = margin
             del state
             state, voters = _fit(chosen, summary, slots)
+    imprint = Imprint(summary.authserv_ids)
     for message in messages:
-        add_marks(state, message, words_on(message, trusted))
+        imprint.add(message, words_on(message, trusted))
+    imprint.replace(ledger.facts)
     ledger.save(sorted(messages, key=attrgetter("id")))
     ledger.save_voters(voters.values(), only=True)
     return state
@@ -149,8 +152,3 @@ def _fit(
     edit.store_whole()
     fitting.fit(edit, [message for message in messages if message.label], slots)
     return edit.state, voters
-
-
-def add_marks(state: State, message: Message, words: list[Word]) -> None:
-    for label, keys, turn in fitting.mark_changes(message, words):
-        state.apply(Change(label, marks=keys, lesson=turn))

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 
 from nbfilter.bayes.calibration import MIN_LESSONS_TO_FIT
-from nbfilter.bayes.state import Change
 from nbfilter.learning import fitting, lessons
+from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.rebuild import can_judge, rebuild, tally
 from nbfilter.learning.replica import Edit
@@ -34,7 +34,7 @@ class Revision:
         self._edit = edit
         self._trusted = frozenset(self.summary.trusted_users)
         self._open: dict[int, Message] = {}
-        self._words_before: dict[int, list[Word]] = {}
+        self._imprint = Imprint(summary.authserv_ids)
         self._voters: dict[str, Voter] = {}
         """What is to be added to each user's stored tally."""
         self._saved_votes: dict[int, StoredVote] = {}
@@ -78,7 +78,7 @@ class Revision:
             candidates = arriving.get(pool, [])
             excess = self.summary.pools.get(pool, 0) + len(candidates) - self.summary.max_lessons
             if excess > 0:
-                oldest = self._ledger.oldest(pool, excess + len(self._words_before))
+                oldest = self._ledger.oldest(pool, excess + len(self._open))
                 others = [id for id in oldest if id not in self._open][:excess]
                 candidates += self._ledger.with_ids(others)
                 candidates.sort(key=lambda message: (message.dated, message.key))
@@ -100,7 +100,6 @@ class Revision:
         self._ledger.delete([id for id, message in self._open.items() if not message.votes])
         if self.needs_rebuild:
             self._open.clear()
-            self._words_before.clear()
             self._edit.replace(rebuild(self._ledger, self.summary))
         if self.erases:
             self._edit.store_whole()
@@ -111,7 +110,8 @@ class Revision:
         if message.id in self._open:
             return
         if message.id:
-            words = self._words_before[message.id] = words_on(message, self._trusted)
+            words = words_on(message, self._trusted)
+            self._imprint.add(message, words, -1)
             tally(self.summary, self._voters, message, words, -1)
         else:
             message.id = self.summary.new_id()
@@ -134,8 +134,10 @@ class Revision:
         for message, words in self._words():
             message.pool = lessons.pool(words)
             tally(self.summary, self._voters, message, words)
-            self._update_marks(message, words)
         self._update_lessons(self._update_voters(), slots)
+        for message, words in self._words():
+            self._imprint.add(message, words)
+        self._imprint.add_to(self._ledger.facts)
 
     def _judge(self, slots: SlotCache) -> None:
         state = self._edit.state
@@ -148,13 +150,6 @@ class Revision:
             _load(slots, asked)
             for message in asked:
                 message.guard_margin = fitting.held_out_margin(state, message, slots[message])
-
-    def _update_marks(self, message: Message, words: list[Word]) -> None:
-        before = fitting.mark_changes(message, self._words_before.get(message.id, ()))
-        after = fitting.mark_changes(message, words)
-        for sign, changes in ((-1, before - after), (1, after - before)):
-            for label, keys, turn in changes:
-                self._edit.apply(Change(label, marks=keys, lesson=turn, sign=sign))
 
     def _update_voters(self) -> set[str]:
         """Returns those who use Junk as a bin, of all who have a word on an open message."""
@@ -170,7 +165,9 @@ class Revision:
             if lessons.uses_junk_as_bin(voter) != (user in were_bins):
                 # Their other spam keeps its votes, and so its place in the totals.
                 ids = [id for id in self._ledger.called_spam_by(user) if id not in self._open]
-                self._open |= {message.id: message for message in self._ledger.with_ids(ids)}
+                for message in self._ledger.with_ids(ids):
+                    self._imprint.add(message, words_on(message, self._trusted), -1)
+                    self._open[message.id] = message
         users = {vote.user for message in self._open.values() for vote in message.votes}
         return {one.user for one in self._ledger.voters(users) if lessons.uses_junk_as_bin(one)}
 

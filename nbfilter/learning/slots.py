@@ -27,7 +27,9 @@ def with_slots(
         read = list(zip(batch, ledger.excerpts(message.id for message in batch), strict=True))
         damaged += [message for message, excerpt in read if not excerpt]
         if whole := [(message, excerpt) for message, excerpt in read if excerpt]:
-            features = hashing.extract([strip(excerpt) for _, excerpt in whole])
+            features = hashing.extract(
+                [strip(excerpt) for _, excerpt in whole], summary.authserv_ids
+            )
             for (message, excerpt), slots in zip(whole, features.split(), strict=True):
                 yield message, excerpt, slots
 

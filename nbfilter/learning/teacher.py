@@ -109,7 +109,11 @@ class Teacher:
             stored = self._ledger.summary()
             summary = self._with_settings(stored)
             revision = Revision(self._ledger, summary, edit)
-            revision.needs_rebuild = afresh or summary.trusted_users != stored.trusted_users
+            revision.needs_rebuild = (
+                afresh
+                or summary.trusted_users != stored.trusted_users
+                or summary.authserv_ids != stored.authserv_ids
+            )
             yield revision
             revision.finish()
         self._unstored_settings = ModelSettings()
@@ -119,4 +123,7 @@ class Teacher:
         if settings.trusted_users is not None:
             trusted = tuple(sorted(set(map(stored_user, settings.trusted_users))))
         max_lessons = settings.max_lessons or summary.max_lessons
-        return msgspec.structs.replace(summary, max_lessons=max_lessons, trusted_users=trusted)
+        authserv_ids = settings.with_authserv_ids(summary.authserv_ids).authserv_ids
+        return msgspec.structs.replace(
+            summary, max_lessons=max_lessons, trusted_users=trusted, authserv_ids=authserv_ids
+        )

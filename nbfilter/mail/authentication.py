@@ -29,6 +29,7 @@ _DOMAIN_IN = {
     "spf": ("smtp.mailfrom",),
 }
 _RESULTS = frozenset({"pass", "fail", "softfail", "neutral", "none", "policy", "permerror"})
+_DMARC_WITHOUT_PASS = {f"dmarc_{result}_aligned" for result in _RESULTS - {"pass"}}
 # The site checked another From address than the one that was read here.
 _OTHER_AUTHOR = {SEVERAL_AUTHORS[1], *(f"dmarc_{result}" for result in _RESULTS)}
 
@@ -57,7 +58,11 @@ def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | No
 
 def site_checks(checks: Checks, authserv_ids: Collection[str]) -> set[str]:
     """The results that the site believes. `authserv_ids` are in lower case."""
-    return {word for server, word in checks if not server or server in authserv_ids}
+    believed = {word for server, word in checks if not server or server in authserv_ids}
+    if "dmarc_pass_aligned" in believed and believed & _DMARC_WITHOUT_PASS:
+        # A message has one DMARC result. The site failed to remove a forged field.
+        return {word for word in believed if "_pass" not in word}
+    return believed
 
 
 def failed_dmarc(believed: Collection[str]) -> bool:

@@ -35,6 +35,11 @@ def header_end(raw: bytes, start: int | None = None, end: int | None = None) -> 
     return match.end() if match else min(end, start + MAX_HEADER_BYTES)
 
 
+def header_of(raw: bytes) -> bytes:
+    start = header_start(raw)
+    return raw[start : header_end(raw, start)]
+
+
 class FieldFinder:
     """Picks the fields with the given lower-case names out of a header in one scan."""
 
@@ -65,8 +70,7 @@ def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -
 
 def first_value(raw: bytes, name: str) -> str:
     name = name.lower()
-    header = raw[header_start(raw) : header_end(raw)]
-    return decode_value(FieldFinder([name]).find(header).get(name.encode(), b"")).decode()
+    return decode_value(FieldFinder([name]).find(header_of(raw)).get(name.encode(), b"")).decode()
 
 
 def _decode_words(run: re.Match[bytes], to_utf8: charsets.Converter) -> bytes:

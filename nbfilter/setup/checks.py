@@ -20,6 +20,7 @@ from nbfilter.frontends.settings import Listener, is_loopback, parse_address
 from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.setup import probes
+from nbfilter.setup.authserv import examine_authserv_ids
 from nbfilter.setup.diagnosis import Diagnosis, age, failure
 from nbfilter.setup.dovecot_hooks import examine_hooks
 from nbfilter.values import Status
@@ -38,6 +39,7 @@ _DAEMON_PROBLEMS = {
     "reload_failed": Diagnosis("FAIL", "daemon", "a reload failed; the old config holds", _LOG),
     "cache_failing": Diagnosis("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
     "spool_failing": Diagnosis("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
+    "records_failing": Diagnosis("warn", "daemon", "it cannot note replies", _UNLESS_TRAINING),
     "traffic_failing": Diagnosis("warn", "daemon", "it cannot write the model", _UNLESS_TRAINING),
 }
 
@@ -51,6 +53,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     try:
         with Model.open(config.db, config.model, config.thresholds) as model:
             status, damaged = model.status(), model.damaged()
+            senders = list(examine_authserv_ids(model))
     except StoreError as error:
         yield failure("model", error)
     else:
@@ -58,6 +61,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
         if damaged:
             yield failure("model", describe_damage(damaged, status.location))
         yield _training(status)
+        yield from senders
         if status.set_aside:
             text, _, remedy = describe_bins(status.set_aside).partition("; ")
             yield Diagnosis("warn", "set aside", text, remedy)

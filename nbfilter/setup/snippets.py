@@ -60,16 +60,22 @@ lmtp_send_xforward_command = yes
 
 _EXIM_ACL = """\
 # In the ACL that acl_smtp_data names, before it accepts:
-  warn  remove_header = X-Spam-Flag : X-Spam-Status : X-Spam-Level : X-Nbfilter
-  warn  !authenticated = *
-        spam = nobody:true
+  warn  set acl_m_nbfilter_to = ${length_4000:${sg{$recipients}{\\N[^\\w@.,+=-]\\N}{}}}
+        spam = $acl_m_nbfilter_to:true
+        !authenticated = *
         # $spam_report outlives a message; an acl_m variable does not.
         set acl_m_nbfilter = $spam_report
         add_header = :at_start:X-Nbfilter: $spam_report
+"""
+
+_EXIM_TRIAL = "  warn  remove_header = X-Nbfilter\n"
+
+_EXIM_VERDICT = """\
         add_header = :at_start:X-Spam-Level: ${tr{${sg{$spam_bar}{[^+]}{}}}{+}{*}}
         add_header = :at_start:X-Spam-Status: \\
-                     ${if match{$spam_report}{^verdict=spam}{Yes}{No}}, score=$spam_score
-  warn  condition = ${if match{$acl_m_nbfilter}{^verdict=spam}}
+                     ${if match{$spam_report}{^verdict=spam(?!.*mode=)}{Yes}{No}}, score=$spam_score
+  warn  remove_header = X-Spam-Flag : X-Spam-Status : X-Spam-Level : X-Nbfilter
+  warn  condition = ${if match{$acl_m_nbfilter}{^verdict=spam(?!.*mode=)}}
         add_header = :at_start:X-Spam-Flag: YES
   deny  condition = ${if match{$acl_m_nbfilter}{action=reject}}
         message = Message refused as spam
@@ -139,7 +145,8 @@ def exim(listener: Listener) -> str:
         host, port = address
         # A colon separates the items of a list, unless the list names another separator.
         address = f"<; {host} {port}" if ":" in host else f"{host} {port}"
-    return f"# In the main section:\nspamd_address = {address}\n\n{_EXIM_ACL}"
+    acl = _EXIM_ACL + (_EXIM_TRIAL if listener.trial else _EXIM_VERDICT)
+    return f"# In the main section:\nspamd_address = {address}\n\n{acl}"
 
 
 def spamc(listener: Listener) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError
 from nbfilter.store.database import Database, Row
+from nbfilter.store.facts import StoredFacts
 from nbfilter.store.rows import Message, Pool, StoredVote, Summary, Voter
 from nbfilter.values import Excerpt, Selection, user_id
 
@@ -45,6 +46,7 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._query = database.query
+        self.facts = StoredFacts(database)
 
     def summary(self) -> Summary:
         try:
@@ -74,6 +76,9 @@ class Ledger:
     def with_ids(self, ids: Iterable[int]) -> Iterator[Message]:
         for piece, places in _pieces(ids):
             yield from self._messages(f"id IN ({places})", piece)
+
+    def latest(self, count: int) -> list[Message]:
+        return self._messages("TRUE ORDER BY id DESC LIMIT ?", [count])
 
     def oldest(self, pool: Pool, count: int) -> list[int]:
         sql = "SELECT id FROM messages WHERE pool = ? ORDER BY dated, message_key LIMIT ?"
@@ -172,6 +177,7 @@ class Ledger:
         for row in self._query(f"SELECT * FROM messages WHERE {where}", values):
             message = messages[row[0]] = Message(*row)
             message.pool, message.label = _word(message.pool), _word(message.label)
+            message.checked = _word(message.checked)
         for piece, places in _pieces(messages):
             sql = f"SELECT * FROM votes WHERE message_id IN ({places}) ORDER BY id"
             for vote in map(_vote, self._query(sql, piece)):

@@ -1,10 +1,11 @@
 """The ledger's rows. Each struct's fields are its table's columns, in their order."""
 
+from sys import intern
 from typing import Literal
 
 import msgspec
 
-from nbfilter.values import Basis, Kind, Label
+from nbfilter.values import Basis, Checks, Kind, Label, printable
 
 # Each pool ages by itself, so that a flood of one sort of mail never pushes out another.
 # What the administrator vouches for is pooled by label, and the rest by how users voted.
@@ -49,6 +50,8 @@ class Message(msgspec.Struct, gc=False):
     ham_margin: float | None = None
     spam_step: int | None = None
     spam_margin: float | None = None
+    checked: str = ""
+    """The excerpt's checks, by which its votes are sorted into verified, failed and unknown."""
 
     votes: list[StoredVote] = []
     """Oldest first. No column."""
@@ -65,6 +68,13 @@ class Message(msgspec.Struct, gc=False):
             self.ham_step, self.ham_margin = step, margin
         else:
             self.spam_step, self.spam_margin = step, margin
+
+    def checks(self) -> Checks:
+        pairs = (line.partition(" ") for line in self.checked.splitlines())
+        return tuple((server, word) for server, _, word in pairs)
+
+    def set_checks(self, checks: Checks) -> None:
+        self.checked = intern("\n".join(f"{printable(server)} {word}" for server, word in checks))
 
     def unlearn(self) -> None:
         """Blank all that follows from the votes and the model."""
@@ -92,6 +102,7 @@ class Summary(msgspec.Struct):
     last_id: int
     max_lessons: int
     trusted_users: tuple[str, ...]
+    authserv_ids: tuple[str, ...] = ()
     pools: dict[Pool, int] = {}
     """How many messages each holds."""
     claims: dict[Label, int] = {}

@@ -77,7 +77,8 @@ def _format_2(database: Database) -> None:
             ham_step BIGINT,
             ham_margin DOUBLE PRECISION,
             spam_step BIGINT,
-            spam_margin DOUBLE PRECISION
+            spam_margin DOUBLE PRECISION,
+            checked TEXT NOT NULL DEFAULT ''
         )""",
         "CREATE INDEX messages_by_age ON messages (pool, dated, message_key)",
         "CREATE INDEX fresh_messages ON messages (fresh_until) WHERE fresh_until IS NOT NULL",
@@ -104,6 +105,22 @@ def _format_2(database: Database) -> None:
         )""",
         "CREATE TABLE mailboxes (user_id TEXT PRIMARY KEY, synced_at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE ledger (summary TEXT NOT NULL)",
+        """CREATE TABLE lists (
+            pattern TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            list TEXT NOT NULL,
+            added_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (pattern, owner)
+        )""",
+        # facts.py explains these three.
+        "CREATE TABLE facts (fact {id} PRIMARY KEY, value BIGINT NOT NULL)",
+        """CREATE TABLE fact_changes (
+            sequence {id} PRIMARY KEY,
+            stamp BIGINT NOT NULL,
+            parent_stamp BIGINT NOT NULL,
+            change {bytes} NOT NULL
+        )""",
+        "CREATE TABLE marks (fact BIGINT NOT NULL, mark BIGINT NOT NULL, PRIMARY KEY (fact, mark))",
         # Format 1 has a lesson and a sample for each message and user.
         """INSERT INTO messages (id, message_key, sender, fingerprint, dated, pool)
             SELECT min(id), message_key, min(sender), min(fingerprint), max(dated), min(pool)
@@ -173,6 +190,10 @@ TABLES: dict[int, dict[str, str | None]] = {
         "mailboxes": None,
         "ledger": None,
         "journal": None,
+        "lists": None,
+        "facts": "fact",
+        "fact_changes": None,
+        "marks": None,
         **_ALWAYS,
     },
 }

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from nbfilter.scoring.scorer import Scorer
+from nbfilter.decision.scorer import Scorer
 from tests.support.cli import NBFILTER, run
 from tests.support.mail import ham, message, spam
 
@@ -80,7 +80,7 @@ def test_filter_adds_headers_and_changes_nothing_else(nb):
 
 
 def test_filter_passes_mail_on_whatever_fails(nb, tmp_path, monkeypatch):
-    monkeypatch.setattr(Scorer, "classify", None)
+    monkeypatch.setattr(Scorer, "scores", None)
     for result in (
         nb("filter", input=spam(1000)),
         run("--db", tmp_path / "missing.db", "filter", input=spam(1000)),
@@ -95,7 +95,7 @@ def test_filter_passes_mail_on_whatever_fails(nb, tmp_path, monkeypatch):
 def test_explain_adds_up_as_a_table_and_as_json(nb):
     described = json.loads(nb("explain", "--json", "-", input=spam(1000)).stdout)
     assert sum(clue["points"] for clue in described["clues"]) == pytest.approx(described["score"])
-    *rows, total = nb("explain", "--top", 5, "-", input=spam(1000)).stdout.splitlines()[3:]
+    *rows, total = nb("explain", "--top", 5, "-", input=spam(1000)).stdout.splitlines()[5:]
     assert len(rows) == 6
     points = sum(float(row.split()[0]) for row in rows)
     assert points == pytest.approx(float(total.split()[0]), abs=0.04)

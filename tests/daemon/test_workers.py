@@ -10,6 +10,8 @@ import pytest
 
 import nbfilter
 from nbfilter.daemon import children
+from nbfilter.frontends.milter import wire
+from nbfilter.frontends.spamd import codec
 from tests.support.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
 from tests.support.mail import ham, spam
 from tests.support.servers import PATIENCE, free_port, is_listening, wait_for
@@ -120,6 +122,25 @@ def test_sighup_puts_a_new_config_in_force_and_drops_nothing(daemon, sink):
     wait_for(lambda: len(daemon.children("worker")) == 2 and not is_listening(old_port))
     assert daemon.metric("messages_total") == 2
     assert daemon.metric("restarts_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("protocol", "probe"), [("smtp", (b"", b"220")), ("milter", wire.PROBE), ("spamd", codec.PROBE)]
+)
+def test_sighup_turns_no_new_client_away(model_path, sink, protocol, probe):
+    question, answer = probe
+    with Daemon(model_path, next_hop=sink.address, protocol=protocol) as daemon:
+        # On waking, the old worker is accepting clients when it meets the order to stop.
+        [old] = daemon.children("worker")
+        os.kill(old, signal.SIGSTOP)
+        clients = [socket.create_connection(("127.0.0.1", daemon.port), 60) for _ in range(30)]
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            os.kill(old, number)
+        daemon.reload()
+        for client in clients:
+            with client:
+                client.sendall(question)
+                assert client.recv(200).startswith(answer)
 
 
 def test_a_bad_config_leaves_the_old_in_force(daemon, sink):

@@ -74,6 +74,11 @@ def test_failed(results):
     assert identity_of(*results) == "failed"
 
 
+def test_a_pass_that_the_site_contradicts_is_forged():
+    forged = f"{PASS}; spf=pass smtp.mailfrom=partner.example"
+    assert identity_of(PASS.replace("pass", "none"), forged) == "unknown"
+
+
 def test_a_second_author_fails_whatever_passed():
     for second in (", eve@partner.example", "\nFrom: eve@partner.example"):
         assert identity_of(PASS, sender="ann@partner.example" + second) == "failed"

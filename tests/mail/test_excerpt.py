@@ -11,8 +11,8 @@ from nbfilter.mail import mime
 from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
 from nbfilter.mail.html.page import Budget, read_page
-from nbfilter.mail.stamp import stamp
 from tests.mail.costly import COSTLY
+from nbfilter.mail.stamp import Stamp
 from tests.support.mail import GTUBE, message
 
 TEXT = "Grüße aus Köln,\nFrom here the café is close. " + "A long line of words. " * 9
@@ -49,7 +49,7 @@ SAME_MESSAGE = {
     b"Received: from mx.example.com ([192.0.2.1])\n\tby imap.example.com with LMTP\n" + PLAIN,
     "mailbox state": b"Status: RO\nX-Keywords: Junk\nX-Mozilla-Status: 0001\n" + PLAIN,
     "other filters": b"X-Spam-Score: 99\nX-Bogosity: Spam\nX-Rspamd-Action: reject\n" + PLAIN,
-    "our headers and tag": stamp(PLAIN, [("X-Spam-Flag", "YES")], "[SPAM]"),
+    "our headers and tag": Stamp((("X-Spam-Flag", "YES"),), "[SPAM]").on(PLAIN),
     "letter case of names": PLAIN.replace(b"Subject:", b"SUBJECT:").replace(b"To:", b"to:"),
     "encoded subject": PLAIN.replace(b"Subject: Hello", b"Subject: =?utf-8?B?SGVsbG8=?="),
 }

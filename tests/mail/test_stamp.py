@@ -2,14 +2,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.stamp import is_subject_tag, stamp, verdict_headers
-from nbfilter.values import Result
+from nbfilter.mail.stamp import Stamp, is_subject_tag
+from nbfilter.values import Decision, Result
 
-OURS = [("X-Nbfilter", "ours")]
+OURS = Stamp((("X-Nbfilter", "ours"),))
+
+
+def headers_for(result, action):
+    return list(Stamp.of(Decision(result, action, (), "", 5.0, ""), "a1").headers)
 
 
 def test_headers_of_spam():
-    assert verdict_headers(Result("spam", 0.99931, 12.34, "model"), 5.0, "a1") == [
+    assert headers_for(Result("spam", 0.99931, 12.34, "model"), "tag") == [
         ("X-Spam-Flag", "YES"),
         ("X-Spam-Status", "Yes, score=12.3 required=5.0"),
         ("X-Spam-Level", "*" * 12),
@@ -21,7 +25,7 @@ def test_headers_of_spam():
     ("verdict", "score", "shown"), [("unsure", 4.99, "4.9"), ("unscored", 30, "0.0")]
 )
 def test_no_header_of_other_mail_reads_as_spam(verdict, score, shown):
-    headers = dict(verdict_headers(Result(verdict, 0.5, score, "model"), 5.0, "a1"))
+    headers = dict(headers_for(Result(verdict, 0.5, score, "model"), "pass"))
     assert "X-Spam-Flag" not in headers
     assert headers["X-Spam-Status"] == f"No, score={shown} required=5.0"
     assert len(headers["X-Spam-Level"]) < 5
@@ -32,7 +36,7 @@ def test_forged_copies_go_in_any_case_and_folding():
         b"x-SPAM-flag : YES\r\nA: 1\r\nX-Spam-Level: ***\r\n\t***\r\nbroken line\r\n"
         b"X-Spam-Status: Yes\r\nX-Spam-Flags: other\r\n\r\nX-Spam-Flag: in the body\r\n"
     )
-    assert stamp(raw, OURS) == (
+    assert OURS.on(raw) == (
         b"X-Nbfilter: ours\r\nA: 1\r\nbroken line\r\n"
         b"X-Spam-Flags: other\r\n\r\nX-Spam-Flag: in the body\r\n"
     )
@@ -42,7 +46,7 @@ def test_forged_copies_go_in_any_case_and_folding():
     "first", [b"From a@example.org Sat Jan  2\n", b" stray\n", b"\xef\xbb\xbf"]
 )
 def test_what_must_come_first_stays_first(first):
-    assert stamp(first + b"A: 1\n\n", OURS) == first + b"X-Nbfilter: ours\nA: 1\n\n"
+    assert OURS.on(first + b"A: 1\n\n") == first + b"X-Nbfilter: ours\nA: 1\n\n"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +59,7 @@ def test_what_must_come_first_stays_first(first):
 )
 def test_subject_tag(header, tagged):
     body = b"\nSubject: in the body\n"
-    assert stamp(header + body, [], "[SPAM]") == tagged + body
+    assert Stamp((), "[SPAM]").on(header + body) == tagged + body
 
 
 def test_only_tags_that_learning_ignores_are_allowed():
@@ -67,4 +71,4 @@ def test_only_tags_that_learning_ignores_are_allowed():
 @given(st.binary())
 def test_nothing_else_changes(rest):
     raw = b"A: 1\n" + rest
-    assert stamp(raw, OURS) == b"X-Nbfilter: ours\n" + raw
+    assert OURS.on(raw) == b"X-Nbfilter: ours\n" + raw

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mail.stamp import stamp, verdict_headers
+from nbfilter.mail.stamp import Stamp
 from nbfilter.mail.unwrapping import read_original, unwrap
-from nbfilter.values import Result
 from tests.support.mail import spam
 from tests.support.spamassassin import through_spamassassin
 
@@ -67,7 +66,9 @@ def test_forwards_digests_and_bounces_are_messages_of_their_own(raw):
 
 def test_a_wrapper_that_we_judged_as_it_arrived_is_the_message():
     assert unwrap(WRAPPER).startswith(b"From: Dana Reed")
-    delivered = stamp(WRAPPER, verdict_headers(Result("ham", 0.1, 1.0, "model"), 5.0, "1"))
+    delivered = Stamp(
+        (("X-Spam-Status", "No, score=1.0 required=5.0"), ("X-Nbfilter", "verdict=ham"))
+    ).on(WRAPPER)
     assert unwrap(delivered) == delivered
     in_a_trial = b"X-Nbfilter: verdict=ham\n" + WRAPPER.replace(b"5.0\n", b"5.0 tests=ANY\n", 1)
     assert unwrap(in_a_trial) == unwrap(WRAPPER)

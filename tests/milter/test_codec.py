@@ -13,7 +13,7 @@ from nbfilter.frontends.milter.codec import (
     Message,
     ProtocolError,
 )
-from nbfilter.mail.stamp import stamp
+from nbfilter.mail.stamp import Stamp
 from tests.support.milter import apply, content, envelope, frame, frames, offer, split, strings
 
 RAW = b"From: a@example.org\r\nSubject:\tone\r\n two\r\nEmpty:\r\n\r\n.Body\0\xff\r\n"
@@ -139,15 +139,15 @@ def test_edits_give_the_same_header_as_stamping(fields, tag):
     raw = b"".join(b"%b:%b\n" % field for field in fields) + b"\nBody\n"
     conversation = Conversation(10**6)
     (message,) = messages(conversation.feed(offer() + content(raw)))
-    edited = apply(fields, frames(conversation.edits(message, OURS, tag)))
-    assert edited == split(stamp(raw, OURS, tag))[0]
+    edited = apply(fields, frames(conversation.edits(message, Stamp(OURS, tag))))
+    assert edited == split(Stamp(OURS, tag).on(raw))[0]
 
 
 def test_edits_leave_the_space_to_a_server_that_adds_it():
     conversation = Conversation(100)
     data = offer(options=0) + frame(b"L", strings(b"Subject", b"hi")) + frame(b"E")
     (message,) = messages(conversation.feed(data))
-    edits = frames(conversation.edits(message, OURS[:1], "[SPAM]"))
+    edits = frames(conversation.edits(message, Stamp(OURS[:1], "[SPAM]")))
     assert edits == [(b"m", b"\0\0\0\1Subject\0[SPAM] hi\0"), (b"i", b"\0\0\0\0X-Spam-Flag\0YES\0")]
 
 

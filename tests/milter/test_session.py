@@ -25,7 +25,7 @@ def header_after(client, raw, **details):
 def test_pass_tag_and_reject_on_one_connection(caplog):
     caplog.set_level(logging.INFO, "nbfilter")
     with Listening("milter", reject=True) as milter, MilterClient(milter.port) as client:
-        milter.gate.subject_tag = "[SPAM]"
+        milter.configure(subject_tag="[SPAM]")
         client.negotiate()
         ham = header_after(client, scoring(-3, b"Subject: hi\r\nx-spam-flag: YES\r\n"))
         assert set(ham) == {b"X-Spam-Status", b"X-Spam-Level", b"X-Nbfilter", b"Subject"}
@@ -51,7 +51,7 @@ def test_a_failure_to_score_passes_the_message():
 
 def test_a_bug_of_ours_closes_the_connection_without_a_verdict():
     with Listening("milter") as milter, MilterClient(milter.port) as client:
-        milter.gate.record = None
+        milter.backend.conclude = None
         assert client.negotiate().send(scoring(1)) == []
     assert milter.faults == ["internal"]
 
@@ -83,10 +83,10 @@ def test_limits_refuse_one_message_and_keep_the_connection():
     with Listening("milter", limits) as milter, MilterClient(milter.port) as client:
         with MilterClient(milter.port) as other:
             other.negotiate().socket.sendall(content(large).removesuffix(frame(b"E")))
-            wait_for(lambda: milter.gate.buffered == len(large) - 2)
+            wait_for(lambda: milter.admission.buffered == len(large) - 2)
             assert client.negotiate().send(large) == [TRY_LATER]
-        wait_for(lambda: milter.gate.buffered == 0)
-        milter.gate.limits = Limits()
+        wait_for(lambda: milter.admission.buffered == 0)
+        milter.admission.limits = Limits()
         assert client.send(large * 2) == [(b"y", b"552 5.3.4 Message too big\0")]
         assert client.send(large)[-1] == CONTINUE
     assert milter.faults == ["buffer", "size"]
@@ -138,7 +138,7 @@ def test_stopping_waits_for_a_message_but_not_for_a_quiet_client(monkeypatch):
 @pytest.fixture
 def report():
     with Listening("milter", reject=True) as milter:
-        milter.gate.reports = ReportAddresses(FeedbackSettings(spam_addresses=("spam@x.test",)))
+        milter.backend.reports = ReportAddresses(FeedbackSettings(spam_addresses=("spam@x.test",)))
 
         def report(raw, *recipients):
             with MilterClient(milter.port) as client:
@@ -152,7 +152,7 @@ def report():
 
 def test_a_report_is_learned_once_and_not_delivered(report):
     assert report(REPORT, b"spam@x.test", b"Spam+x@x.test") == [DISCARD]
-    assert report.milter.marks == [(scoring(20), "spam", "mark", "al@x.test", "report")]
+    assert [vote[:5] for vote in report.milter.marks] == [(scoring(20), "spam", "mark", "al@x.test", "report")]
 
 
 def test_a_report_still_reaches_its_other_recipients(report):
@@ -162,7 +162,7 @@ def test_a_report_still_reaches_its_other_recipients(report):
 
 def test_a_report_that_teaches_nothing_is_not_swallowed(report):
     assert report(scoring(1), b"spam@x.test")[0][1].startswith(b"550 5.6.0 Forward")
-    report.milter.gate.spool = None
+    report.milter.backend.spool = None
     assert report(REPORT, b"spam@x.test") == [TRY_LATER]
 
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbfilter
+from nbfilter.decision.scorer import Scorer
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.scoring.scorer import Scorer
 from tests.support.mail import GTUBE, ham, message, spam
 
 
@@ -102,10 +102,9 @@ def test_clues_add_up_to_the_score(model):
 def test_a_dump_scores_the_same_and_damage_is_noticed(model):
     model.mark(ham(1000), "spam", "bob@example.com")
     dump = bytearray(model.scorer().dump())
-    copy = Scorer.load(bytes(dump), model.settings, model.thresholds)
-    assert copy.classify(ham(1000), "bob@example.com") == model.classify(
-        ham(1000), "bob@example.com"
-    )
+    copy = Scorer.load(bytes(dump), model.settings)
+    excerpts = [read_excerpt(ham(1000))]
+    assert copy.scores(excerpts) == model.scorer().scores(excerpts)
     dump[len(dump) // 2] ^= 1
     with pytest.raises(DamagedModelError):
-        Scorer.load(bytes(dump), model.settings, model.thresholds)
+        Scorer.load(bytes(dump), model.settings)

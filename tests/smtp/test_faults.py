@@ -19,7 +19,7 @@ def broken(*_):
 
 def test_a_scoring_failure_passes_mail_unscored(caplog):
     with Proxy(reject=True) as proxy:
-        proxy.classify_for = broken
+        proxy.points = broken
         assert proxy.greeted().send(scoring(99)) == [250]
     (delivery,) = proxy.sink.messages
     assert b"verdict=unscored" in delivery.data and b"X-Spam-Flag" not in delivery.data
@@ -31,7 +31,7 @@ def test_a_bug_gives_a_fixed_451_and_forgets_the_envelope(protocol, monkeypatch,
     with Proxy(protocol) as proxy:
         client = proxy.greeted()
         with monkeypatch.context() as patch:
-            patch.setattr("nbfilter.frontends.gate.stamp", broken)
+            patch.setattr("nbfilter.mail.stamp.Stamp.on", broken)
             assert set(client.send(MESSAGE, b"<a@x>", b"<b@x>")) == {451}
             client.envelope()
             patch.setattr("nbfilter.frontends.smtp.server.parse_party", broken)
@@ -67,18 +67,18 @@ def test_a_next_hop_that_does_not_greet(stage, answer):
 @pytest.mark.parametrize("answer", [HANG_UP, SILENCE, b"421 Bye", b"nonsense", b"399 Odd"])
 def test_a_failing_next_hop_gives_451_and_the_session_recovers(stage, answer):
     with Proxy() as proxy:
-        usual = proxy.gate.limits
+        usual = proxy.admission.limits
         client = proxy.greeted()
         proxy.sink.answers[stage] = answer
         steps = {b"MAIL": b"MAIL FROM:<a@x>", b"RCPT": b"RCPT TO:<b@x>", b"DATA": b"DATA"}
         for step, line in [*steps.items(), (b".", MESSAGE + b".")]:
             if answer == SILENCE and step == stage.replace(b"DATA", b"."):
-                proxy.gate.limits = type(usual)(next_hop_seconds=0.1)
+                proxy.admission.limits = type(usual)(next_hop_seconds=0.1)
             if (code := client.code(line)) >= 400:
                 break
         assert (code, proxy.sink.messages, proxy.faults) == (451, [], ["next_hop"])
         proxy.sink.answers.clear()
-        proxy.gate.limits = usual
+        proxy.admission.limits = usual
         client.code(b"RSET")
         assert client.send() == [250]
 
@@ -121,7 +121,7 @@ def test_a_client_that_leaves_in_a_message_delivers_nothing():
             client.envelope()
             client.code(b"DATA")
             client.sock.sendall(MESSAGE + b".")
-        wait_for(lambda: not proxy.sink.connections and not proxy.gate.connections)
+        wait_for(lambda: not proxy.sink.connections and not proxy.admission.connections)
     assert b"DATA" not in proxy.sink.commands
 
 
@@ -132,7 +132,7 @@ def test_no_final_dot_follows_an_abort(caplog):
 
         def leave():
             client.close()
-            wait_for(lambda: not proxy.gate.connections)
+            wait_for(lambda: not proxy.admission.connections)
 
         proxy.sink.answers[b"DATA"] = leave
         client.envelope()
@@ -155,7 +155,7 @@ def test_a_next_hop_that_stops_reading_times_out():
             return HANG_UP
 
         proxy.sink.answers[b"DATA"] = agree_and_stall
-        proxy.gate.limits = type(proxy.gate.limits)(next_hop_seconds=0.3)
+        proxy.admission.limits = type(proxy.admission.limits)(next_hop_seconds=0.3)
         client.data(BIG)
         assert client.codes(1) == [451]
         released.set()
@@ -216,7 +216,7 @@ def test_commands_pipelined_behind_a_deferred_mail_are_deferred_too():
 @pytest.mark.parametrize("score", ["nan", "inf", "-inf"])
 def test_a_score_that_is_no_number_passes_mail_unscored(score):
     with Proxy("lmtp") as proxy:
-        proxy.personal["bob@x"] = float(score)
+        proxy.points = lambda _: float(score)
         assert proxy.greeted().send(MESSAGE, b"<bob@x>") == [250]
     assert b"verdict=unscored" in proxy.sink.messages[0].data
     assert proxy.faults == ["scoring"]

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.admission import Admission
+from nbfilter.frontends.observer import Observer
 from nbfilter.frontends.settings import Limits, Listener
-from nbfilter.settings import Thresholds
 from tests.support.proxy import MESSAGE, Proxy
 from tests.support.servers import wait_for
 
@@ -31,7 +31,7 @@ def test_buffered_bytes():
         first.envelope()
         first.code(b"DATA")
         first.sock.sendall(of_size(900))
-        wait_for(lambda: proxy.gate.buffered > 800)
+        wait_for(lambda: proxy.admission.buffered > 800)
         assert second.send(of_size(900)) == [452]
         assert first.code(b".") == 250
         assert second.send(of_size(900)) == [250]
@@ -46,7 +46,7 @@ def test_connections():
     with Proxy(limits={"connections": 1}) as proxy:
         with proxy.greeted():
             assert proxy.connect().codes(1) == [421]
-        wait_for(lambda: not proxy.gate.connections)
+        wait_for(lambda: not proxy.admission.connections)
         assert proxy.greeted().send() == [250]
 
 
@@ -55,7 +55,7 @@ def test_a_silent_client_gets_421(in_message):
     with Proxy() as proxy:
         client = proxy.greeted()
         client.envelope()
-        proxy.gate.limits = Limits(idle_seconds=0.05)
+        proxy.admission.limits = Limits(idle_seconds=0.05)
         client.code(b"DATA" if in_message else b"NOOP")
         assert client.codes(1) == [421]
         assert client.reply() == b""
@@ -78,7 +78,7 @@ def test_waiting_for_the_next_hop_is_not_the_clients_idleness():
             threading.Event().wait(0.3)
 
         proxy.sink.answers[b"."] = dawdle
-        proxy.gate.limits = Limits(idle_seconds=0.1)
+        proxy.admission.limits = Limits(idle_seconds=0.1)
         client.sock.sendall(b"DATA\r\n" + MESSAGE + b".\r\n")
         assert client.codes(2) == [354, 250]
 
@@ -86,11 +86,11 @@ def test_waiting_for_the_next_hop_is_not_the_clients_idleness():
 def test_a_client_that_never_reads_is_dropped():
     with Proxy() as proxy:
         client = proxy.greeted()
-        proxy.gate.limits = Limits(idle_seconds=0.2)
+        proxy.admission.limits = Limits(idle_seconds=0.2)
         with pytest.raises(ConnectionError):
             while True:
                 client.sock.sendall(b"EHLO client.test\r\n" * 1000)
-        wait_for(lambda: not proxy.gate.connections)
+        wait_for(lambda: not proxy.admission.connections)
 
 
 def test_an_untrusted_client_is_turned_away():
@@ -114,4 +114,4 @@ def test_an_untrusted_client_is_turned_away():
     ],
 )
 def test_only_loopback_is_trusted_by_default(peer, refusal):
-    assert Gate(Thresholds(), Limits()).enter(object(), Listener(), peer) == refusal
+    assert Admission(Limits(), Observer()).enter(object(), Listener(), peer) == refusal

@@ -29,7 +29,7 @@ def test_good_unknown_over_quota_and_repeated_recipients(proxy):
 
 
 def test_recipients_who_disagree_each_get_their_own_verdict(proxy):
-    proxy.personal = {"bob@x": 9, "full@x": 7}
+    proxy.tag_all_mail_of("bob@x", "full@x")
     client = proxy.greeted()
     for _ in range(2):
         codes = client.send(MESSAGE, BOB, UNKNOWN, FULL, CAROL, b"<Bob+a@x>")
@@ -51,7 +51,7 @@ def test_recipients_who_disagree_each_get_their_own_verdict(proxy):
     ],
 )
 def test_one_copy_fails(proxy, stage, answer, codes, arrived):
-    proxy.personal["bob@x"] = 9
+    proxy.tag_all_mail_of("bob@x")
     client = proxy.greeted()
     client.envelope(BOB, CAROL)
     proxy.sink.answers[stage] = answer
@@ -77,7 +77,7 @@ def test_data_without_an_accepted_recipient(proxy):
 
 def test_lmtp_to_smtp():
     with Proxy("lmtp", next_hop_protocol="smtp") as proxy:
-        proxy.personal["bob@x"] = 9
+        proxy.tag_all_mail_of("bob@x")
         assert proxy.greeted().send(MESSAGE, CAROL, BOB, FULL) == [250] * 3
     assert copies(proxy) == [([CAROL, FULL], False), ([BOB], True)]
 
@@ -102,11 +102,11 @@ def test_the_other_protocols_greeting_defers_mail(protocol, greeting):
 
 
 def test_a_stalled_next_hop_is_not_waited_for_once_for_each_copy(proxy):
-    proxy.personal = {"bob@x": 9, "carol@x": 7}
+    proxy.tag_all_mail_of("bob@x", "carol@x")
     client = proxy.greeted()
     client.envelope(BOB, CAROL, b"<dave@x>")
     proxy.sink.answers[b"MAIL"] = SILENCE
-    proxy.gate.limits = Limits(next_hop_seconds=0.1)
+    proxy.admission.limits = Limits(next_hop_seconds=0.1)
     client.data()
     assert client.codes(3) == [451] * 3
     assert proxy.faults == ["next_hop"]

@@ -7,10 +7,11 @@ import socket
 import pytest
 import uvloop
 
+from nbfilter.config import Config
+from nbfilter.daemon.worker import backend_of
 from nbfilter.frontends import listeners
-from nbfilter.frontends.gate import Gate
-from nbfilter.frontends.settings import Limits, Listener
-from nbfilter.settings import Thresholds
+from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.settings import Listener
 from tests.support.listening import scoring
 from tests.support.proxy import MESSAGE, Proxy, unstamped
 from tests.support.servers import wait_for
@@ -166,7 +167,7 @@ def test_spam_is_tagged_and_forged_verdicts_go(proxy):
 
 
 def test_the_subject_tag_is_for_spam_only(proxy):
-    proxy.gate.subject_tag = "[SPAM]"
+    proxy.configure(subject_tag="[SPAM]")
     client = proxy.greeted()
     client.send(scoring(6))
     client.send(scoring(4))
@@ -194,7 +195,7 @@ def test_queued_mail_is_not_rejected_unless_the_position_was_stated(position, id
 
 
 def test_a_sole_recipient_gets_a_personal_verdict(proxy):
-    proxy.personal["bob@x"] = 9
+    proxy.tag_all_mail_of("bob@x")
     client = proxy.greeted()
     client.send(MESSAGE, b"<Bob+lists@x>")
     client.send(MESSAGE, b"<bob@x>", b"<carol@x>")
@@ -227,7 +228,7 @@ def test_clients_that_follow_each_other_share_a_next_hop_connection(proxy, monke
             assert client.send() == [250]
             if number == 2:
                 monkeypatch.setattr("nbfilter.frontends.smtp.next_hop.KEEP_IDLE_SECONDS", 0.01)
-        wait_for(lambda: not proxy.gate.connections)
+        wait_for(lambda: not proxy.admission.connections)
     wait_for(lambda: proxy.sink.commands[-1] == b"QUIT")
     assert sum(command.startswith(b"EHLO") for command in proxy.sink.commands) == 1
 
@@ -240,12 +241,12 @@ def test_unix_sockets_on_both_sides_and_no_model(tmp_path, monkeypatch):
             client.sendmail("a@x", ["b@x"], MESSAGE)
 
     async def serve(sock):
-        gate = Gate(Thresholds(), Limits())
+        backend = backend_of(Config(), Observer())
         listener = Listener(listen="unix:in", next_hop="unix:out", protocol="lmtp")
-        server = await listeners.start(sock, listener, gate)
+        server = await listeners.start(sock, listener, backend)
         await server.get_loop().run_in_executor(None, send)
         server.close()
-        await gate.drain()
+        await backend.admission.drain()
 
     with Sink(path="out", lmtp=True) as sink, socket.socket(socket.AF_UNIX) as sock:
         sock.bind("in")

@@ -69,10 +69,10 @@ def test_a_failed_handshake_frees_the_connection(cert, instead):
     with Proxy(tls_cert=cert) as proxy:
         client = proxy.greeted()
         if instead == b"":
-            proxy.gate.limits = type(proxy.gate.limits)(idle_seconds=0.05)
+            proxy.admission.limits = type(proxy.admission.limits)(idle_seconds=0.05)
         client.code(b"STARTTLS")
         client.close() if instead is None else client.sock.sendall(instead)
-        wait_for(lambda: not proxy.gate.connections)
+        wait_for(lambda: not proxy.admission.connections)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from nbfilter.decision.settings import Policy
 from nbfilter.frontends.spamd import codec, server
 from tests.support.listening import Listening, scoring
 from tests.support.servers import PATIENCE, wait_for
@@ -13,10 +14,10 @@ TELL = request("TELL", scoring(1), "Message-class: spam", "Set: local", "User: b
 
 def test_the_user_and_the_expanded_message_reach_the_scorer():
     with Listening("spamd") as spamd:
+        spamd.configure(policies=[Policy("bob@x", tag=6)])
         answer = ask(spamd.port, request("CHECK", scoring(7.31), "User: Bob@x", compress=True))
-        ask(spamd.port, b"CHECK SPAMC/1.4\r\n\r\n" + scoring(1))
-    assert answer == b"SPAMD/1.1 0 EX_OK\r\nSpam: True ; 7.3 / 5.0\r\n\r\n"
-    assert spamd.scored == [(scoring(7.31), "bob@x"), (scoring(1), "")]
+        assert b"1.0 / 5.0" in ask(spamd.port, b"CHECK SPAMC/1.4\r\n\r\n" + scoring(1))
+    assert answer == b"SPAMD/1.1 0 EX_OK\r\nSpam: True ; 7.3 / 6.0\r\n\r\n"
 
 
 def test_rounding_never_makes_spam():
@@ -56,15 +57,15 @@ def test_probes_are_answered_and_are_no_fault():
 def test_tell_is_answered_once_the_mark_is_kept():
     with Listening("spamd", allow_tell=True) as spamd:
         assert ask(spamd.port, TELL) == b"SPAMD/1.1 0 EX_OK\r\nDidSet: local\r\n\r\n"
-        assert spamd.marks == [(scoring(1), "spam", "mark", "bob", "spamd")]
-        spamd.gate.spool = None
+        assert [vote[:5] for vote in spamd.marks] == [(scoring(1), "spam", "mark", "bob", "spamd")]
+        spamd.backend.spool = None
         assert ask(spamd.port, TELL).startswith(b"SPAMD/1.0 75 EX_TEMPFAIL")
 
 
 def test_a_slow_disk_stalls_no_other_client():
     entered, written = threading.Event(), threading.Event()
     with Listening("spamd", allow_tell=True) as spamd, connect(spamd.port) as teller:
-        spamd.gate.spool = lambda vote: (entered.set(), written.wait(PATIENCE))
+        spamd.backend.spool = lambda vote: (entered.set(), written.wait(PATIENCE))
         teller.sendall(TELL)
         assert entered.wait(PATIENCE)
         assert b"Spam: False" in ask(spamd.port, request("CHECK", scoring(1)))
@@ -108,15 +109,15 @@ def test_memory_counts_as_expanded_and_is_shared():
     with Listening("spamd", {"message_bytes": 1000, "buffered_bytes": 1000}) as spamd:
         with connect(spamd.port) as other:
             other.sendall(request("CHECK", raw)[:-1])
-            wait_for(lambda: spamd.gate.buffered)
+            wait_for(lambda: spamd.admission.buffered)
             assert b" 75 EX_TEMPFAIL" in ask(spamd.port, request("CHECK", raw, compress=True))
-        wait_for(lambda: not spamd.gate.connections)
+        wait_for(lambda: not spamd.admission.connections)
         assert b" 0 EX_OK" in ask(spamd.port, request("CHECK", raw, compress=True))
 
 
 def test_connections_are_limited():
     with Listening("spamd", {"connections": 1}) as spamd, connect(spamd.port):
-        wait_for(lambda: spamd.gate.connections)
+        wait_for(lambda: spamd.admission.connections)
         with connect(spamd.port) as second:
             assert b" 75 EX_TEMPFAIL" in read_all(second)
 
@@ -126,7 +127,7 @@ def test_stopping_waits_for_a_message_but_not_for_a_quiet_client(monkeypatch):
     data = request("CHECK", scoring(1))
     with Listening("spamd") as spamd, connect(spamd.port) as quiet, connect(spamd.port) as busy:
         busy.sendall(data[:-1])
-        wait_for(lambda: spamd.gate.buffered)
+        wait_for(lambda: spamd.admission.buffered)
         drained = spamd.drain()
         assert b"EX_OK" not in read_all(quiet)
         busy.sendall(data[-1:])

@@ -1,4 +1,4 @@
-"""One listener in a thread of the test, so that its gate can be seen and its scores chosen."""
+"""One listener in a thread of the test, so that its backend can be seen and its scores chosen."""
 
 import asyncio
 import re
@@ -7,12 +7,15 @@ import threading
 
 import uvloop
 
-from nbfilter import policy
+from nbfilter.decision.decide import Decider
+from nbfilter.decision.facts import FactTable
+from nbfilter.decision.scorer import Score
+from nbfilter.decision.settings import Rulebook
 from nbfilter.frontends import listeners
-from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.backend import Backend
+from nbfilter.frontends.observer import Observer
 from nbfilter.frontends.settings import Limits, Listener
 from nbfilter.settings import Thresholds
-from nbfilter.values import Result
 from tests.support.servers import PATIENCE, wait_for
 
 
@@ -22,21 +25,38 @@ def scoring(points, fields=b"Subject: hi\r\n"):
 
 
 class Listening:
-    """Keyword arguments are keys of the listener. On exit, the gate must have let go of all."""
+    """Keyword arguments are keys of the listener. On exit, the backend must have let go of all."""
 
     def __init__(self, protocol, limits=None, **listener):
         self.listener = Listener(protocol=protocol, **listener)
         self.scored, self.faults, self.marks, self._errors = [], [], [], []
-        self.gate = Gate(Thresholds(), Limits(**limits or {}))
-        self.gate.scorer = self
-        self.gate.spool = self.marks.append
-        self.gate.observer.fault = self.faults.append
+        self.backend = Backend(None, Limits(**limits or {}), Observer())
+        self.admission = self.backend.admission
+        self.configure()
+        self.backend.spool = self.marks.append
+        self.backend.observer.fault = self._count
 
-    def classify_for(self, raw, users):
-        self.scored.append((raw, *users))
-        points = float(re.search(rb"(\S+) points", raw)[1])
-        verdict = policy.verdict(points, self.gate.thresholds)
-        return [Result(verdict, 0.5, points, "model", points >= self.gate.thresholds.reject)]
+    def configure(self, **rulebook):
+        facts = FactTable.empty()
+        self.backend.decider = Decider(self, facts, Thresholds(), Rulebook(**rulebook))
+
+    def _count(self, fault, cause):
+        self.faults.append(fault)
+        Observer().fault(fault, cause)
+
+    # It stands in for the scorer.
+
+    not_ready_reason, authserv_ids = None, ()
+
+    def scores(self, excerpts, _):
+        self.scored += excerpts
+        return [Score(points, points) for points in map(self.points, excerpts)]
+
+    def points(self, excerpt):
+        return float(re.search(rb"(\S+) points", excerpt.text)[1])
+
+    def probability(self, score):
+        return 0.5
 
     def __enter__(self):
         sock = socket.create_server(("127.0.0.1", 0))
@@ -44,7 +64,7 @@ class Listening:
         self._loop = uvloop.new_event_loop()
         self._loop.set_exception_handler(lambda _, context: self._errors.append(context))
         self._server = self._loop.run_until_complete(
-            listeners.start(sock, self.listener, self.gate)
+            listeners.start(sock, self.listener, self.backend)
         )
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -52,8 +72,8 @@ class Listening:
 
     def drain(self):
         """Begin to stop, as on SIGTERM. Returns a future."""
-        drained = asyncio.run_coroutine_threadsafe(self.gate.drain(), self._loop)
-        wait_for(lambda: self.gate.draining)
+        drained = asyncio.run_coroutine_threadsafe(self.admission.drain(), self._loop)
+        wait_for(lambda: self.admission.draining)
         return drained
 
     def __exit__(self, *_):
@@ -62,4 +82,4 @@ class Listening:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        assert (self.gate.buffered, self._errors) == (0, [])
+        assert (self.admission.buffered, self._errors) == (0, [])

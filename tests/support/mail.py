@@ -47,3 +47,13 @@ def _generated(label, vocabulary, domain, number, headers):
         "Message_ID": f"<{number}@mail.example>",
     }
     return message(textwrap.fill(" ".join(words[4:])), **defaults | headers)
+
+
+def checked(raw, result, server="mx.test"):
+    """Below a header in which `server` gives this DMARC result for the From domain."""
+    domain = excerpt.read_excerpt(raw).sender.rpartition("@")[2]
+    return f"Authentication-Results: {server}; dmarc={result} header.from={domain}\n".encode() + raw
+
+
+def logged_in(raw):
+    return b"Received: from pc (pc [192.0.2.1])\n\tby mx.test (Postfix) with ESMTPSA id 1\n" + raw

@@ -4,8 +4,7 @@ import re
 import socket
 from contextlib import ExitStack
 
-from nbfilter import policy
-from nbfilter.values import Result, user_id
+from nbfilter.decision.settings import Policy
 from tests.support.listening import Listening
 from tests.support.servers import PATIENCE
 from tests.support.sink import Sink
@@ -24,22 +23,21 @@ def unstamped(data):
 
 
 class Proxy(Listening):
-    """A message scores what its `N points` say, or else -10; for a user in `personal`, that."""
+    """A message scores what its `N points` say, or else -10."""
 
     def __init__(self, protocol="smtp", *, sink=None, **settings):
         self.sink = sink or Sink(lmtp=settings.get("next_hop_protocol", protocol) == "lmtp")
-        self.personal = {}
         self._clients = ExitStack()
         super().__init__(protocol, **{"next_hop": self.sink.address} | settings)
 
-    def classify_for(self, raw, users):
-        said = re.search(rb"\n([-\d.]+) points", raw[:1000])
-        shared = float(said[1]) if said else -10.0
-        thresholds = self.gate.thresholds
-        return [
-            Result(policy.verdict(score, thresholds), 0.5, score, "model", shared >= 15)
-            for score in (self.personal.get(user_id(user), shared) for user in users)
-        ]
+    def tag_all_mail_of(self, *users):
+        """Each by a threshold of their own, so that their copies differ."""
+        policies = [Policy(user, tag=-20 - number) for number, user in enumerate(users)]
+        self.configure(policies=policies)
+
+    def points(self, excerpt):
+        said = re.search(rb"([-\d.]+) points", excerpt.text)
+        return float(said[1]) if said else -10.0
 
     def __enter__(self):
         self.sink.__enter__()

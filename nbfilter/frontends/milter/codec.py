@@ -1,13 +1,13 @@
 """The filter's side of a milter connection, without a socket: bytes in, events out."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from nbfilter.frontends.milter import wire
 from nbfilter.frontends.milter.wire import BODY, HEADER, MACROS
-from nbfilter.mail.stamp import OUR_HEADERS, tagged_subject
+from nbfilter.mail.stamp import OUR_HEADERS, Stamp, tagged_subject
 
 # Sendmail's largest body chunk is 1 MiB; Postfix's longest header is 100 KiB by default.
 MAX_FRAME = 2**20 + 1
@@ -28,7 +28,7 @@ class ProtocolError(Exception):
 
 @dataclass(slots=True)
 class Envelope:
-    """An event at DATA, to be answered with CONTINUE or ACCEPT."""
+    """An event at DATA, to be answered with CONTINUE."""
 
     queue_id: str = ""
     login: str = ""
@@ -62,6 +62,8 @@ class Conversation:
         self.ended = False
         self._max_message = max_message
         self._is_report = is_report
+        self.client = "", "", ""
+        """The SMTP client's name and address, and the mail server's name."""
         self._options = 0
         self._dropped_space = b" "
         self._partial = bytearray()
@@ -77,6 +79,9 @@ class Conversation:
         self._forget_content()
         self._excess: Excess | None = excess
         self.in_message = True
+
+    def skip_body(self) -> None:
+        self._wants_body = False
 
     def forget_message(self) -> None:
         self._envelope = Envelope()
@@ -121,18 +126,18 @@ class Conversation:
             self._add_headers(headers)
         self._partial += data[start:]
 
-    def edits(
-        self, message: Message, headers: Sequence[tuple[str, str]], subject_tag: str
-    ) -> bytes:
+    def edits(self, message: Message, stamp: Stamp) -> bytes:
         """The frames that make the mail server do to `message` what `stamp` does to bytes."""
-        frames = wire.delete_headers(message.forged)
+        headers, subject_tag, replaced = stamp
+        forged = {name: n for name, n in message.forged.items() if name.decode() in replaced}
+        frames = wire.delete_headers(forged)
         if subject_tag and message.subject:
             name, value = message.subject
             text = value.lstrip(b" \t")
             tagged = value.removesuffix(text) + tagged_subject(text, subject_tag)
             frames += wire.change_header(name, 1, tagged)
         elif subject_tag:
-            headers = [*headers, ("Subject", subject_tag)]
+            headers = (*headers, ("Subject", subject_tag))
         return frames + wire.prepend_headers(headers, "" if self._dropped_space else " ")
 
     def _step(self, command: int, payload: bytes) -> Event | None:
@@ -190,6 +195,10 @@ class Conversation:
         if payload[:1] == b"M":
             self._envelope = Envelope()
         strings = payload[1:].split(b"\0")
+        if payload[:1] == b"C":
+            macros = dict(zip(strings[::2], map(_text, strings[1::2]), strict=False))
+            host, _, address = macros.get(b"_", "").partition("[")
+            self.client = host.strip(), address.partition("]")[0], macros.get(b"j", "")
         for name, value in zip(strings[::2], strings[1::2], strict=False):
             if name in (b"i", b"{i}"):
                 self._envelope.queue_id = _text(value)
@@ -227,7 +236,7 @@ class Conversation:
 
     def _keep(self, part: bytearray, content: bytes) -> None:
         self.in_message = True
-        if not self._excess:
+        if not self._excess and (self._wants_body or part is self._head):
             part += content
             if len(self._head) + len(self._body) + 2 > self._max_message:
                 self.discard("size")
@@ -242,6 +251,7 @@ class Conversation:
         self.in_message = False
         self._head, self._body = bytearray(), bytearray()
         self._forged: dict[bytes, int] = {}
+        self._wants_body = True
         self._subject = None
         self._excess = None
 

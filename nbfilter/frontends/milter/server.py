@@ -1,13 +1,15 @@
-"""A milter connection: the codec's events, answered with the gate's judgements."""
+"""A milter connection: the codec's events, answered with our decisions."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from nbfilter.frontends.gate import Fault, Gate
+from nbfilter.frontends.backend import Backend
 from nbfilter.frontends.milter import wire
 from nbfilter.frontends.milter.codec import Conversation, Envelope, Event, Message, ProtocolError
+from nbfilter.frontends.observer import Fault
 from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
+from nbfilter.mail.stamp import Stamp
 from nbfilter.values import Vote, user_id
 
 # A quiet connection stands for an SMTP client that may be about to send, and closing it costs
@@ -22,15 +24,16 @@ _TRY_LATER = wire.refusal("451 4.3.0 Try again later")
 _NOTHING_ATTACHED = wire.refusal("550 5.6.0 Forward the message as an attachment")
 
 
-def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], Session]:
-    return partial(MilterSession, listener, gate)
+def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], Session]:
+    return partial(MilterSession, listener, backend)
 
 
 class MilterSession(Session):
-    def __init__(self, listener: Listener, gate: Gate) -> None:
-        super().__init__(listener, gate)
+    def __init__(self, listener: Listener, backend: Backend) -> None:
+        super().__init__(listener, backend)
         self._conversation = Conversation(
-            gate.limits.message_bytes, gate.reports.is_address if gate.reports else None
+            backend.admission.limits.message_bytes,
+            backend.reports.is_address if backend.reports else None,
         )
 
     def receive(self, data: bytes) -> None:
@@ -40,8 +43,8 @@ class MilterSession(Session):
         self.transport.close()
 
     def patience(self) -> float:
-        conversation, limits = self._conversation, self.gate.limits
-        if self.gate.draining and not conversation.in_message:
+        conversation, limits = self._conversation, self.admission.limits
+        if self.admission.draining and not conversation.in_message:
             return GRACE_SECONDS
         if conversation.buffered or not conversation.negotiated:
             return limits.idle_seconds
@@ -68,7 +71,9 @@ class MilterSession(Session):
             self._hang_up(str(error))
             return
         self.time_message(not answered and (conversation.in_message or conversation.buffered > 0))
-        if conversation.ended or (answered and self.gate.draining and not conversation.in_message):
+        if conversation.ended or (
+            answered and self.admission.draining and not conversation.in_message
+        ):
             self.transport.close()
         elif self.transport.get_write_buffer_size() > _MAX_UNREAD:
             self._hang_up("replies are not being read")
@@ -77,45 +82,46 @@ class MilterSession(Session):
             self.hold(0)
 
     def _hang_up(self, cause: str) -> None:
-        self.gate.fault("protocol", f"milter {self.listener.listen}: {cause}")
+        self.observer.fault("protocol", f"milter {self.listener.listen}: {cause}")
         self.transport.abort()
 
     def _answer_data(self, envelope: Envelope) -> None:
-        if envelope.reports or self._filters(envelope):
-            self.transport.write(wire.CONTINUE)
-        else:
-            self._conversation.forget_message()
-            self.transport.write(wire.ACCEPT)
-
-    def _filters(self, envelope: Envelope) -> bool:
-        return self.listener.filter_authenticated or not envelope.login
+        if envelope.login and not (envelope.reports or self.listener.filter_authenticated):
+            self._conversation.skip_body()  # The header says whom the user wrote to.
+        self.transport.write(wire.CONTINUE)
 
     def _decide(self, message: Message) -> bytes:
-        envelope = message.envelope
+        given = message.envelope
+        # A milter is not shown the site's own Received line, so the top one is the sender's.
+        envelope = self.listener.envelope(given.recipients, given.sender, given.login or None)
+        envelope = envelope._replace(client=self._conversation.client)
+        if message.excess and (envelope.trial or envelope.is_left_alone) and not given.reports:
+            return wire.ACCEPT
         if message.excess == "buffer":
             return _TRY_LATER
         if message.excess:
-            self.gate.fault("size", f"queue_id={envelope.queue_id} is refused as too large")
+            self.observer.fault("size", f"queue_id={given.queue_id} is refused as too large")
             return _TOO_LARGE
-        if not self._filters(envelope):
-            return wire.ACCEPT
-        judgement = self.gate.judge(message.raw, self.listener.reject)
-        rejected = judgement.action == "reject"
-        self.gate.record(
+        judgement = self.backend.judge(message.raw, envelope)
+        action = judgement.decision.action
+        self.backend.conclude(
             self.listener,
             judgement,
-            "rejected" if rejected else "answered",
-            queue_id=envelope.queue_id,
-            sender=envelope.sender,
-            recipients=",".join(envelope.recipients),
+            "rejected" if action == "reject" else "answered",
+            queue_id=given.queue_id,
+            client=envelope.client[1],
+            sender=given.sender,
+            recipients=",".join(given.recipients),
         )
-        if rejected:
+        if action == "leave":
+            return wire.ACCEPT
+        if action == "reject":
             return wire.refusal(f"550 5.7.1 Message refused as spam (id {judgement.id})")
-        edits = self._conversation.edits(message, judgement.headers, judgement.subject_tag)
-        return edits + wire.CONTINUE
+        stamp = Stamp.of(judgement.decision, judgement.id)
+        return self._conversation.edits(message, stamp) + wire.CONTINUE
 
     def _votes(self, message: Message) -> list[Vote]:
-        envelope, reports = message.envelope, self.gate.reports
+        envelope, reports = message.envelope, self.backend.reports
         if reports is None or message.excess:
             return []
         return [

@@ -35,7 +35,6 @@ def frame(command: bytes, data: bytes = b"") -> bytes:
 
 CONTINUE = frame(b"c")
 ACCEPT = frame(b"a")
-"""At DATA, it tells the mail server not to show us this message."""
 DISCARD = frame(b"d")
 
 

@@ -6,7 +6,7 @@ Each method answers with the next hop's own reply, or with 451 where there is no
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
-from nbfilter.frontends.gate import Gate
+from nbfilter.frontends.admission import Admission
 from nbfilter.frontends.smtp.client import Client, NextHopError
 from nbfilter.frontends.smtp.commands import Party, xforward_commands
 from nbfilter.frontends.smtp.next_hop import NextHop
@@ -16,9 +16,11 @@ UNAVAILABLE = b"451 4.4.1 Next hop unavailable, try again later\r\n"
 
 
 class Relay:
-    def __init__(self, next_hop: NextHop, gate: Gate, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, next_hop: NextHop, admission: Admission, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._next_hop = next_hop
-        self._gate = gate
+        self._admission = admission
         self._now = loop.time
         self._client: Client | None = None
         self._is_waiting = False
@@ -166,7 +168,7 @@ class Relay:
         return self._client
 
     def _deadline(self) -> float:
-        return self._now() + self._gate.limits.next_hop_seconds
+        return self._now() + self._admission.limits.next_hop_seconds
 
     def _start_waiting(self) -> float:
         self._is_waiting = True
@@ -179,7 +181,7 @@ class Relay:
             self._client.deadline.clear()
 
     def _report(self, error: NextHopError) -> bytes:
-        self._gate.fault("next_hop", f"{self._next_hop.name}: {error}")
+        self._admission.observer.fault("next_hop", f"{self._next_hop.name}: {error}")
         return UNAVAILABLE
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, cast
 
 import aiosmtpd.smtp
 
+from nbfilter.frontends.backend import Backend
 from nbfilter.frontends.deadline import Deadline
-from nbfilter.frontends.gate import Gate
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp import tls
 from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
@@ -44,15 +44,17 @@ class Service(NamedTuple):
     """What the sessions of one listener share."""
 
     listener: Listener
-    gate: Gate
+    backend: Backend
     next_hop: NextHop
     tls: ssl.SSLContext | None
     hostname: str
 
 
-def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], asyncio.BaseProtocol]:
+def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], asyncio.BaseProtocol]:
     context = tls.server_context(listener)
-    return partial(Proxy, Service(listener, gate, NextHop(listener), context, socket.gethostname()))
+    return partial(
+        Proxy, Service(listener, backend, NextHop(listener), context, socket.gethostname())
+    )
 
 
 class _NoHooks:
@@ -70,7 +72,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._gate = service.gate
+        self._admission = service.backend.admission
+        self._fault = service.backend.observer.fault
         self._is_lmtp = service.listener.protocol == "lmtp"
         self.command_size_limits = defaultdict(lambda: COMMAND_BYTES)
         super().__init__(
@@ -81,7 +84,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
             loop=asyncio.get_running_loop(),
         )
         self._smtp_methods = {command: getattr(self, name) for command, name in _METHODS.items()}
-        self._relay = Relay(service.next_hop, service.gate, self.loop)
+        self._relay = Relay(service.next_hop, self._admission, self.loop)
         self._deadline = Deadline(self.loop, self._time_out)
         self._timeout_handle = cast(Any, self._deadline)  # aiosmtpd cancels it with the connection
         self._is_greeted = self._is_listening = False
@@ -103,7 +106,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
     async def _handle_client(self) -> None:
         assert self.session
         self._reader = cast(Any, self._inbound)
-        refusal = self._gate.enter(self, self._service.listener, self.session.peer)
+        refusal = self._admission.enter(self, self._service.listener, self.session.peer)
         if refusal == "untrusted":
             return self._hang_up(b"421 4.7.0 This client is not trusted\r\n")
         if refusal:
@@ -114,7 +117,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
             pass  # The client has left.
         finally:
             self._relay.close()
-            self._gate.leave(self)
+            self._admission.leave(self)
             self._deadline.set(self.loop.time() + GRACE_SECONDS)  # to read our last reply
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -157,7 +160,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         """It is the client's turn, so its time runs."""
         self._is_listening = True
         latest = self._message_due if self._relay.sender else self._closing_time
-        self._deadline.set(min(self.loop.time() + self._gate.limits.idle_seconds, latest))
+        self._deadline.set(min(self.loop.time() + self._admission.limits.idle_seconds, latest))
 
     def _reset_timeout(self, duration: float | None = None) -> None:
         """aiosmtpd calls this as a command begins. The next hop's time is kept apart."""
@@ -167,10 +170,10 @@ class Proxy(aiosmtpd.smtp.SMTP):
     def _time_out(self) -> None:
         if self.transport and self.transport.is_closing():
             self.transport.abort()
-        elif self._gate.draining:
+        elif self._admission.draining:
             self._hang_up(b"421 4.3.2 Shutting down, try again later\r\n")
         else:
-            self._gate.fault("timeout", "a client was idle or slow for too long; see [limits]")
+            self._fault("timeout", "a client was idle or slow for too long; see [limits]")
             self._hang_up(b"421 4.4.2 Timed out\r\n")
 
     def _hang_up(self, reply: bytes) -> None:
@@ -206,7 +209,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
 
     def _recover(self, error: Exception) -> None:
         # The error's text could quote the message.
-        self._gate.fault("internal", f"a transaction failed with {type(error).__name__}")
+        self._fault("internal", f"a transaction failed with {type(error).__name__}")
         self._relay.close()
         self._relay.reset()
         self._no_transaction = OUR_FAULT
@@ -225,7 +228,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         theirs = await self._relay.extensions()
         if theirs is None:
             return self._hang_up(b"421 4.4.1 Next hop unavailable, try again later\r\n")
-        await self.push(_offer(self.hostname, theirs, self._gate.limits.message_bytes))
+        await self.push(_offer(self.hostname, theirs, self._admission.limits.message_bytes))
 
     async def smtp_LHLO(self, hostname: str | None) -> None:
         await self.smtp_EHLO(hostname, lmtp=True)
@@ -233,7 +236,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
     async def _greet(self, hostname: str | None, lmtp: bool) -> bool:
         if lmtp != self._is_lmtp:
             protocol = self._service.listener.protocol.upper()
-            self._gate.fault("protocol", f"a client does not speak this listener's {protocol}")
+            self._fault("protocol", f"a client does not speak this listener's {protocol}")
             self._hang_up(f"421 4.3.5 This listener speaks {protocol}\r\n".encode())
             return False
         if not hostname:
@@ -259,7 +262,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
             self.transport = None
             if not isinstance(error, OSError):
                 raise
-            return self._gate.fault("protocol", f"a client's TLS handshake failed: {error}")
+            return self._fault("protocol", f"a client's TLS handshake failed: {error}")
         self._use(cast(asyncio.Transport, secured))
         self._needs_tls = self._is_greeted = False
 
@@ -279,18 +282,18 @@ class Proxy(aiosmtpd.smtp.SMTP):
     async def smtp_MAIL(self, arg: str | None) -> None:
         sender = parse_party("FROM:", arg)
         if self._needs_tls:
-            self._gate.fault("protocol", "a client did not use STARTTLS, which tls_cert requires")
+            self._fault("protocol", "a client did not use STARTTLS, which tls_cert requires")
             reply = b"451 4.7.0 Must issue a STARTTLS command first\r\n"
         elif self._relay.sender or not self._is_greeted:
             reply = BAD_SEQUENCE
         elif sender is None:
             reply = BAD_SYNTAX
-        elif self._gate.draining and self.loop.time() > self._closing_time:
+        elif self._admission.draining and self.loop.time() > self._closing_time:
             return self._time_out()
-        elif sender.declared_size > self._gate.limits.message_bytes:
-            reply = too_big(self._gate)
+        elif sender.declared_size > self._admission.limits.message_bytes:
+            reply = too_big(self._admission)
         else:
-            self._message_due = self.loop.time() + self._gate.limits.message_seconds
+            self._message_due = self.loop.time() + self._admission.limits.message_seconds
             reply = await self._relay.mail(sender)
         self._no_transaction = reply if reply.startswith(b"4") else BAD_SEQUENCE
         await self._answer(reply, may_hold=True)
@@ -299,13 +302,13 @@ class Proxy(aiosmtpd.smtp.SMTP):
         recipient = parse_party("TO:", arg)
         # An LMTP server may take a message for some recipients only, which SMTP cannot express.
         one_only = self._service.next_hop.is_lmtp and not self._is_lmtp
-        limit = 1 if one_only else self._gate.limits.recipients
+        limit = 1 if one_only else self._admission.limits.recipients
         if not self._relay.sender:
             reply = self._no_transaction
         elif recipient is None:
             reply = BAD_SYNTAX
         elif len(self._relay.recipients) >= limit:
-            self._gate.fault("recipients", f"a message has more than {limit}; the rest must wait")
+            self._fault("recipients", f"a message has more than {limit}; the rest must wait")
             reply = b"452 4.5.3 Too many recipients\r\n"
         else:
             reply = await self._relay.rcpt(recipient)
@@ -315,7 +318,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         if not self._relay.recipients or arg:
             return await self._answer(BAD_SYNTAX if arg else self._no_transaction)
         replies = [OUR_FAULT] * len(self._relay.recipients)
-        intake = Intake(self._gate)
+        intake = Intake(self._admission)
         try:
             self._say(b"354 End data with <CR><LF>.<CR><LF>\r\n")
             await self._inbound.read_message(intake)
@@ -323,8 +326,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
             if intake.refusal:
                 replies = [intake.refusal] * len(replies)
             else:
-                listener = self._service.listener
-                await deliver(intake.message(), self._relay, listener, self._gate, replies)
+                listener, backend = self._service[:2]
+                await deliver(intake.message(), self._relay, listener, backend, replies)
         except Exception as error:
             self._recover(error)
         finally:

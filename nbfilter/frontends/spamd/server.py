@@ -1,14 +1,16 @@
-"""A spamd connection: one request, answered with the gate's judgement."""
+"""A spamd connection: one request, answered with our decision."""
 
 from collections.abc import Callable
 from functools import partial
 
-from nbfilter.frontends.gate import Fault, Gate, Judgement
+from nbfilter.frontends.backend import Backend
+from nbfilter.frontends.observer import Fault, Judgement
 from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.spamd import codec
 from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
-from nbfilter.mail.stamp import shown_score
+from nbfilter.mail.received import login_in
+from nbfilter.mail.stamp import Stamp, details, shown
 from nbfilter.values import Label, Vote
 
 # A client sends as soon as it has connected, and hangs up as soon as it has its answer.
@@ -21,14 +23,14 @@ _REFUSALS: dict[Fault, Refusal] = {
 }
 
 
-def protocol_factory(listener: Listener, gate: Gate) -> Callable[[], Session]:
-    return partial(SpamdSession, listener, gate)
+def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], Session]:
+    return partial(SpamdSession, listener, backend)
 
 
 class SpamdSession(Session):
-    def __init__(self, listener: Listener, gate: Gate) -> None:
-        super().__init__(listener, gate)
-        self._reader: RequestReader | None = RequestReader(gate.limits.message_bytes)
+    def __init__(self, listener: Listener, backend: Backend) -> None:
+        super().__init__(listener, backend)
+        self._reader: RequestReader | None = RequestReader(backend.admission.limits.message_bytes)
         self._answered = False
         self.time_message(True)
 
@@ -45,7 +47,7 @@ class SpamdSession(Session):
                 self._serve(request)
         except Refusal as refusal:
             fault: Fault = "size" if refusal.status == Status.EX_DATAERR else "protocol"
-            self.gate.fault(fault, f"spamd {self.listener.listen}: {refusal}")
+            self.observer.fault(fault, f"spamd {self.listener.listen}: {refusal}")
             self._refuse(refusal)
 
     def eof_received(self) -> bool:
@@ -61,7 +63,7 @@ class SpamdSession(Session):
 
     def patience(self) -> float:
         at_work = self._reader.buffered if self._reader else not self._answered
-        if self.gate.draining and not at_work and not self.transport.get_write_buffer_size():
+        if self.admission.draining and not at_work and not self.transport.get_write_buffer_size():
             return GRACE_SECONDS
         return super().patience()
 
@@ -71,9 +73,12 @@ class SpamdSession(Session):
         elif request.method == "TELL":
             self._tell(request)
         else:
-            judgement = self.gate.judge(request.raw, self.listener.reject, request.user or None)
-            self.gate.record(self.listener, judgement, "answered", user=request.user)
-            self._answer(_respond(request, judgement, self.gate.thresholds.tag))
+            # Exim names all the recipients of its one copy.
+            recipients = request.user.replace(",", " ").split()
+            envelope = self.listener.envelope(recipients, None, login_in(request.raw))
+            judgement = self.backend.judge(request.raw, envelope)
+            self.backend.conclude(self.listener, judgement, "answered", user=request.user)
+            self._answer(_respond(request, judgement))
 
     def _tell(self, request: Request) -> None:
         if not self.listener.allow_tell:
@@ -81,7 +86,7 @@ class SpamdSession(Session):
         label = codec.label_told(request)
         if not request.raw.strip():
             raise Refusal("there is no message to learn")
-        vote = Vote(request.raw, label, "mark", self.gate.user_of(request.user), "spamd")
+        vote = Vote(request.raw, label, "mark", self.backend.decider.user(request.user), "spamd")
         self.teach([vote], partial(self._told, label))
 
     def _told(self, label: Label | None, kept: bool) -> None:
@@ -101,21 +106,21 @@ class SpamdSession(Session):
             self.transport.write_eof()
 
 
-def _respond(request: Request, judgement: Judgement, tag: float) -> bytes:
-    result = judgement.result
-    is_spam = result.verdict == "spam"
-    rejects = judgement.action == "reject"
+def _respond(request: Request, judgement: Judgement) -> bytes:
+    decision, result = judgement.decision, judgement.decision.result
+    is_spam, score = shown(decision)
+    rejects = decision.action == "reject"
     body = None
     if request.method == "SYMBOLS":
         symbols = [result.verdict, result.reason] + ["reject"] * rejects
         body = ",".join([f"NBFILTER_{symbol.upper()}" for symbol in symbols]).encode()
     elif request.method == "REPORT" or (request.method == "REPORT_IFSPAM" and is_spam):
-        report = dict(judgement.headers)["X-Nbfilter"]
+        report = details(decision, judgement.id)
         body = report.encode() + (b"; action=reject\n" if rejects else b"\n")
     elif request.method == "REPORT_IFSPAM":
         body = b""
     elif request.method == "PROCESS":
-        body = judgement.stamp(request.raw)
+        body = Stamp.of(decision, judgement.id).on(request.raw)
     elif request.method == "HEADERS":
-        body = judgement.stamp(codec.without_body(request.raw))
-    return codec.verdict_response(request, is_spam, shown_score(result, tag), tag, body)
+        body = Stamp.of(decision, judgement.id).on(codec.without_body(request.raw))
+    return codec.verdict_response(request, is_spam, score, decision.required, body)

@@ -1,0 +1,302 @@
+"""The one place where a message is judged.
+
+Theory of operation
+
+For each recipient, `_judge` goes through these steps. The first that settles the verdict ends it.
+
+1. Mail from a user who logged in is left alone. It is the site's own, and on its way out.
+2. GTUBE is spam, so that a test works whatever has been learned.
+3. The lists are orders, and so come before all that is inferred. An allowed address is the first
+   that a forger tries, so allowing does not cover mail that failed the site's checks.
+4. A mark on a near copy from this sender is a person's word on this very mail.
+5. An answer to the user's own letter is wanted, whatever it says. Only the letter's recipients
+   count: its Message-ID may be public.
+6. The user's own record of the sender settles the verdict where it is clear.
+7. A spam mark on a near copy from anyone, unless this sender has a good record.
+8. Else the model decides, with points from the sender's record, DMARC and the rules.
+
+Each step adds points, and the verdict always follows from their sum and the recipient's thresholds.
+A step that settles the verdict adds what it takes to be clear of the threshold.
+
+Refusing mail cannot be undone, so it takes more than a high score: GTUBE, the site's block list, or
+the settled model together with the administrator's rules. Nothing that a user did is enough.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import get_args
+
+from nbfilter.decision import correspondents, lists, marks, records
+from nbfilter.decision.facts import Facts
+from nbfilter.decision.message import Message
+from nbfilter.decision.rules import Rules
+from nbfilter.decision.scorer import Score, Scorer
+from nbfilter.decision.settings import Policies, Rulebook, Treatment
+from nbfilter.mail.authentication import failed_dmarc
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.origin import trace_fields
+from nbfilter.mail.received import login_in
+from nbfilter.settings import Thresholds
+from nbfilter.values import (
+    UNSCORED,
+    Action,
+    Decision,
+    Envelope,
+    Label,
+    Mail,
+    Reason,
+    Result,
+    Step,
+    Verdict,
+    user_id,
+)
+
+GTUBE_POINTS = 1000.0
+CLEARANCE = 5.0
+
+# They must be reachable by anyone, also to report spam (RFC 5321, 4.5.1; RFC 2142).
+_NEVER_REFUSED = ("postmaster", "abuse")
+_MILDEST_FIRST = get_args(Action)
+_NO_ENVELOPE = Envelope()
+_IDENTITIES = {
+    "verified": "is verified by the site's checks",
+    "failed": "failed the site's checks",
+}
+
+
+class Decider:
+    """It reads memory or `facts`, and never writes."""
+
+    def __init__(
+        self, scorer: Scorer | None, facts: Facts, thresholds: Thresholds, rulebook: Rulebook
+    ) -> None:
+        """Without a scorer, mail passes unscored."""
+        self.scorer = scorer
+        self.facts = facts
+        self._rulebook = rulebook
+        self._policies = Policies(thresholds, rulebook)
+        self._rules = Rules(rulebook.rules)
+        most_ruled = sum(rule.points for rule in rulebook.rules)
+        self._least_refusable = self._policies.lowest_reject - most_ruled
+
+    def user(self, name: str | None) -> str:
+        return user_id(name, self._rulebook.domain)
+
+    def envelope(self, mail: Mail, user: str | None = None) -> Envelope:
+        """For mail that comes by no listener, as from a file."""
+        return Envelope(
+            [user] if user else (),
+            login=login_in(mail) if isinstance(mail, bytes) else None,
+            filter_authenticated=self._rulebook.filter_authenticated,
+        )
+
+    def read(
+        self, mail: Mail, envelope: Envelope = _NO_ENVELOPE, identify: bool = False
+    ) -> Message:
+        ids = self.scorer.authserv_ids if self.scorer else ()
+        trace = trace_fields(envelope.sender, *envelope.client)
+        return Message(mail, read_excerpt(mail, identify, ids, trace), ids, envelope.before_checks)
+
+    def score(self, messages: Sequence[Message]) -> None:
+        """`decide` does this for its one message. For a whole batch at once it is faster."""
+        if self.scorer:
+            excerpts = [message.excerpt for message in messages]
+            scores = self.scorer.scores(excerpts, self._least_refusable)
+            for message, score in zip(messages, scores, strict=True):
+                message.score = score
+
+    def decide(self, message: Message | None, envelope: Envelope) -> Decision:
+        """For one copy that serves all the recipients: the mildest of their decisions.
+
+        Without a message, as when it could not be read, the verdict is `unscored`.
+        """
+        if len(envelope.recipients) < 2:
+            return self._decide_for(message, envelope, "".join(envelope.recipients))
+        decisions = self.decide_each(message, envelope)
+        # Or else a spammer could add postmaster, whom a policy may spare, to spare everyone.
+        others = [one for one in decisions if not _is_never_refused(one.user)]
+        mildest = min(others or decisions, key=_severity)
+        if mildest.action == "reject" and len(others) < len(decisions):
+            kept = envelope._replace(may_reject=False)
+            mildest = min(
+                (self._decide_for(message, kept, one.user) for one in others), key=_severity
+            )
+            note = Step("recipients", "mail to postmaster or abuse is never refused")
+        elif len({_severity(one)[:2] for one in decisions}) > 1:
+            note = Step(
+                "recipients", f"one copy serves all, and {mildest.user} has the mildest verdict"
+            )
+        else:
+            return mildest
+        return mildest._replace(steps=(*mildest.steps, note))
+
+    def decide_each(self, message: Message | None, envelope: Envelope) -> list[Decision]:
+        """For a copy of their own for each of the recipients."""
+        return [self._decide_for(message, envelope, one) for one in envelope.recipients]
+
+    def _decide_for(self, message: Message | None, envelope: Envelope, recipient: str) -> Decision:
+        user = self.user(recipient)
+        treatment = self._policies.of(user)
+        steps: list[Step] = []
+        if envelope.is_left_alone:
+            steps.append(Step("authenticated", "the sender logged in"))
+            result = self._settled("ham", steps, treatment.thresholds)
+        elif message is None or self.scorer is None:
+            result = UNSCORED
+        else:
+            if treatment.policy:
+                text = f"{treatment.policy} tags from {treatment.thresholds.tag:g} points"
+                steps.append(Step("policy", text))
+            result = self._judge(
+                message, not self.scorer.not_ready_reason, user, treatment.thresholds, steps
+            )
+        if result.rejectable and _is_never_refused(user):
+            result = result._replace(rejectable=False)
+            steps.append(Step("recipients", "mail to postmaster or abuse is never refused"))
+        action = _action(result, envelope, treatment)
+        subject_tag = treatment.subject_tag if action in ("inbox", "tag", "reject") else ""
+        return Decision(result, action, tuple(steps), user, treatment.thresholds.tag, subject_tag)
+
+    def _judge(
+        self, message: Message, ready: bool, user: str, thresholds: Thresholds, steps: list[Step]
+    ) -> Result:
+        facts, sender, identity = self.facts, message.sender, message.identity
+        score = self._score(message)
+        findings = self._findings(message)
+        steps.append(
+            Step("model", "the words and header fields", score.points) if ready else _UNREADY
+        )
+        if identity != "unknown":
+            steps.append(Step("sender", f"{sender} {_IDENTITIES[identity]}"))
+        steps += findings
+        ruled = sum(step.points for step in findings if step.name == "rule") if findings else 0.0
+        refusable = ruled + (min(score.points, score.settled) if ready else 0) >= thresholds.reject
+
+        def settle(label: Label, name: Reason, text: str, refusable: bool = refusable) -> Result:
+            steps.append(Step(name, text))
+            return self._settled(label, steps, thresholds, refusable)
+
+        if message.excerpt.gtube:
+            steps.append(Step("gtube", "the standard test string", GTUBE_POINTS - _sum(steps)))
+            return Result("spam", 1.0, GTUBE_POINTS, "gtube", rejectable=True)
+
+        for entry in lists.entries_for(facts, sender, user):
+            if entry.list == "block":
+                result = settle("spam", "blocked", str(entry))
+                return result._replace(rejectable=True) if entry.owner == lists.SITE else result
+            if identity != "failed":
+                return settle("ham", "allowed", str(entry))
+            steps.append(Step("sender", f"{entry} does not cover mail that failed"))
+
+        if label := marks.from_this_sender(facts, user, message):
+            return settle(label, "marked", f"a copy from this sender was marked as {label}")
+
+        if identity != "failed" and correspondents.is_answer(facts, user, sender, message.start):
+            return settle("ham", "reply", "it answers a letter that was sent to this sender")
+
+        standing = records.standing(facts, user, message)
+        if standing and standing.label:
+            return settle(standing.label, "record", standing.text)
+
+        is_trusted = standing is not None and standing.points < 0
+        if not is_trusted and marks.spam_from_another(facts, user, message):
+            return settle("spam", "marked", "a copy from another sender was marked as spam")
+
+        if standing:
+            steps.append(Step("record", standing.text, standing.points))
+        total = _sum(steps)
+        if not ready and not (findings and total > 0):
+            # The score is a first guess that still ranks mail. Headers never show it.
+            steps[steps.index(_UNREADY)] = _UNREADY._replace(points=score.points)
+            return Result("unscored", 0.5, total + score.points, "untrained")
+        return self._result(total, _reason(steps, total, thresholds), thresholds, refusable)
+
+    def _score(self, message: Message) -> Score:
+        if message.score is None:
+            self.score([message])
+        if message.score is None or not math.isfinite(message.score.points):
+            raise ArithmeticError("the model gave no score")
+        return message.score
+
+    def _findings(self, message: Message) -> list[Step]:
+        if message.findings is None:
+            message.findings = self._rules.steps(message.start)
+            if failed_dmarc(message.checks) and (points := self._rulebook.dmarc_fail_points):
+                message.findings.append(Step("dmarc", "DMARC failed", points))
+        return message.findings
+
+    def _settled(
+        self, label: Label, steps: list[Step], thresholds: Thresholds, refusable: bool = False
+    ) -> Result:
+        """The last of the steps settles the verdict, and is given the points for that."""
+        before = _sum(steps)
+        if label == "spam":
+            score = max(before, thresholds.tag + CLEARANCE)
+        else:
+            score = min(before, thresholds.unsure - CLEARANCE)
+        steps[-1] = steps[-1]._replace(points=score - before)
+        return self._result(score, steps[-1].name, thresholds, refusable)  # type: ignore[arg-type]
+
+    def _result(
+        self, score: float, reason: Reason, thresholds: Thresholds, refusable: bool
+    ) -> Result:
+        return Result(
+            verdict(score, thresholds),
+            self.scorer.probability(score) if self.scorer else 0.0,
+            score,
+            reason,
+            refusable and score >= thresholds.reject,
+        )
+
+
+_UNREADY = Step("model", "it has not learned enough to tag mail")
+
+
+def verdict(score: float, thresholds: Thresholds) -> Verdict:
+    if score >= thresholds.tag:
+        return "spam"
+    return "unsure" if score >= thresholds.unsure else "ham"
+
+
+def _reason(steps: Sequence[Step], total: float, thresholds: Thresholds) -> Reason:
+    """The model, unless other points carried the message across the threshold: then the most."""
+    if len(steps) == 1:
+        return "model"
+    sign = 1 if total >= thresholds.tag else -1
+    others = [step for step in steps if step.name != "model" and step.points]
+    if _UNREADY in steps:
+        sign = 1
+    elif (total - _sum(others) >= thresholds.tag) == (total >= thresholds.tag):
+        return "model"
+    return max(others, key=lambda step: sign * step.points).name  # type: ignore[return-value]
+
+
+def _action(result: Result, envelope: Envelope, treatment: Treatment) -> Action:
+    if envelope.is_left_alone:
+        return "leave"
+    if envelope.trial:
+        return "note"
+    if result.verdict != "spam":
+        return "pass"
+    if result.rejectable and envelope.may_reject:
+        return "reject"
+    return "inbox" if treatment.keep_in_inbox else "tag"
+
+
+def _severity(decision: Decision) -> tuple[int, bool, bool, float, str]:
+    result = decision.result
+    return (
+        _MILDEST_FIRST.index(decision.action),
+        result.verdict == "spam",
+        result.verdict != "ham",
+        result.score - decision.required,
+        decision.user,
+    )
+
+
+def _is_never_refused(user: str) -> bool:
+    return user.partition("@")[0] in _NEVER_REFUSED
+
+
+def _sum(steps: Sequence[Step]) -> float:
+    return sum([step.points for step in steps])

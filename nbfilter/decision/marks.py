@@ -1,0 +1,51 @@
+"""Marks, which fix the verdict of a message and its near copies.
+
+A mark is filed for its sender, as that sender was verified or not. So to rescue an invoice does
+not vouch for a forgery of it. A spam mark is also filed for any sender, as spammers change theirs.
+"""
+
+from collections.abc import Iterator
+
+from nbfilter.decision.facts import MARK, Facts, key
+from nbfilter.decision.message import Message
+from nbfilter.mail.authentication import Identity
+from nbfilter.values import ADMINISTRATOR, LABELS, Label
+
+
+def filed(
+    user: str, label: Label, turn: int, fingerprint: int, sender: str, identity: Identity
+) -> Iterator[tuple[int, int]]:
+    """The keys of one mark, each with a value that is higher for a later mark."""
+    value = 2 * turn + LABELS.index(label)
+    yield _key(user, fingerprint, sender, identity), value
+    if label == "spam":
+        yield _key(user, fingerprint), value
+
+
+def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
+    """The latest mark by this user or the administrator."""
+    if MARK not in facts.kinds:
+        return None
+    copy = user, message.fingerprint, message.sender
+    latest = max(_latest(facts, *copy, identity) for identity in message.filed_under)
+    if message.identity == "verified":
+        # The copy that was rescued may have lost its checks, or have come before there were any.
+        rescued = _latest(facts, *copy, "unknown")
+        latest = max(latest, rescued if LABELS[rescued % 2] == "ham" else 0)
+    return LABELS[latest % 2] if latest else None
+
+
+def spam_from_another(facts: Facts, user: str, message: Message) -> bool:
+    if MARK not in facts.kinds or not _latest(facts, user, message.fingerprint):
+        return False
+    # What was marked may have been a forgery of this very message.
+    forgery = user, message.fingerprint, message.sender, "failed"
+    return message.identity != "verified" or not _latest(facts, *forgery)
+
+
+def _latest(facts: Facts, user: str, fingerprint: int, sender: str = "", identity: str = "") -> int:
+    return max(facts.get(_key(one, fingerprint, sender, identity)) for one in {user, ADMINISTRATOR})
+
+
+def _key(user: str, fingerprint: int, sender: str = "", identity: str = "") -> int:
+    return key(MARK, f"{user}\0{fingerprint}\0{sender}\0{identity}")

@@ -1,0 +1,40 @@
+"""A message as `decide` sees it. What holds for all its recipients is worked out once."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from nbfilter.features.fingerprint import fingerprint
+from nbfilter.mail.authentication import Identity, identity, site_checks
+from nbfilter.mail.headers import MAX_HEADER_BYTES
+from nbfilter.values import Excerpt, Mail, Step, printable
+
+if TYPE_CHECKING:
+    from nbfilter.decision.scorer import Score
+
+
+class Message:
+    def __init__(
+        self, mail: Mail, excerpt: Excerpt, authserv_ids: Collection[str], before_checks: bool
+    ) -> None:
+        self.start = mail[:MAX_HEADER_BYTES] if isinstance(mail, bytes) else b""
+        """It holds the header. For a mere excerpt it is empty, so rules and answers go unseen."""
+        if before_checks:
+            checks = tuple(check for check in excerpt.checks if "_pass" not in check[1])
+            excerpt = excerpt._replace(checks=checks)
+        self.excerpt = excerpt
+        self.sender = printable(self.excerpt.sender)
+        self.checks = site_checks(self.excerpt.checks, authserv_ids)
+        self.identity = identity(self.checks)
+        self.filed_under: tuple[Identity, ...] = (self.identity,)
+        """Where the marks and records that speak of it are."""
+        if before_checks and self.identity == "unknown":
+            self.filed_under = ("unknown", "verified")
+        self.score: Score | None = None
+        """The model's, once it is known."""
+        self.findings: list[Step] | None = None
+        """What the site's other checks add."""
+
+    @cached_property
+    def fingerprint(self) -> int:
+        return fingerprint(self.excerpt)

@@ -1,0 +1,40 @@
+"""Patterns name an address, or with `@domain` all addresses of a domain and its subdomains."""
+
+import re
+
+from nbfilter.mail.addresses import MAX_ADDRESS, ascii_domain
+from nbfilter.values import user_id
+
+_PATTERN = re.compile(r'([^\s@<>(),;:"*\\]*)@([\w-]{1,63}(?:\.[\w-]{1,63})*)\.?')
+
+
+def parse_pattern(text: str) -> str:
+    """Its one spelling. Raises ValueError, with a message that names it."""
+    bare = text.strip().removeprefix("<").removesuffix(">").lower()
+    match = _PATTERN.fullmatch(bare) if bare.isprintable() and len(bare) <= MAX_ADDRESS else None
+    if not match:
+        raise ValueError(
+            f"{text!r} is not a pattern: write an address such as ann@example.org, "
+            "or @example.org for a domain with its subdomains"
+        )
+    return f"{match[1]}@{ascii_domain(match[2])}"
+
+
+def parse_recipient(text: str) -> str:
+    """A pattern for users, to whom `+detail` makes no difference."""
+    return user_id(parse_pattern(text))
+
+
+def matching(address: str) -> list[str]:
+    """The patterns that cover an address in lower case, the most specific first."""
+    local_part, at, domain = address.rpartition("@")
+    if not at:
+        return [address] if address else []
+    domain = ascii_domain(domain)
+    patterns = [f"{local_part}@{domain}"]
+    if "+" in local_part[1:]:
+        patterns.append(user_id(patterns[0]))
+    while domain:
+        patterns.append(f"@{domain}")
+        domain = domain.partition(".")[2]
+    return patterns

@@ -1,0 +1,126 @@
+"""The settings of the decision: whom the site believes, its rules, and its policies."""
+
+import re
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from nbfilter.decision.patterns import matching, parse_recipient
+from nbfilter.mail.stamp import is_subject_tag
+from nbfilter.settings import Section, Thresholds
+
+MAX_POINTS = 1000
+
+
+class SiteSettings(Section, frozen=True):
+    authserv_ids: tuple[str, ...] | None = None
+    """Whose Authentication-Results to believe. Where it is not given, the model remembers it."""
+    dmarc_fail_points: Annotated[float, msgspec.Meta(ge=0, le=MAX_POINTS)] = 4.0
+
+    def __post_init__(self) -> None:
+        for id in self.authserv_ids or ():
+            if not re.fullmatch(r'[^\s";=()*,]{1,253}', id):
+                raise ValueError(
+                    f"{id!r} is no authserv-id: write the name that stands first in your server's "
+                    "Authentication-Results headers, such as mx.example.com"
+                )
+
+
+class Rule(Section, frozen=True):
+    header: str
+    contains: str
+    points: float
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,99}", self.header, re.A):
+            raise ValueError(f"{self.header!r} is not a header's name, such as X-Spamd-Result")
+        if not self.contains.strip():
+            raise ValueError(f"the rule for {self.header} needs a text in contains")
+        if not 0 < self.points <= MAX_POINTS:
+            raise ValueError(
+                f"the rule for {self.header} needs points above 0 and at most {MAX_POINTS}: "
+                "senders can write headers, so a rule can only add"
+            )
+
+
+class Policy(Section, frozen=True):
+    recipient: str
+    unsure: float | None = None
+    tag: float | None = None
+    reject: float | None = None
+    subject_tag: str | None = None
+    keep_in_inbox: bool | None = None
+
+    def __post_init__(self) -> None:
+        parse_recipient(self.recipient)
+        if self.subject_tag and not is_subject_tag(self.subject_tag):
+            raise ValueError(
+                f"in the policy for {self.recipient}, "
+                "subject_tag must look like [SPAM] or ***JUNK***"
+            )
+
+
+class Treatment(NamedTuple):
+    """What holds for one recipient, once all policies that match are applied."""
+
+    thresholds: Thresholds
+    subject_tag: str = ""
+    keep_in_inbox: bool = False
+    policy: str = ""
+    """The most specific one's recipient."""
+
+
+class Rulebook(NamedTuple):
+    """What the config says about decisions, beside the site's thresholds."""
+
+    dmarc_fail_points: float = SiteSettings().dmarc_fail_points
+    rules: tuple[Rule, ...] = ()
+    policies: tuple[Policy, ...] = ()
+    subject_tag: str = ""
+    domain: str = ""
+    """Of users whose names have none."""
+    filter_authenticated: bool = False
+    """For mail that comes by no listener."""
+
+
+class Policies:
+    def __init__(self, thresholds: Thresholds, rulebook: Rulebook) -> None:
+        """Raises ValueError, with a message that names the policy."""
+        self.site = Treatment(thresholds, rulebook.subject_tag)
+        self._by_pattern: dict[str, Treatment] = {}
+        patterns = [(parse_recipient(policy.recipient), policy) for policy in rulebook.policies]
+        # The wider ones go first, as each policy builds on the next wider.
+        for pattern, policy in sorted(patterns, key=lambda pair: len(pair[0])):
+            if pattern in self._by_pattern:
+                raise ValueError(f"there are two policies for {pattern}: join them into one")
+            self._by_pattern[pattern] = _applied(policy, pattern, self.of(pattern))
+
+    @property
+    def lowest_reject(self) -> float:
+        return min(one.thresholds.reject for one in (self.site, *self._by_pattern.values()))
+
+    def of(self, user: str) -> Treatment:
+        if self._by_pattern:
+            for pattern in matching(user):
+                if treatment := self._by_pattern.get(pattern):
+                    return treatment
+        return self.site
+
+
+def _applied(policy: Policy, pattern: str, wider: Treatment) -> Treatment:
+    tag = wider.thresholds.tag if policy.tag is None else policy.tag
+    try:
+        # A threshold that the policy does not name gives way to its `tag`.
+        thresholds = Thresholds(
+            min(wider.thresholds.unsure, tag) if policy.unsure is None else policy.unsure,
+            tag,
+            max(wider.thresholds.reject, tag) if policy.reject is None else policy.reject,
+        )
+    except ValueError as error:
+        raise ValueError(f"in the policy for {policy.recipient}, {error}") from None
+    return Treatment(
+        thresholds,
+        wider.subject_tag if policy.subject_tag is None else policy.subject_tag,
+        wider.keep_in_inbox if policy.keep_in_inbox is None else policy.keep_in_inbox,
+        pattern,
+    )

@@ -1,0 +1,93 @@
+"""What stands behind all the listeners of one worker."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from nbfilter.decision.correspondents import Letter, read_letter
+from nbfilter.decision.decide import Decider
+from nbfilter.decision.message import Message
+from nbfilter.frontends.admission import Admission
+from nbfilter.frontends.observer import Disposition, Judgement, Observer
+from nbfilter.frontends.settings import Limits, Listener
+from nbfilter.values import Decision, Envelope, Vote
+
+
+class Reports(Protocol):
+    """The addresses to which users forward mail that they want learned."""
+
+    def is_address(self, recipient: str) -> bool: ...
+
+    def votes(self, raw: bytes, recipient: str, login: str) -> list[Vote]:
+        """Empty without a `login` from the milter's macro."""
+
+
+class Backend:
+    """The daemon may assign to any public attribute at any time, from the event loop."""
+
+    def __init__(self, decider: Decider, limits: Limits, observer: Observer) -> None:
+        self.decider = decider
+        self.observer = observer
+        self.admission = Admission(limits, observer)
+        self.spool: Callable[[Vote], object] | None = None
+        """Stores a mark durably, or raises. It is called in a thread."""
+        self.remember: Callable[[Letter], object] | None = None
+        """It neither waits nor raises."""
+        self.reports: Reports | None = None
+
+    def judge(self, raw: bytes, envelope: Envelope) -> Judgement:
+        """For one copy that serves all recipients."""
+        return self._judge(raw, envelope, lambda *given: [self.decider.decide(*given)])[0]
+
+    def judge_each(self, raw: bytes, envelope: Envelope) -> list[Judgement]:
+        """One for each recipient, under one id."""
+        return self._judge(raw, envelope, self.decider.decide_each)
+
+    def _judge(
+        self,
+        raw: bytes,
+        envelope: Envelope,
+        decide: Callable[[Message | None, Envelope], list[Decision]],
+    ) -> list[Judgement]:
+        started = time.perf_counter()
+        id = f"{random.getrandbits(48):012x}"
+        try:
+            message = None if envelope.is_left_alone else self.decider.read(raw, envelope)
+            decisions = decide(message, envelope)
+        except Exception as error:
+            # The error's text could quote the message.
+            self.observer.fault("scoring", f"id={id} passes unscored after {type(error).__name__}")
+            message, decisions = None, decide(None, envelope)
+        seconds = time.perf_counter() - started
+        return [Judgement(id, one, raw, envelope, message, seconds) for one in decisions]
+
+    def conclude(
+        self, listener: Listener, judgement: Judgement, disposition: Disposition, **details: str
+    ) -> None:
+        """Log what became of a message and, if a user sent it, note whom they wrote to."""
+        self.observer.message(listener, judgement, disposition, **details)
+        envelope = judgement.envelope
+        if (
+            self.remember
+            and envelope.login is not None
+            and envelope.sender != ""
+            and disposition in ("delivered", "answered")
+            and judgement.decision.result.verdict != "spam"
+        ):
+            user = self.decider.user(envelope.login)
+            if letter := read_letter(judgement.raw, user, envelope.recipients):
+                self.remember(letter)
+
+    async def teach(self, votes: Sequence[Vote]) -> bool:
+        """Hand marks to the spool. False means that the client should try again later."""
+        if self.spool is None:
+            return False
+        try:
+            for vote in votes:
+                await asyncio.to_thread(self.spool, vote)
+        except Exception as error:
+            self.observer.fault("spool", f"cannot keep a mark: {error}")
+            return False
+        return True
