@@ -152,7 +152,9 @@ def report():
 
 def test_a_report_is_learned_once_and_not_delivered(report):
     assert report(REPORT, b"spam@x.test", b"Spam+x@x.test") == [DISCARD]
-    assert [vote[:5] for vote in report.milter.marks] == [(scoring(20), "spam", "mark", "al@x.test", "report")]
+    assert [vote[:5] for vote in report.milter.marks] == [
+        (scoring(20), "spam", "mark", "al@x.test", "report")
+    ]
 
 
 def test_a_report_still_reaches_its_other_recipients(report):
