@@ -12,6 +12,8 @@ from nbfilter.values import LABELS
 
 PASSES = 2
 MAX_MOVE = 1.0
+# The weights have settled after the steps of this many lessons. It bounds the cost of a large fit.
+AMPLE = 10_000
 
 
 def contribution(lesson: Message, slots: Slots, sign: int = 1) -> Change:
@@ -29,16 +31,22 @@ def held_out_margin(state: State, message: Message, slots: Slots) -> float:
     return now.margin - (message.fit[0] or 0) * now.per_step
 
 
-def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache) -> None:
-    """Add lessons that the state lacks. Each that has no step for its label yet gets one."""
+def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache, rough: bool = False) -> None:
+    """Add lessons that the state lacks. Each that has no step for its label yet gets one.
+
+    A `rough` state is only for judging others: all its lessons are counted, but not all get a step.
+    """
     # Keys are hashes: their order is a shuffle that ignores the order in which mail was given.
     new = sorted((one for one in lessons if one.fit[0] is None), key=attrgetter("key"))
+    if rough:
+        del new[AMPLE:]
     for lesson in lessons:
         edit.apply(contribution(lesson, slots[lesson]))
     if min(edit.state.lessons) < calibration.MIN_LESSONS_TO_FIT:
         return
-    for _ in range(PASSES if len(new) > 1 else 1):
-        for lesson in new:
+    for again in range(PASSES if len(new) > 1 else 1):
+        # A lesson that settled weights had right at once needs no second look.
+        for lesson in [one for n, one in enumerate(new) if not again or n < AMPLE or one.fit[0]]:
             label, own, step = _class(lesson), slots[lesson], lesson.fit[0] or 0
             now = weighted.standing(edit.state, own, without=label)
             more = now.step_to(weighted.goal(now, label, MAX_MOVE, not _is_marked(lesson)))

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 
 from nbfilter.bayes.state import State
@@ -53,7 +53,7 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
             if message in slots and any(map(lessons.is_guarded, words)):
                 guarded.add(message.id)
         state = State.empty(hashing.VERSION)
-        for chosen in _rounds(messages, trusted) if guarded else [messages]:
+        for chosen in chain(_rounds(messages, trusted) if guarded else (), [messages]):
             judges = can_judge(summary, state)
             for message in chosen:
                 margin = message.guard_margin
@@ -62,7 +62,7 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
                 message.unlearn()
                 message.guard_margin = margin
             del state
-            state, voters = _fit(chosen, summary, slots)
+            state, voters = _fit(chosen, summary, slots, rough=chosen is not messages)
     imprint = Imprint(summary.authserv_ids)
     for message in messages:
         imprint.add(message, words_on(message, trusted))
@@ -130,11 +130,10 @@ def _rounds(messages: list[Message], trusted: frozenset[str]) -> Iterator[list[M
         for label in LABELS:
             fill(label, GROWTH * counts[label])
         yield chosen
-    yield chosen
 
 
 def _fit(
-    messages: list[Message], summary: Summary, slots: SlotCache
+    messages: list[Message], summary: Summary, slots: SlotCache, rough: bool
 ) -> tuple[State, dict[str, Voter]]:
     """A new state of just these messages, whose guards' margins are known."""
     trusted, now = frozenset(summary.trusted_users), time.time()
@@ -150,5 +149,5 @@ def _fit(
             message.label, message.fresh_until = lesson
     edit = Edit(State.empty(hashing.VERSION))
     edit.store_whole()
-    fitting.fit(edit, [message for message in messages if message.label], slots)
+    fitting.fit(edit, [message for message in messages if message.label], slots, rough)
     return edit.state, voters
