@@ -49,7 +49,7 @@ class Config(Section, frozen=True):
     @property
     def rulebook(self) -> Rulebook:
         return Rulebook(
-            self.site.dmarc_fail_points,
+            self.site,
             self.rule,
             self.policy,
             self.serve.subject_tag,

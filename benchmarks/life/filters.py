@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -104,9 +105,12 @@ class Bogofilter:
 
 
 @contextmanager
-def _nbfilter(site: Site, folder: Path) -> Iterator[Nbfilter]:
+def _nbfilter(site: Site, folder: Path, config: str = "") -> Iterator[Nbfilter]:
     run("--config", os.devnull, "--db", folder / "model.db", "init")
-    with Sink() as sink, Daemon(folder / "model.db", next_hop=sink.address) as daemon:
+    with (
+        Sink() as sink,
+        Daemon(folder / "model.db", config=config, next_hop=sink.address) as daemon,
+    ):
         yield Nbfilter(site, folder, daemon, sink)
 
 
@@ -115,4 +119,8 @@ def _bogofilter(site: Site, folder: Path) -> Iterator[Bogofilter]:
     yield Bogofilter(site, folder)
 
 
-FILTERS = {"nbfilter": _nbfilter, "bogofilter": _bogofilter}
+FILTERS = {
+    "nbfilter": _nbfilter,
+    "nbfilter-without-records": partial(_nbfilter, config="[site]\nsender_records = false"),
+    "bogofilter": _bogofilter,
+}

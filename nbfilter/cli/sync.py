@@ -59,6 +59,7 @@ def sync_command(
     if erase is not None:
         with invocation.model() as model:
             notes.erase(model, config.feedback.user(erase))
+            model.correspondents.erase(config.feedback.user(erase))
         return
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name `dovecot:`, Maildirs or an IMAP URL, or set [sync] sources.")

@@ -15,6 +15,7 @@ from nbfilter.values import user_id
 
 DAY = 86_400
 DAYS_KEPT = {CORRESPONDENT: 365, LETTER: 90}
+LONGEST_KEPT = DAY * max(DAYS_KEPT.values())
 # A letter to more people than this is a mailing. It must not fill the table.
 MAX_RECIPIENTS = 100
 # An answer names the letter last. The first of a thread is always kept too (RFC 5537, 3.4.4).

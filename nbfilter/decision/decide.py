@@ -194,7 +194,9 @@ class Decider:
         if identity != "failed" and correspondents.is_answer(facts, user, sender, message.start):
             return settle("ham", "reply", "it answers a letter that was sent to this sender")
 
-        standing = records.standing(facts, user, message)
+        standing = None
+        if self._rulebook.site.sender_records:
+            standing = records.standing(facts, user, message)
         if standing and standing.label:
             return settle(standing.label, "record", standing.text)
 
@@ -221,7 +223,7 @@ class Decider:
     def _findings(self, message: Message) -> list[Step]:
         if message.findings is None:
             message.findings = self._rules.steps(message.start)
-            if failed_dmarc(message.checks) and (points := self._rulebook.dmarc_fail_points):
+            if failed_dmarc(message.checks) and (points := self._rulebook.site.dmarc_fail_points):
                 message.findings.append(Step("dmarc", "DMARC failed", points))
         return message.findings
 

@@ -16,6 +16,7 @@ class SiteSettings(Section, frozen=True):
     authserv_ids: tuple[str, ...] | None = None
     """Whose Authentication-Results to believe. Where it is not given, the model remembers it."""
     dmarc_fail_points: Annotated[float, msgspec.Meta(ge=0, le=MAX_POINTS)] = 4.0
+    sender_records: bool = True
 
     def __post_init__(self) -> None:
         for id in self.authserv_ids or ():
@@ -73,7 +74,7 @@ class Treatment(NamedTuple):
 class Rulebook(NamedTuple):
     """What the config says about decisions, beside the site's thresholds."""
 
-    dmarc_fail_points: float = SiteSettings().dmarc_fail_points
+    site: SiteSettings = SiteSettings()
     rules: tuple[Rule, ...] = ()
     policies: tuple[Policy, ...] = ()
     subject_tag: str = ""

@@ -11,14 +11,20 @@ from nbfilter.values import Basis, Label
 # How long users have to rescue what nbfilter tagged, before their silence counts as a vote.
 JUNK_WAIT = 3 * 86_400
 
-Tagger = Literal["nbfilter", "other"] | None
-"""The filter that delivered a message as spam, if any did."""
+Tagger = Literal["nbfilter", "other", "unfiled"] | None
+"""The filter that delivered a message as spam, if any did.
+
+`unfiled` is spam by a verdict of ours that no rule acts on, as in a trial.
+"""
 
 
 def tagger_of(raw: bytes) -> Tagger:
-    if ours := first_value(raw, "x-nbfilter"):
-        return "nbfilter" if "verdict=spam" in ours else None
-    return "other" if bears_spam_verdict(raw) else None
+    ours = first_value(raw, "x-nbfilter")
+    if (not ours or "mode=trial" in ours) and bears_spam_verdict(raw):
+        return "other"
+    if "verdict=spam" not in ours:
+        return None
+    return "unfiled" if "mode=" in ours else "nbfilter"
 
 
 class Filing(NamedTuple):
@@ -63,6 +69,10 @@ def opinion(
 
     `was_filed` says that the message is believed to have been delivered to Junk.
     """
+    if tagger == "unfiled":
+        # To its user it is mail like any other, but people open spam too.
+        view = opinion(now, before, taught, None, False)
+        return None if view and view.merely_read else view
     is_flagged, was_flagged = now.keyword == "spam", bool(before and before.keyword == "spam")
     if before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)

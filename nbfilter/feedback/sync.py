@@ -10,9 +10,12 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from nbfilter.decision.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
 from nbfilter.feedback import notes
 from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
+from nbfilter.mail.headers import first_value
+from nbfilter.mail.received import login_in
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item
@@ -20,12 +23,13 @@ from nbfilter.sources.folders import Role
 from nbfilter.values import Holdings, Kind, Label, Vote
 
 _DAY = 86_400
-_SILENT: tuple[Role | None, ...] = ("trash", "drafts", "sent")
+_SILENT: tuple[Role | None, ...] = ("trash", "drafts")
 # So that mail which returns from Trash, or from a disk that was away, is not taken for new.
 _REMEMBER_DAYS = 30
 # Mail that is read, and deleted this soon after it arrived, was not kept.
 _DISCARD_DAYS = 2
 _FILING_MEMORY = 10
+_LETTERS_AT_ONCE = 30_000
 # So many, and a tenth of a mailbox, may be damaged. More means that we read it in the wrong way.
 _STRAY_FILES = 2
 
@@ -55,6 +59,8 @@ class Memory(msgspec.Struct):
     traces: dict[int, Trace] = {}
     day: int = 0
     """Of the last run, so that the ledger hears each day that the mailbox is still there."""
+    sent: list[int] = []
+    """The places of the user's own letters that have been read."""
 
 
 class Sync:
@@ -72,12 +78,14 @@ class Sync:
         self._training = training
         self._again = again or training
         self._now = time.time()
+        self._letters: list[Letter] = []
         self._notes: dict[str, bytes] = {}
         self._holdings: dict[str, Holdings] = {}
 
     def run(self, mailboxes: Iterable[tuple[str, Account]]) -> None:
         """Takes each mailbox with its user. One that cannot be read does not stop the others."""
         self._model.teach(vote for each in mailboxes for vote in self._read(*each))
+        self._remember_letters()
         if self._holdings:
             self._model.note_holdings(list(self._holdings.values()))
             self._model.records.set_notes(self._notes)
@@ -88,7 +96,9 @@ class Sync:
         stored = self._notes.get(name) or self._model.records.note(name)
         memory = msgspec.msgpack.decode(stored, type=Memory) if stored else Memory()
         try:
-            copies = self._survey(account, memory)
+            items = [item for item in account.items(_SILENT) if "\\deleted" not in item.flags]
+            copies = self._survey(account, [item for item in items if item.role != "sent"], memory)
+            self._read_sent(user, account, [item for item in items if item.role == "sent"], memory)
             yield from self._votes(user, account, copies, memory)
         except SourceError as error:
             self.failures.append(error)
@@ -98,15 +108,30 @@ class Sync:
         if (encoded := msgspec.msgpack.encode(memory)) != stored:
             self._notes[name], self._holdings[user] = encoded, holdings
 
-    def _survey(self, account: Account, memory: Memory) -> dict[int, list[Item]]:
+    def _read_sent(self, user: str, account: Account, items: list[Item], memory: Memory) -> None:
+        known = set(() if self._again else memory.sent)
+        recent = {_place(item): item for item in items if item.arrived > self._now - LONGEST_KEPT}
+        new = [item for place, item in recent.items() if place not in known]
+        for item, header in account.glance(new):
+            # Mail from outside can be made to land here, as by an address like bob+Sent.
+            was_received = first_value(header, "received") and login_in(header) is None
+            if not was_received and (letter := read_letter(header, user, sent_at=item.arrived)):
+                self._letters.append(letter)
+        memory.sent = sorted(recent)
+        if len(self._letters) > _LETTERS_AT_ONCE:
+            self._remember_letters()
+
+    def _remember_letters(self) -> None:
+        self._model.correspondents.remember(self._letters)
+        self._letters = []
+
+    def _survey(self, account: Account, items: list[Item], memory: Memory) -> dict[int, list[Item]]:
         """Each message's copies. Only those at places not seen before are read."""
         known, memory.fingerprints = memory.fingerprints, {}
         copies: dict[int, list[Item]] = defaultdict(list)
         new = []
         tagged: list[tuple[Trace, bool]] = []
-        for item in account.items(_SILENT):
-            if "\\deleted" in item.flags:
-                continue
+        for item in items:
             if (place := _place(item)) in known:
                 memory.fingerprints[place] = known[place]
                 copies[known[place]].append(item)
@@ -125,7 +150,7 @@ class Sync:
             if fingerprint not in memory.traces:
                 trace = Trace(tagger_of(content), arrived=int(item.arrived // _DAY))
                 memory.traces[fingerprint] = trace
-                if trace.tagger and is_new_mail:
+                if trace.tagger not in (None, "unfiled") and is_new_mail:
                     tagged.append((trace, item.role == "junk"))
         self.unreadable += unreadable
         if unreadable > len(copies) // 10 + _STRAY_FILES * bool(copies):
