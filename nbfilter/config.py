@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -26,6 +26,14 @@ def default_state_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "nbfilter"
 
 
+class SetupSettings(Section, frozen=True):
+    """Which of this host's servers `setup` and `doctor` look at."""
+
+    postfix_config: str = ""
+    """The folder of main.cf, if it is not where Postfix looks by default."""
+    leave_alone: tuple[Literal["postfix", "dovecot"], ...] = ()
+
+
 class Config(Section, frozen=True):
     db: str = ""
     state_dir: str = ""
@@ -41,6 +49,7 @@ class Config(Section, frozen=True):
     feedback: FeedbackSettings = FeedbackSettings()
     sync: SyncSettings = SyncSettings()
     report: ReportSettings = ReportSettings()
+    setup: SetupSettings = SetupSettings()
 
     @property
     def listeners(self) -> tuple[Listener, ...]:

@@ -9,6 +9,10 @@ class ConfigError(NbfilterError):
     """A setting is unknown or has a bad value."""
 
 
+class SetupError(NbfilterError):
+    """A mail server, or one of its tools, does not do what `setup` or `doctor` needs."""
+
+
 class SourceError(NbfilterError):
     """Mail cannot be read from where the user pointed."""
 

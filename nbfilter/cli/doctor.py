@@ -1,7 +1,8 @@
 """The `doctor` verb."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -10,6 +11,7 @@ from nbfilter.cli.serve import daemon_config
 from nbfilter.errors import ConfigError
 from nbfilter.setup.checks import examine
 from nbfilter.setup.diagnosis import Diagnosis, failure
+from nbfilter.setup.follow import follow
 from nbfilter.values import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
@@ -19,23 +21,42 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 @click.option("--listen", metavar="ADDR", help="As given to `serve`, if it was.")
 @click.option("--next-hop", metavar="ADDR", help="Likewise.")
 @click.option("--protocol", metavar="NAME", help="Likewise.")
+@click.option("--send", metavar="ADDR", help="Also follow a test message to this address.")
+@click.option("--spam", is_flag=True, help="Make that message the standard test spam.")
 @click.pass_obj
-def doctor_command(invocation: Invocation, /, **flags: object) -> None:
-    """Check the config, the model, the daemon and the next hop. Exits 1 if anything fails."""
+def doctor_command(
+    invocation: Invocation, /, send: str | None, spam: bool, **flags: object
+) -> None:
+    """Check the config, the model, the daemon and the mail servers. Exits 1 if anything fails."""
+    if send is not None and not re.fullmatch(r"[!#-;=?-~]+", send):
+        raise click.UsageError("--send takes a plain address, such as bob@example.com.")
+    if spam and not send:
+        raise click.UsageError("--spam needs --send.")
+    sys.exit(1 if show(_diagnoses(invocation, flags, send, spam)) else 0)
+
+
+def show(diagnoses: Iterable[Diagnosis]) -> bool:
+    """True if anything failed."""
     failed = False
-    for state, topic, text, remedy in _diagnoses(invocation, flags):
+    for state, topic, text, remedy in diagnoses:
         failed |= state == "FAIL"
         click.echo(f"{click.style(f'{state:4}', _COLOURS[state])}  {topic:12}  {printable(text)}")
         if remedy:
             click.echo(f"{'':20}Remedy: {printable(remedy)}")
-    sys.exit(1 if failed else 0)
+    return failed
 
 
-def _diagnoses(invocation: Invocation, flags: dict[str, object]) -> Iterator[Diagnosis]:
+def _diagnoses(
+    invocation: Invocation, flags: dict[str, object], send: str | None, spam: bool
+) -> Iterator[Diagnosis]:
     try:
         config = daemon_config(invocation, flags)
     except ConfigError as error:
         yield failure("config", error)
         return
     yield Diagnosis("ok", "config", str(invocation.config_file or "no file; using the defaults"))
-    yield from examine(config)
+    for diagnosis in examine(config):
+        if not (send and diagnosis.topic == "last message"):
+            yield diagnosis
+    if send:
+        yield from follow(config, send, spam)

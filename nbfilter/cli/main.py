@@ -14,6 +14,7 @@ from nbfilter.store.location import redact
 # Verb: (module that defines `<verb>_command`, summary), in the order that --help shows.
 VERBS = {
     "demo": ("demo", "Train on the bundled sample and relay mail through the proxy."),
+    "setup": ("setup", "Connect this host's Postfix and Dovecot."),
     "init": ("maintain", "Create or migrate the model."),
     "train": ("train", "Learn from mailboxes in bulk."),
     "sync": ("sync", "Learn from how users file their mail."),

@@ -23,6 +23,7 @@ from nbfilter.setup import probes
 from nbfilter.setup.authserv import examine_authserv_ids
 from nbfilter.setup.diagnosis import Diagnosis, age, failure
 from nbfilter.setup.dovecot_hooks import examine_hooks
+from nbfilter.setup.postfix_checks import examine_postfix
 from nbfilter.values import Status
 
 LEAST_FREE_BYTES = 100 * 2**20
@@ -79,8 +80,10 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     health = StatusFile(config.state_dir).read()
     if running:
         yield from _daemon(health, config.state_dir)
+    yield from examine_postfix(config, _is_recent(health.last_message if health else None))
     yield _spool(spool_path(config.state_dir))
-    yield from examine_hooks(spool_path(config.state_dir), config.feedback.dovecot_config)
+    if "dovecot" not in config.setup.leave_alone:
+        yield from examine_hooks(spool_path(config.state_dir), config.feedback.dovecot_config)
     yield _last_message(health.last_message if health else None)
     if status:
         text = f"{age(status.last_mark)} ago" if status.last_mark else "none yet"
@@ -207,10 +210,14 @@ def _spool(spool: Path) -> Diagnosis:
 
 def _last_message(when: float | None) -> Diagnosis:
     text = f"{age(when)} ago" if when else "none yet"
-    if when and time.time() - when < LONGEST_QUIET:
+    if _is_recent(when):
         return Diagnosis("ok", "last message", text)
-    remedy = "point the mail server at the listener; `nbfilter config --help` lists the snippets"
+    remedy = "follow a message with `nbfilter doctor --send ADDRESS`"
     return Diagnosis("warn", "last message", text, remedy)
+
+
+def _is_recent(when: float | None) -> bool:
+    return time.time() - (when or 0) < LONGEST_QUIET
 
 
 def _is_wide(text: str) -> bool:

@@ -7,6 +7,7 @@ from nbfilter.frontends.milter import wire
 from nbfilter.frontends.settings import Listener, parse_address
 from nbfilter.frontends.smtp.tls import next_hop_context
 from nbfilter.frontends.spamd import codec
+from nbfilter.values import Address
 
 TIMEOUT = 5.0
 _PROBES = {"milter": wire.PROBE, "spamd": codec.PROBE}
@@ -20,6 +21,15 @@ def probe_listener(listener: Listener) -> None:
         reply = sock.recv(200)
     if not reply.startswith(answer):
         raise _unexpected(reply)
+
+
+def greeting(address: Address) -> str:
+    """What an SMTP or LMTP server there says first. Empty if nothing answers."""
+    try:
+        with connect(address, TIMEOUT) as sock:
+            return sock.recv(200).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def probe_next_hop(listener: Listener) -> None:

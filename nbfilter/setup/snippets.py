@@ -81,7 +81,7 @@ _EXIM_VERDICT = """\
         message = Message refused as spam
 """
 
-_QUEUE_DIRECTORY = "/var/spool/postfix/"
+_QUEUE_DIRECTORY = "/var/spool/postfix"
 
 
 def postfix(listener: Listener) -> str:
@@ -155,12 +155,14 @@ def spamc(listener: Listener) -> str:
     return f"# /etc/spamassassin/spamc.conf\n{where}\n-s {64 * 2**20}\n"
 
 
-def endpoint(listener: Listener, scheme: str = "", *, bracketed: bool = False) -> str:
+def endpoint(
+    listener: Listener, scheme: str = "", *, bracketed: bool = False, queue: str = _QUEUE_DIRECTORY
+) -> str:
     """The listener's address as Postfix writes it."""
     address = listener.reached_at
     if isinstance(address, str):
         # Postfix may be confined to its queue directory; a relative path works either way.
-        return f"unix:{address.removeprefix(_QUEUE_DIRECTORY)}"
+        return f"unix:{address.removeprefix(f'{queue}/')}"
     host, port = address
     return f"{scheme}[{host}]:{port}" if bracketed or ":" in host else f"{scheme}{host}:{port}"
 
@@ -169,7 +171,7 @@ def _reinjection(listener: Listener, already_done: str) -> str:
     address = parse_address(listener.next_hop)
     if isinstance(address, tuple):
         service = f"{listener.next_hop} inet"
-    elif address.startswith(public := f"{_QUEUE_DIRECTORY}public/"):
+    elif address.startswith(public := f"{_QUEUE_DIRECTORY}/public/"):
         service = f"{address.removeprefix(public)} unix"
     else:
         raise ConfigError(f"Postfix cannot listen on {address}: put next_hop in {public}")

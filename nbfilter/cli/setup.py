@@ -1,0 +1,114 @@
+"""The `setup` verb."""
+
+import os
+import signal
+from functools import partial
+
+import click
+
+from nbfilter.cli.doctor import show
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.printing import note, say
+from nbfilter.config import SYSTEM_CONFIG
+from nbfilter.errors import NbfilterError, SetupError
+from nbfilter.setup.changes import Change
+from nbfilter.setup.checks import examine
+from nbfilter.setup.connect import Connecting
+from nbfilter.setup.disconnect import disconnecting
+from nbfilter.setup.stages import Plan
+from nbfilter.store.location import redact
+from nbfilter.values import printable
+
+_COLOURS = {"+": "green", "-": "red"}
+
+
+@click.command("setup")
+@click.option("--dry-run", is_flag=True, help="Show the changes, scripts in full, and make none.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask. Beside another filter, start a trial.")
+@click.option("--trial/--no-trial", default=None, help="Only add X-Nbfilter; or end such a trial.")
+@click.option("--undo", is_flag=True, help="Take back what setup did. The model stays.")
+@click.option("--remove", is_flag=True, help="Like --undo, and take out pasted config too.")
+@click.pass_obj
+def setup_command(
+    invocation: Invocation, dry_run: bool, yes: bool, trial: bool | None, undo: bool, remove: bool
+) -> None:
+    """Connect this host's Postfix and Dovecot. Shows every change and asks first."""
+    if os.geteuid():
+        raise SetupError("only root can see and change the mail servers' config; use sudo")
+    config, config_file = invocation.config(), invocation.config_file or SYSTEM_CONFIG
+    connects = not (undo or remove)
+
+    def ask_for_trial(other: str) -> bool:
+        say(f"Another filter runs here: {other}")
+        return yes or dry_run or click.confirm("Leave it in charge, for a trial?", default=True)
+
+    if connects:
+        learn = partial(_learn, str(config_file))
+        plan = Connecting(config_file, config).plan(trial, ask_for_trial, learn)
+    else:
+        plan = disconnecting(config_file, config, wholly=remove)
+    _show(plan, scripts_too=dry_run)
+    if not any(plan.stages):
+        say("Nothing needs to change.")
+    elif dry_run:
+        say("Nothing was changed.")
+    else:
+        if not yes:
+            click.confirm("Make these changes?", abort=True)
+        _carry_out(plan)
+        say("Done. `nbfilter setup --undo` takes it back." if connects else "Done.")
+        if connects:
+            diagnoses = examine(Invocation(str(config_file), None).config())
+            show(each for each in diagnoses if each.state != "ok" and each.topic != "last message")
+            say("To follow a test message, run `nbfilter doctor --send ADDRESS`.")
+    for advice in plan.advice:
+        click.echo("\n" + "\n".join(map(printable, f"To do: {advice}".splitlines())))
+
+
+def _show(plan: Plan, scripts_too: bool) -> None:
+    for finding in plan.findings:
+        say(finding)
+    for stage in filter(None, plan.stages):
+        click.secho(f"\n{stage.name}", bold=True)
+        for change in stage.changes:
+            is_script = change.path.suffix == ".sieve" or (change.after or "").startswith("#!")
+            _show_change(change, in_full=scripts_too or not is_script)
+        for action in stage.actions:
+            say(f"  {action}")
+    if any(plan.stages):
+        click.echo()
+
+
+def _show_change(change: Change, in_full: bool) -> None:
+    verb = "Remove" if change.after is None else "Write" if change.before is None else "Change"
+    say(f"  {verb} {change.path}")
+    if change.after is not None and in_full:
+        for line in list(change.diff())[3:]:
+            text = " ..." if line.startswith("@@") else printable(redact(line.expandtabs()))
+            click.secho(f"    {text}", fg=_COLOURS.get(line[:1]))
+
+
+def _carry_out(plan: Plan) -> None:
+    """A lost terminal, or `kill`, rolls back as Ctrl-C does."""
+    numbers = (signal.SIGTERM, signal.SIGHUP)
+    usual = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    try:
+        plan.carry_out()
+    finally:
+        for number, handler in zip(numbers, usual, strict=True):
+            signal.signal(number, handler)
+
+
+def _learn(config_file: str) -> None:
+    """Mail is already being filtered, so a failure here is no reason to roll back."""
+    from nbfilter.cli.sync import sync_command
+
+    try:
+        sync_command.main([], obj=Invocation(config_file, None), standalone_mode=False)
+    except (NbfilterError, OSError, click.ClickException) as error:
+        note(f"Warning: {error}")
+    except (SystemExit, click.Abort):
+        pass
+    else:
+        return
+    note("Not all mail was learned. `nbfilter sync`, or its timer, goes on from here.")

@@ -1,0 +1,121 @@
+"""Changes to config files, and the journal from which they are taken back."""
+
+import difflib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from nbfilter.errors import SetupError
+
+
+class Change(NamedTuple):
+    path: Path
+    before: str | None
+    after: str | None
+    """None stands for no file."""
+    mode: int = 0o644
+    """Of a new file. One that exists keeps its mode and owner."""
+
+    def diff(self) -> Iterator[str]:
+        before, after = ((text or "").splitlines() for text in (self.before, self.after))
+        return difflib.unified_diff(before, after, lineterm="", n=1)
+
+    def apply(self) -> None:
+        if read(self.path) != self.before:
+            raise SetupError(f"{self.path} was edited meanwhile; run setup again")
+        write(self.path, self.after, self.mode)
+
+
+def changed(path: Path, after: str | None, mode: int = 0o644) -> list[Change]:
+    """The change that gives a file this text, unless it has it."""
+    before = read(path)
+    return [] if before == after else [Change(path, before, after, mode)]
+
+
+def read(path: Path) -> str | None:
+    """Bytes that are not UTF-8 and line ends come back from `write` as they were."""
+    try:
+        return path.read_bytes().decode(errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+
+
+def write(path: Path, text: str | None, mode: int = 0o644) -> None:
+    """A server that reads meanwhile sees the old text or the new. A symbolic link stays one."""
+    if text is None:
+        return path.unlink(missing_ok=True)
+    path = path.resolve()
+    make_folder(path.parent)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".nbfilter-")
+    try:
+        with open(descriptor, "wb") as file:
+            if path.exists():
+                old = path.stat()
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+                mode = old.st_mode
+            os.fchmod(descriptor, mode)
+            file.write(text.encode(errors="surrogateescape"))
+            file.flush()
+            os.fsync(descriptor)
+        settle(Path(draft))
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def make_folder(folder: Path) -> None:
+    """The servers' users must be able to enter it, whatever root's umask is."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
+
+
+def settle(path: Path) -> None:
+    """Each of Postfix's programs would wait for a file that was written a moment ago."""
+    os.utime(path, (time.time() - 3,) * 2)
+
+
+class Entry(msgspec.Struct):
+    before: str | None
+    """The text before setup first changed the file."""
+    after: str | None
+    """The text that setup left. None once someone else has edited the file between two runs."""
+
+
+class Journal(msgspec.Struct):
+    """It lies beside the config, where only root writes, because root acts on what it says."""
+
+    files: dict[str, Entry] = {}
+    units: list[str] = []
+    """Those that setup turned on."""
+
+    @staticmethod
+    def path(config_file: Path) -> Path:
+        return config_file.with_name("setup.json")
+
+    @classmethod
+    def load(cls, config_file: Path) -> "Journal":
+        path = cls.path(config_file)
+        try:
+            return msgspec.convert(json.loads(read(path) or "{}"), cls)
+        except ValueError:
+            raise SetupError(f"{path} is damaged; restore it, or delete it") from None
+
+    def text(self) -> str:
+        # Unlike msgspec, json can spell the surrogates that stand for stray bytes.
+        return json.dumps(msgspec.to_builtins(self), indent=1) + "\n"
+
+    def note_unit(self, unit: str) -> None:
+        self.units = list(dict.fromkeys([*self.units, unit]))
+
+    def record(self, changes: Iterable[Change]) -> None:
+        for path, before, after, _ in changes:
+            entry = self.files.setdefault(str(path), Entry(before, before))
+            entry.after = after if before in (entry.before, entry.after) else None

@@ -1,0 +1,259 @@
+"""What `setup` would do on this host. Nothing is changed here.
+
+It adds nbfilter as the last milter, because that needs no second smtpd and leaves every other
+filter where it is. A site that already sends mail to a listener keeps its position.
+"""
+
+import re
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from nbfilter.config import Config
+from nbfilter.errors import NbfilterError, SetupError
+from nbfilter.frontends.settings import Listener
+from nbfilter.model import Model
+from nbfilter.setup import neighbours, postfix_edits, probes, snippets, units
+from nbfilter.setup.changes import Change, Journal
+from nbfilter.setup.dovecot import Dovecot
+from nbfilter.setup.own_config import OwnConfig
+from nbfilter.setup.postfix import Postfix
+from nbfilter.setup.postfix_edits import Draft
+from nbfilter.setup.postfix_stage import postfix_stage
+from nbfilter.setup.stages import Plan, Stage
+
+MILTER_PORT = 10030
+
+_DELIMITER = "recipient_delimiter"
+_OTHER_DELIVERY = (
+    "mailbox_command mailbox_command_maps mailbox_transport mailbox_transport_maps "
+    "fallback_transport fallback_transport_maps luser_relay"
+)
+
+
+class Connecting:
+    def __init__(self, config_file: Path, config: Config) -> None:
+        postfix = Postfix.find(config.setup)
+        if postfix is None and "postfix" not in config.setup.leave_alone:
+            raise SetupError(
+                "there is no Postfix on this host; install it, or see docs/spamd.md for Exim"
+            )
+        self._postfix, self._dovecot = postfix, Dovecot.find(config)
+        self._config = config
+        self._own = OwnConfig(config_file, config)
+        self._plan = Plan(config_file, Journal.load(config_file))
+        self._has_units = units.serve(config_file)
+        self._chosen_ports: set[str] = set()
+        self._listener = next(neighbours.connected(postfix, config), None) if postfix else None
+        self._lmtp_for: Postfix | None = None
+
+    def plan(
+        self, trial: bool | None, ask_for_trial: Callable[[str], bool], learn: Callable[[], None]
+    ) -> Plan:
+        """`ask_for_trial` is told of another filter, unless `trial` has settled the matter."""
+        plan, dovecot = self._plan, self._dovecot
+        if dovecot and dovecot.obstacle:
+            plan.advice.append(f"Dovecot is left alone, as {dovecot.obstacle}.")
+            dovecot = self._dovecot = None
+        postfix = Stage("Postfix")
+        if self._postfix:
+            with postfix_edits.drafting(self._postfix) as draft:
+                postfix = self._connect_postfix(draft, trial, ask_for_trial)
+        marks, learning = self._connect_dovecot(dovecot, learn) if dovecot else (Stage(""),) * 2
+        if not dovecot:
+            plan.advice.append("Nothing learns from mailboxes yet; see docs/feedback.md.")
+        # Nothing points at a program before that program is ready.
+        plan.stages = [self._daemon(), marks, postfix, learning, *self._timers()]
+        plan.journal.record(change for stage in plan.stages for change in stage.changes)
+        return plan
+
+    # Postfix
+
+    def _connect_postfix(
+        self, draft: Draft, trial: bool | None, ask_for_trial: Callable[[str], bool]
+    ) -> Stage:
+        postfix, plan = draft.real, self._plan
+        is_new = self._listener is None
+        if is_new:
+            self._listener = self._add_milter(draft)
+        if not (listener := self._listener):
+            return Stage("Postfix")
+        verb = "will send" if is_new else "sends"
+        plan.findings.append(
+            f"Postfix {verb} mail to the {listener.protocol} on {listener.listen}."
+        )
+        other = neighbours.other_filter(postfix, listener)
+        if trial is None:
+            trial = listener.trial or bool(other and is_new and ask_for_trial(other))
+        if trial != listener.trial:
+            self._own.set_on(listener, "trial", trial)
+        if trial:
+            plan.findings.append("This is a trial; `nbfilter setup --no-trial` ends it.")
+        elif other:
+            plan.advice.append(
+                f"Another filter still runs ({other}). Take it out when you are done."
+            )
+        if not self._own.has("site", "authserv_ids") and (verifier := neighbours.verifier(postfix)):
+            self._believe(verifier)
+        self._add_report(draft, listener)
+        table = self._route_delivery(draft, self._dovecot) if self._dovecot and not trial else []
+        if postfix_edits.delivers_by_dovecot(draft):
+            self._lmtp_for = postfix
+        return postfix_stage(postfix, table + draft.changes())
+
+    def _add_milter(self, draft: Draft) -> Listener | None:
+        postfix, own = draft.real, self._own
+        milter = next((each for each in own.listeners if each.protocol == "milter"), None)
+        if not milter and (proxy := next((each for each in own.listeners if each.relays), None)):
+            self._plan.advice.append(
+                f"Postfix is left alone, as your config asks for a proxy on {proxy.listen}. Unless "
+                f"mail already goes there, paste this:\n\n{snippets.postfix(proxy)}"
+            )
+            return None
+        if not milter:
+            milter = Listener(protocol="milter", listen=self._free_address(postfix, MILTER_PORT))
+            own.add_listener(milter)
+        if obstacle := postfix_edits.obstacle(postfix):
+            self._plan.advice.append(
+                f"Postfix is left alone, as {obstacle}. Give this milter to the smtpd that sees "
+                f"whole messages:\n\n{snippets.milter(milter)}"
+            )
+            return None
+        postfix_edits.add_milter(draft, milter)
+        return milter
+
+    def _believe(self, verifier: neighbours.Verifier) -> None:
+        if verifier.removes_forgeries:
+            self._own.set_default("site", "authserv_ids", [verifier.authserv_id])
+        else:
+            self._plan.advice.append(
+                f"OpenDKIM reports as {verifier.authserv_id}, but a sender could forge that. "
+                "Give it `RemoveARAll yes` as docs/senders.md shows, and run setup again."
+            )
+
+    def _add_report(self, draft: Draft, listener: Listener) -> None:
+        postfix = draft.real
+        if not (self._own.has("report", "mail_to") or self._own.has("report", "next_hop")):
+            if not (address := postfix_edits.report_address(postfix)):
+                ours = listener.reached_at
+                port = MILTER_PORT if isinstance(ours, str) else ours[1]
+                address = self._free_address(postfix, port + 1)
+                postfix_edits.add_report_service(draft, address)
+            self._own.set_default("report", "mail_to", [f"postmaster@{postfix.domain}"])
+            self._own.set_default("report", "next_hop", address)
+
+    def _route_delivery(self, draft: Draft, dovecot: Dovecot) -> list[Change]:
+        """Only Dovecot's delivery runs the Sieve script that files spam."""
+        postfix = draft.real
+        ways = [*_OTHER_DELIVERY.split(), "virtual_transport", "local_transport"]
+        first_uid = int(dovecot.setting("first_valid_uid"))
+        if postfix_edits.delivers_by_dovecot(draft):
+            return postfix_edits.deliver_by_dovecot(draft, first_uid)  # Accounts come and go.
+        if re.search("lmtp|dovecot", " ".join(map(postfix.value, ways))):
+            return []
+        is_plain = (
+            not any(map(postfix.value, _OTHER_DELIVERY.split()))
+            and postfix.value("local_transport").startswith("local")
+            and dovecot.has_system_users
+            # Or Dovecot would bounce mail for bob-lists@, as no user has that name.
+            and set(postfix.value(_DELIMITER)) <= set(dovecot.setting(_DELIMITER))
+            and dovecot.reads_what_postfix_writes(postfix)
+        )
+        if not is_plain:
+            remedy = "docs/install.md, under Delivery, has the lines to paste"
+        elif not dovecot.speaks_lmtp():
+            remedy = "run `apt install dovecot-lmtpd`, and then setup again"
+        elif not dovecot.is_running():
+            remedy = "start Dovecot, and run setup again"
+        else:
+            self._plan.findings.append("Dovecot will deliver local users' mail, to file spam.")
+            return postfix_edits.deliver_by_dovecot(draft, first_uid)
+        self._plan.advice.append(
+            f"Spam will be tagged but not filed in Junk, as Dovecot does not deliver; {remedy}."
+        )
+        return []
+
+    def _free_address(self, postfix: Postfix, first: int) -> str:
+        """A port that master.cf names is not free, even while Postfix is stopped."""
+        host = postfix.loopback
+        taken = self._chosen_ports | {service.address[1] for service in postfix.services}
+        for port in range(first, first + 100):
+            if str(port) not in taken and _is_free(host.strip("[]"), port):
+                self._chosen_ports.add(str(port))
+                return f"{host}:{port}"
+        raise SetupError(f"no port from {first} on is free on {host}; check the loopback interface")
+
+    # Dovecot
+
+    def _connect_dovecot(self, dovecot: Dovecot, learn: Callable[[], None]) -> tuple[Stage, Stage]:
+        own = self._own
+        # Later, a domain would part users from the marks that they have made.
+        if self._postfix and dovecot.has_system_users and not dovecot.settings_file().exists():
+            own.set_default("feedback", "domain", self._postfix.domain)
+        if source := dovecot.sync_source():
+            own.set_default("sync", "sources", [source])
+        elif not own.has("sync", "sources"):
+            self._plan.advice.append("Dovecot cannot list its users; see docs/sync.md.")
+        config = own.result()
+        filing = not any(listener.trial for listener in config.listeners)
+        marks = dovecot.connecting(config, filing, self._lmtp_for)
+        is_first = config.sync.sources != self._config.sync.sources and dovecot.is_running()
+        actions = ["Learn from the mail that users have. No mailbox is changed."] * is_first
+        return marks, Stage("Learning", [], actions, learn)
+
+    # nbfilter itself
+
+    def _daemon(self) -> Stage:
+        config = self._own.result()
+        stage = Stage("nbfilter", self._own.changes())
+        if not _has_model(config):
+            stage.actions.append("Create the model, or migrate it.")
+        starts = self._has_units and not units.is_on(units.DAEMON)
+        if starts:
+            stage.actions.append(f"Turn on {units.DAEMON}.")
+            self._plan.journal.note_unit(units.DAEMON)
+        elif stage and not self._has_units:
+            self._plan.advice.append(
+                "No systemd unit runs with this config. Start or reload `nbfilter serve` yourself, "
+                "and run `nbfilter sync` and `nbfilter report` from cron."
+            )
+
+        def forward() -> None:
+            Model.init(config.db, config.model)
+            if self._has_units:
+                units.restart_if_running(units.DAEMON)
+                units.turn_on(units.DAEMON)
+                for listener in config.listeners:
+                    try:
+                        probes.probe_listener(listener)
+                    except OSError as error:
+                        cause = f"the daemon does not answer on {listener.listen}: {error}"
+                        raise SetupError(f"{cause}; see `journalctl -u nbfilter`") from None
+
+        def back() -> None:
+            if self._has_units:
+                (units.turn_off if starts else units.restart_if_running)(units.DAEMON)
+
+        stage.forward, stage.back = forward, back
+        return stage
+
+    def _timers(self) -> list[Stage]:
+        wanted = [units.SYNC] * bool(self._own.result().sync.sources) + [units.REPORT]
+        lacking = [unit for unit in wanted if self._has_units and not units.is_on(unit)]
+        for unit in lacking:
+            self._plan.journal.note_unit(unit)
+        return [units.turning_on(unit) for unit in lacking]
+
+
+def _is_free(host: str, port: int) -> bool:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with suppress(OSError), socket.create_server((host, port), family=family):
+        return True
+    return False
+
+
+def _has_model(config: Config) -> bool:
+    with suppress(NbfilterError), Model.open(config.db, config.model, config.thresholds):
+        return True
+    return False

@@ -1,0 +1,76 @@
+"""Adding to nbfilter's own config file, whose comments and layout stay."""
+
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import msgspec
+import tomlkit
+
+from nbfilter import config
+from nbfilter.config import Config
+from nbfilter.errors import SetupError
+from nbfilter.frontends.settings import Listener
+from nbfilter.setup.changes import Change, changed, read
+from nbfilter.store.location import is_url
+
+
+class OwnConfig:
+    def __init__(self, path: Path, in_force: Config) -> None:
+        self._path, self._in_force = path, in_force
+        self._document: Any = tomlkit.parse((read(path) or "").removeprefix("\ufeff"))
+        self._is_edited = False
+        # The daemon will not be given --db.
+        if config.load(path if path.exists() else None, {}).db != in_force.db:
+            if is_url(in_force.db):
+                raise SetupError(f"the daemon would use another model; set db in {path}")
+            self._put(self._document, "db", in_force.db)
+
+    @property
+    def listeners(self) -> tuple[Listener, ...]:
+        """Those that the site has asked for, which the default one is not."""
+        settings = self.result()
+        usual = msgspec.structs.asdict(Listener())
+        is_asked = usual.keys() & self._document.get("serve", {}).keys()
+        return settings.listener or (settings.serve,) * bool(is_asked)
+
+    def has(self, section: str, key: str) -> bool:
+        return key in self._document.get(section, {})
+
+    def set_default(self, section: str, key: str, value: object) -> None:
+        """What the site has written stays, even an empty list."""
+        if not self.has(section, key):
+            self._put(self._document.setdefault(section, tomlkit.table()), key, value)
+
+    def set_on(self, listener: Listener, key: str, value: object) -> None:
+        listens = [each.listen for each in self.result().listener]
+        if listens:
+            table = self._document["listener"][listens.index(listener.listen)]
+        else:
+            table = self._document.setdefault("serve", tomlkit.table())
+        self._put(table, key, value)
+
+    def add_listener(self, listener: Listener) -> None:
+        tables = self._document.setdefault("listener", tomlkit.aot())
+        # A table takes the place of the listener in [serve], so that one gets a table too.
+        serve = self._document.get("serve", {})
+        if keys := [key for key in serve if key in Listener.__struct_fields__]:
+            tables.append({key: serve.pop(key) for key in keys})
+        tables.append({"protocol": listener.protocol, "listen": listener.listen})
+        self._is_edited = True
+
+    def result(self) -> Config:
+        with NamedTemporaryFile("w", encoding="utf-8") as file:
+            tomlkit.dump(self._document, file)
+            file.flush()
+            settings = config.load(Path(file.name), {})
+        # These two may be relative to the real file.
+        places = {"db": self._in_force.db, "state_dir": self._in_force.state_dir}
+        return msgspec.structs.replace(settings, **places)
+
+    def changes(self) -> list[Change]:
+        return changed(self._path, tomlkit.dumps(self._document)) if self._is_edited else []
+
+    def _put(self, table: Any, key: str, value: object) -> None:
+        table[key] = value
+        self._is_edited = True

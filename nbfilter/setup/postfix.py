@@ -1,0 +1,169 @@
+"""This host's Postfix, as its own tools show it."""
+
+import json
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nbfilter.config import SetupSettings
+from nbfilter.errors import SetupError
+from nbfilter.frontends.settings import Listener, is_loopback
+from nbfilter.setup import programs
+
+FILTERS = ("smtpd_proxy_filter", "content_filter")
+DELIVERIES = ("virtual_transport", "mailbox_transport", "local_transport")
+
+_SUBMISSION = ("submission", "submissions", "smtps", "465", "587")
+_WORD = re.compile(r"(?:\$?\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,{}])+")
+
+
+class Service(NamedTuple):
+    """An entry of master.cf."""
+
+    key: str
+    """Such as `smtp/inet`."""
+    chroot: bool
+    command: str
+    options: dict[str, str]
+    """Its `-o` settings, with `$name` expanded."""
+
+    @property
+    def address(self) -> tuple[str, str]:
+        """The host, which may be empty, and the port of an inet service."""
+        host, _, port = self.key.rpartition("/")[0].rpartition(":")
+        return host.strip("[]"), port
+
+    @property
+    def is_inner(self) -> bool:
+        """It takes mail back from a filter, so it must not send it to one."""
+        is_local = self.key.endswith("/unix") or is_loopback(self.address[0])
+        is_unfiltered = "" in map(self.options.get, FILTERS)
+        return self.command == "smtpd" and is_local and is_unfiltered
+
+    @property
+    def is_entrance(self) -> bool:
+        """It takes mail from strangers."""
+        return self.command == "smtpd" and not self.is_inner and self.address[1] not in _SUBMISSION
+
+
+class Route(NamedTuple):
+    """A setting that sends mail to a listener."""
+
+    parameter: str
+    value: str
+    service: Service | None
+    """The smtpd for which it holds; None for a transport."""
+
+
+class Postfix:
+    """Settings are read once. After a change, make a new one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def find(cls, settings: SetupSettings) -> "Postfix | None":
+        if "postfix" in settings.leave_alone:
+            return None
+        if settings.postfix_config:
+            return cls(Path(settings.postfix_config))
+        with suppress(SetupError):
+            return cls(Path(programs.run("postconf", "-h", "config_directory").strip()))
+        return None
+
+    def run(self, program: str, *arguments: object) -> str:
+        return programs.run(program, "-c", self.folder, *arguments)
+
+    def listed(self, *flags: str) -> dict[str, str]:
+        lines = self.run("postconf", *flags).split("\n")
+        pairs = (line.partition(" =") for line in lines if line)
+        return {name: value.strip() for name, _, value in pairs}
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        return self.listed("-x")
+
+    @cached_property
+    def services(self) -> list[Service]:
+        fields, options = self.listed("-F"), self.listed("-Px")
+        # Before compatibility level 1, a dash meant a chroot.
+        confined = ("y", "-") if self.settings["compatibility_level"] == "0" else ("y",)
+        return [
+            Service(
+                key,
+                fields[f"{key}/chroot"] in confined,
+                fields[f"{key}/command"].split()[0],
+                {n.rpartition("/")[2]: v for n, v in options.items() if n.startswith(f"{key}/")},
+            )
+            for key in (name.removesuffix("/type") for name in fields if name.endswith("/type"))
+        ]
+
+    @property
+    def entrances(self) -> list[Service]:
+        return [service for service in self.services if service.is_entrance]
+
+    def value(self, name: str, service: Service | None = None) -> str:
+        return (service.options if service else {}).get(name, self.settings.get(name, ""))
+
+    def milters(self, service: Service) -> list[str]:
+        is_off = "no_milters" in self.value("receive_override_options", service)
+        return [] if is_off else words(self.value("smtpd_milters", service))
+
+    @property
+    def domain(self) -> str:
+        """That of local users' addresses. Debian lets `myorigin` name a file that holds it."""
+        origin = self.value("myorigin")
+        with suppress(OSError, IndexError):
+            return Path(origin).read_text().split()[0] if origin.startswith("/") else origin
+        return self.value("myhostname")
+
+    @property
+    def loopback(self) -> str:
+        return "[::1]" if self.value("inet_protocols") == "ipv6" else "127.0.0.1"
+
+    @property
+    def front_door(self) -> tuple[str, int]:
+        """Where a client on this host reaches the smtpd, or postscreen, that strangers do."""
+        doors = (s for s in self.services if s.is_entrance or s.command == "postscreen")
+        host, port = next((s.address for s in doors if s.key.endswith("/inet")), ("", "smtp"))
+        interface = [*words(self.value("inet_interfaces")), "all"][0]
+        host = host or (self.loopback if interface in ("all", "loopback-only") else interface)
+        return host.strip("[]"), int(port) if port.isdecimal() else socket.getservbyname(port)
+
+    def routes(self, listener: Listener) -> Iterator[Route]:
+        found = [Route(name, self.value(name), None) for name in DELIVERIES]
+        for service in self.entrances:
+            found += [Route(name, self.value(name, service), service) for name in FILTERS]
+            found += [Route("smtpd_milters", word, service) for word in self.milters(service)]
+        for route in found:
+            is_milter = route.parameter == "smtpd_milters"
+            if is_milter == (listener.protocol == "milter") and self.names(route.value, listener):
+                yield route
+
+    def names(self, text: str, listener: Listener) -> bool:
+        """Whether a milter, a transport or a reason for a delay has the listener's address."""
+        address = listener.reached_at
+        if isinstance(address, str):
+            path = address.removeprefix(self.value("queue_directory") + "/")
+            return bool(re.search(rf"[:/\[]{re.escape(path)}(?![\w./-])", text))
+        host, port = address
+        hosts = ("127.0.0.1", "::1", "localhost") if is_loopback(host) else ()
+        either = "|".join(map(re.escape, (host, *hosts)))
+        return bool(re.search(rf"(?<![\w.])(?:{either})(?:\]|\[[\w.:]+\])?:{port}\b", text))
+
+    def queue(self) -> Iterator[dict[str, Any]]:
+        return map(json.loads, self.run("postqueue", "-j").split("\n")[:-1])
+
+    def is_running(self) -> bool:
+        master = Path(self.value("daemon_directory"), "master")
+        # Unlike `postfix status`, this logs nothing. It succeeds if no master holds the lock.
+        return not programs.succeeds(str(master), "-c", self.folder, "-t")
+
+
+def words(text: str) -> list[str]:
+    """The items of a list, where braces hold an item together."""
+    return _WORD.findall(text)
