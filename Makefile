@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint deb
 
 demo: .venv/installed
 	$(BIN)/nbfilter demo
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+deb:
+	packaging/build-deb
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
