@@ -1,0 +1,1 @@
+"""The package and `setup` on fresh Debian servers, under a live systemd."""

@@ -1,0 +1,52 @@
+"""Runs inside the container, as its users and their correspondents would.
+
+The first argument names one of the last four functions, and the rest are its arguments.
+"""
+
+import imaplib
+import smtplib
+import sys
+import time
+from pathlib import Path
+
+PASSWORD = "correct-horse"
+
+
+def read(name):
+    return Path(name).read_bytes().replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+
+
+def log_in(user):
+    imap = imaplib.IMAP4("127.0.0.1")
+    imap.login(user, PASSWORD)
+    return imap
+
+
+def send(to, *files):
+    with smtplib.SMTP("127.0.0.1") as smtp:
+        for file in files:
+            smtp.sendmail("someone@example.org", to, read(file))
+
+
+def fill(user, folder, *files):
+    with log_in(user) as imap:
+        imap.create(folder)
+        for file in files:
+            assert imap.append(folder, r"\Seen", time.time() - 30 * 86_400, read(file))[0] == "OK"
+
+
+def move(user, source, target):
+    """The newest message."""
+    with log_in(user) as imap:
+        imap.select(source)
+        assert imap.uid("MOVE", imap.uid("SEARCH", "ALL")[1][0].split()[-1], target)[0] == "OK"
+
+
+def count(user, folder, *keys):
+    with log_in(user) as imap:
+        found = imap.select(folder, readonly=True)[0] == "OK"
+        print(len(imap.search(None, *keys or ["ALL"])[1][0].split()) if found else 0)
+
+
+if __name__ == "__main__":
+    {"send": send, "fill": fill, "move": move, "count": count}[sys.argv[1]](*sys.argv[2:])
