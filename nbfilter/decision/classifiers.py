@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nbfilter.bayes import calibration, textbook, weighted
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.bayes.state import State
+from nbfilter.bayes.views import EDGES, TEXT
 from nbfilter.features.hashing import Features
 
 Points = NDArray[np.float64]
@@ -18,6 +19,9 @@ Points = NDArray[np.float64]
 class Classifier(Protocol):
     def scores(self, features: Features) -> Points:
         """For each message."""
+
+    def scores_and_ceilings(self, features: Features) -> tuple[Points, Points | None]:
+        """A ceiling is the score without the words in the text's favour. Not all have one."""
 
     def terms(self, features: Features) -> Points:
         """For each slot of a single message. With a constant they add up to its score."""
@@ -35,6 +39,14 @@ class Weighted:
 
     def scores(self, features: Features) -> Points:
         return self._scale.points(weighted.evidence(self._state, *features).margins())
+
+    def scores_and_ceilings(self, features: Features) -> tuple[Points, Points]:
+        found = weighted.evidence(self._state, *features)
+        in_favour = np.add.reduceat(np.minimum(found.terms, 0), features.view_bounds[:-1])
+        margins = found.margins()
+        raised = margins - in_favour[TEXT :: len(EDGES) - 1] * found.scales[:, TEXT]
+        scores, ceilings = self._scale.points(np.array((margins, raised)))
+        return scores, ceilings
 
     def terms(self, features: Features) -> Points:
         found = weighted.evidence(self._state, *features)
@@ -55,6 +67,9 @@ class Textbook:
 
     def scores(self, features: Features) -> Points:
         return np.add.reduceat(self.terms(features), features.bounds[:-1]) + self._constant
+
+    def scores_and_ceilings(self, features: Features) -> tuple[Points, None]:
+        return self.scores(features), None
 
     def terms(self, features: Features) -> Points:
         state = self._state
