@@ -12,9 +12,9 @@ from nbfilter.mail.tokens import without_comments
 _MAX_DELIVERY_HOPS = 3
 
 _RECEIVED = re.compile(rb"\n(?i:received):([^\n]{0,2000}(?:\n[ \t][^\n]{0,2000}){0,50})")
-_CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++\S++\s++with\s++(\w++)")
+_CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++\S++\s++with\s++([\w-]++)")
 _BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
-_WITH_LOGIN = re.compile(r"(?:e|utf8e?)smtps?a")
+_WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")
 _LMTP = re.compile(r"(?:utf8)?lmtps?a?")
 _SIGN = re.compile(rb"(?i:smtps?a)\b")
 _LOGIN = re.compile(r"\(authenticated sender: ([^()\s]++)\)")

@@ -34,6 +34,8 @@ def test_a_mark_beside_one_daemon_reaches_the_other(url, sink):
         Spool(spool_path(one.state_dir)).drop(Vote(ham(1000), "spam", "mark", "", "spamd"))
         wait_for(lambda: verdict(other, sink, ham(1000)) == "spam", one.log)
         assert usual_delay_of_a_mark(other, sink) < 2
+        assert one.run("allow", "@example.net").returncode == 0
+        wait_for(lambda: verdict(other, sink, spam(1000)) == "ham", other.log)
 
 
 def test_an_outage_under_load_loses_no_mail_and_no_mark(server, url, tmp_path):

@@ -97,8 +97,9 @@ class Exim:
                     pass
                 return line.decode().strip()
 
-            def send(raw):
-                for command in (b"MAIL FROM:<a@a.test>", b"RCPT TO:<b@b.test>", b"DATA"):
+            def send(raw, recipients=("b@b.test",)):
+                named = [f"RCPT TO:<{recipient}>".encode() for recipient in recipients]
+                for command in (b"MAIL FROM:<a@a.test>", *named, b"DATA"):
                     ask(command + b"\r\n")
                 reply = ask(re.sub(rb"(?m)^\.", b"..", raw).replace(b"\n", b"\r\n") + b".\r\n")
                 queued = reply.partition("250 OK id=")[2]
@@ -109,7 +110,7 @@ class Exim:
             yield send
             ask(b"QUIT\r\n")
 
-    def send(self, raw, logged_in=False):
+    def send(self, raw, logged_in=False, **envelope):
         """The SMTP reply to the message, and the message as it was queued, if it was."""
         with self.session(logged_in) as send:
-            return send(raw)
+            return send(raw, **envelope)
