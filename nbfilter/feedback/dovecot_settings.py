@@ -69,6 +69,7 @@ def not_in_force(site: Site, folder: Path) -> list[str]:
     lost = []
     for place, block in wanted(site, folder, filing=False).items():
         theirs = site.block(*place[1:]) | site.block(*place) if place[1:] else site.block(*place)
+        theirs |= dict.fromkeys(site.words(*place) if place else (), "yes")
         for name, value in block.items():
             if not set(value.split()) - {"$mail_plugins"} <= set(theirs.get(name, "").split()):
                 lost.append(name)
@@ -135,9 +136,9 @@ def _plugin_block(
 
 
 def _for_2_4(site: Site, folder: Path) -> Blocks:
-    enabled = site.block("sieve_extensions")
-    lacking = [name for name in _ON_BY_DEFAULT[:5] if enabled and enabled.get(name) != "yes"]
-    reserved = [name for name in (*lacking, _PIPE) if enabled.get(name) != "yes"]
+    enabled = site.words("sieve_extensions")
+    lacking = [name for name in _ON_BY_DEFAULT[:5] if enabled and name not in enabled]
+    reserved = [name for name in (*lacking, _PIPE) if name not in enabled]
     blocks: Blocks = {
         (): {"sieve_pipe_bin_dir": str(pipe_folder(site, folder))},
         ("sieve_plugins",): dict.fromkeys(_PLUGINS, "yes"),
@@ -165,7 +166,7 @@ def _subscriptions(site: Site) -> Iterator[tuple[Place, dict[str, str]]]:
 def _access(site: Site, top: dict[str, str]) -> Blocks:
     if site.version != "2.3":
         return {("mail_access_groups",): {MARKS_GROUP: "yes"}}
-    groups = [*site.block().get("mail_access_groups", "").replace(",", " ").split(), MARKS_GROUP]
+    groups = [*site.words("mail_access_groups"), MARKS_GROUP]
     return {(): top | {"mail_access_groups": " ".join(dict.fromkeys(groups))}}
 
 

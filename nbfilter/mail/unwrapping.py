@@ -4,8 +4,6 @@ This is for mail that is learned or evaluated. Mail that arrives is never unwrap
 spammer can write a wrapper around an innocent message.
 """
 
-import re
-
 from nbfilter.mail import mime
 from nbfilter.mail.addresses import addresses
 from nbfilter.mail.excerpt import read_excerpt
@@ -17,7 +15,6 @@ _MOST_WRAPPERS = 4
 _VERDICTS = ("x-spam-flag", "x-spam-status", "x-spam")
 _COPIED = ("return-path", "from", "subject", "date", "message-id")
 _FIELDS = FieldFinder((*_COPIED, "content-type", "x-nbfilter", *_VERDICTS))
-_OUR_STATUS = re.compile(rb"(?:Yes|No), score=\S+ required=\S+")
 
 Fields = dict[bytes, bytes]
 
@@ -45,21 +42,28 @@ def _original_in(raw: bytes) -> bytes | None:
     # A bounce holds the user's own mail.
     if not kind.startswith((b"multipart/", b"message/")) or kind.startswith(b"multipart/report"):
         return None
-    # We judged it as it is, and so we will judge the next of its kind.
-    if b"x-nbfilter" in outer and _OUR_STATUS.fullmatch(_value(outer, b"x-spam-status")):
-        return None
     parts = mime.outer_parts(raw)
     declared = [part for part in parts if part.parameter(b"x-spam-type").lower() == b"original"]
     if len(attached := declared or list(filter(mime.is_message, parts))) != 1:
         return None
     inner = attached[0].content(len(raw))
     fields = _fields(inner)
-    if not (declared or _stands_for(outer, fields)):
+    if not (declared or _stands_for(outer, fields)) or _is_a_strangers(raw, outer):
         return None
     # Delivery adds this after the filter has run. Other mail has it, so it must not go missing.
     if b"return-path" in outer and b"return-path" not in fields:
         return b"Return-Path:%s\n%s" % (outer[b"return-path"], inner[header_start(inner) :])
     return inner
+
+
+def _is_a_strangers(raw: bytes, outer: Fields) -> bool:
+    """It came from outside as it is and we judged it so, as we will the next of its kind.
+
+    In a trial, the filter that we are to replace may be outside and still at work.
+    """
+    if b"x-nbfilter" not in outer or b"mode=trial" in _value(outer, b"x-nbfilter"):
+        return False
+    return b"host:" in read_excerpt(raw, identify=False).origin
 
 
 def _stands_for(outer: Fields, inner: Fields) -> bool:

@@ -68,8 +68,8 @@ def _closed_to_its_group(spool: Path) -> Iterator[Diagnosis]:
 
 
 def _try_writers(site: Site, spool: Path, config_file: str) -> Iterator[Diagnosis]:
-    lent = [*site.block().get("mail_access_groups", "").replace(",", " ").split()]
-    groups = [_gid(name) for name in (*lent, *site.block("mail_access_groups"))]
+    lent = set(site.words("mail_access_groups"))
+    groups = [g.gr_gid for g in grp.getgrall() if lent & {g.gr_name, str(g.gr_gid)}]
     writers = _writers(site, config_file)
     for uid, gid in writers:
         test = ["test", "-w", str(spool), "-a", "-x", str(spool)]

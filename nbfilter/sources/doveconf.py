@@ -34,6 +34,11 @@ class Site(NamedTuple):
     def block(self, *place: str) -> dict[str, str]:
         return self.blocks.get(place, {})
 
+    def words(self, *place: str) -> list[str]:
+        """Of the list with the last name. 2.4 shows a list on one line, or as a block."""
+        listed = self.block(*place[:-1]).get(place[-1], "").replace(",", " ").split()
+        return listed + [word for word, value in self.block(*place).items() if value == "yes"]
+
     @property
     def prefix(self) -> str:
         """Before the names of a user's own folders, such as `INBOX.`."""

@@ -206,7 +206,7 @@ def diagnoses(dovecot):
     return [f"{state} {text} {remedy}" for state, _, text, remedy in found]
 
 
-def test_doctor_notices_when_marks_cannot_reach_the_spool():
+def test_doctor_notices_when_marks_cannot_reach_the_spool(monkeypatch):
     dovecot = site(BOB)
     assert diagnoses(dovecot) == []
     connect(dovecot, dovecot.state)
@@ -222,6 +222,8 @@ def test_doctor_notices_when_marks_cannot_reach_the_spool():
             spoil()
             [found] = diagnoses(dovecot)
             assert found.startswith("FAIL Dovecot cannot write") and "--group nogroup" in found
+        monkeypatch.setenv("NBFILTER_FEEDBACK_DOVECOT_CONFIG", str(dovecot.config))
+        assert "cannot write to" in run("--db", str(dovecot.state / "model.db"), "doctor").output
         [found] = examine_hooks(spool, "/absent/dovecot.conf")
         assert "cannot write" in found.text
         [found] = examine_hooks(dovecot.folder / "moved", str(dovecot.config))
@@ -230,3 +232,17 @@ def test_doctor_notices_when_marks_cannot_reach_the_spool():
         dovecot.configure(f"plugin {{\n{later}}}\n" if version() == "2.3" else later)
         [found] = diagnoses(dovecot)
         assert found.startswith("FAIL moves teach nothing")
+
+
+def test_the_sites_plugins_and_groups_stay_and_system_users_are_lent_the_spools(monkeypatch):
+    monkeypatch.setattr("nbfilter.feedback.dovecot_settings.MARKS_GROUP", "daemon")
+    own = "mail_access_groups = mail\nprotocol imap {\n  mail_plugins = quota imap_quota\n}\n"
+    dovecot = site(BOB, extra=own)
+    connect(dovecot, dovecot.state, "--group", "daemon")
+    assert read_site(str(dovecot.config)).words("mail_access_groups") == ["mail", "daemon"]
+    with dovecot, dovecot.imap(BOB) as imap:
+        assert b"QUOTA" in imap.capability()[1][0].split()
+        imap.append("INBOX", None, None, ham(1))
+        move_all(imap, "INBOX", "Junk")
+        assert marks(dovecot) == ["spam"]
+        assert diagnoses(dovecot)[0].startswith("ok")

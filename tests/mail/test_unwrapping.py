@@ -6,6 +6,7 @@ import pytest
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.stamp import Stamp
 from nbfilter.mail.unwrapping import read_original, unwrap
+from nbfilter.values import Decision, Result
 from tests.support.mail import spam
 from tests.support.spamassassin import through_spamassassin
 
@@ -64,11 +65,14 @@ def test_forwards_digests_and_bounces_are_messages_of_their_own(raw):
     assert unwrap(raw) == raw
 
 
-def test_a_wrapper_that_we_judged_as_it_arrived_is_the_message():
-    assert unwrap(WRAPPER).startswith(b"From: Dana Reed")
-    delivered = Stamp(
-        (("X-Spam-Status", "No, score=1.0 required=5.0"), ("X-Nbfilter", "verdict=ham"))
-    ).on(WRAPPER)
-    assert unwrap(delivered) == delivered
-    in_a_trial = b"X-Nbfilter: verdict=ham\n" + WRAPPER.replace(b"5.0\n", b"5.0 tests=ANY\n", 1)
-    assert unwrap(in_a_trial) == unwrap(WRAPPER)
+def test_a_wrapper_that_a_stranger_sent_us_is_the_message():
+    def delivered(raw, action):
+        decision = Decision(Result("ham", 0.1, 1.0, "model"), action, (), "", 5.0, "")
+        return Stamp.of(decision, "1").on(raw)
+
+    original = unwrap(WRAPPER)
+    assert original.startswith(b"From: Dana Reed")
+    sent = b"Received: from x (x.example.net [11.22.33.44]) by mx.example.com\n" + WRAPPER
+    assert unwrap(delivered(sent, "pass")) == delivered(sent, "pass")
+    for raw in (sent, delivered(sent, "note"), delivered(WRAPPER, "pass")):
+        assert unwrap(raw) == original
