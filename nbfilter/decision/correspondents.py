@@ -55,10 +55,11 @@ def read_letter(
     named = [
         address for name in (b"to", b"cc", b"bcc") for address in addresses(fields.get(name, b""))
     ]
-    # Spam often claims to be from its recipient, so nobody is their own correspondent.
-    people = {_person(address) for address in (*recipients, *named) if "@" in address} - writers
-    if len(people) > MAX_RECIPIENTS:
+    everyone = {address.lower() for address in (*recipients, *named) if "@" in address}
+    if len(everyone) > MAX_RECIPIENTS:
         return None
+    # Spam often claims to be from its recipient, so nobody is their own correspondent.
+    people = set(map(_person, everyone)) - writers
     ids = _message_ids(fields.get(b"message-id", b""))[:1]
     today = _today()
     day = today if sent_at is None else min(int(sent_at // DAY), today)

@@ -5,6 +5,7 @@ import re
 from nbfilter.mail.addresses import MAX_ADDRESS, ascii_domain
 from nbfilter.values import user_id
 
+_MAX_LABELS = 12
 _PATTERN = re.compile(r'([^\s@<>(),;:"*\\]*)@([\w-]{1,63}(?:\.[\w-]{1,63})*)\.?')
 
 
@@ -12,7 +13,7 @@ def parse_pattern(text: str) -> str:
     """Its one spelling. Raises ValueError, with a message that names it."""
     bare = text.strip().removeprefix("<").removesuffix(">").lower()
     match = _PATTERN.fullmatch(bare) if bare.isprintable() and len(bare) <= MAX_ADDRESS else None
-    if not match:
+    if not match or match[2].count(".") >= _MAX_LABELS:
         raise ValueError(
             f"{text!r} is not a pattern: write an address such as ann@example.org, "
             "or @example.org for a domain with its subdomains"
@@ -34,7 +35,5 @@ def matching(address: str) -> list[str]:
     patterns = [f"{local_part}@{domain}"]
     if "+" in local_part[1:]:
         patterns.append(user_id(patterns[0]))
-    while domain:
-        patterns.append(f"@{domain}")
-        domain = domain.partition(".")[2]
-    return patterns
+    labels = domain.split(".")[-_MAX_LABELS:]
+    return patterns + ["@" + ".".join(labels[start:]) for start in range(len(labels))]

@@ -4,11 +4,13 @@ They are read before any encoded word is decoded, so that no display name can po
 """
 
 import re
+from functools import lru_cache
 
 from nbfilter.mail.tokens import QUOTED, without_comments
 
 MAX_FIELD_BYTES = 32 * 1024
 MAX_ADDRESS = 320
+_MAX_DOMAIN, _MAX_LABEL = 253, 63
 
 _USUAL = re.compile(r'\s*+(?:"[^"\\]*+"|[^"(<,;:]*+)\s*+<([\w.+=-]++@[\w.-]*\w)>\s*+')
 _MAILBOX = re.compile(rf"(?:{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
@@ -35,13 +37,18 @@ def domain_of(address: str) -> str:
 
 
 def ascii_domain(domain: str) -> str:
-    if not domain.isascii():
-        labels = domain.split(".")
-        domain = ".".join(
-            label if label.isascii() else "xn--" + label.encode("punycode").decode()
-            for label in labels
-        )
-    return domain.rstrip(".")
+    return (domain if domain.isascii() else _encoded(domain)).rstrip(".")
+
+
+@lru_cache(maxsize=256)
+def _encoded(domain: str) -> str:
+    # Punycode takes quadratic time, and DNS has no room for a longer name.
+    labels = domain.split(".")
+    if len(domain) > _MAX_DOMAIN or max(map(len, labels)) > _MAX_LABEL:
+        return domain
+    return ".".join(
+        label if label.isascii() else "xn--" + label.encode("punycode").decode() for label in labels
+    )
 
 
 def _in_mailbox(mailbox: str) -> list[str]:

@@ -6,6 +6,7 @@ claims it, and `site_checks` picks out those of the site's own servers.
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import Literal
 
 from nbfilter.mail.addresses import ascii_domain
@@ -17,7 +18,7 @@ Identity = Literal["verified", "failed", "unknown"]
 # The site's fields are on top, so a sender cannot push them past these bounds.
 MAX_FIELDS = 32
 MAX_FIELD_BYTES = 8192
-MAX_CHECKS = 32
+MAX_RESULTS = 48
 
 SEVERAL_AUTHORS = "", "several_authors"
 """Our own finding, which needs no authserv-id to be believed."""
@@ -43,7 +44,7 @@ _PROPERTY = re.compile(rf"(\w++)\s*+\.\s*+([\w-]++)\s*+=\s*+({_VALUE})|{_VALUE}"
 
 def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | None) -> Checks:
     """Results such as `dkim_pass`, with `_aligned` added where they speak of `domain`."""
-    found: dict[tuple[str, str], None] = {}
+    found: list[tuple[str, str]] = []
     for value in values[:MAX_FIELDS]:
         text = value[:MAX_FIELD_BYTES].decode(errors="replace").lower()
         if only is not None and not any(id in text for id in only):
@@ -52,8 +53,9 @@ def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | No
         if len(value) > MAX_FIELD_BYTES:
             del statements[-1:]
         if server := _ID.fullmatch(first):
-            found |= dict.fromkeys((server[1], word) for word in _words(statements, domain))
-    return tuple(found)[:MAX_CHECKS]
+            words = islice(_words(statements, domain), MAX_RESULTS - len(found))
+            found += [(server[1], word) for word in words]
+    return tuple(dict.fromkeys(found))
 
 
 def site_checks(checks: Checks, authserv_ids: Collection[str]) -> set[str]:
