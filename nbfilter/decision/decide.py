@@ -58,6 +58,8 @@ CLEARANCE = 5.0
 _NEVER_REFUSED = ("postmaster", "abuse")
 _MILDEST_FIRST = get_args(Action)
 _NO_ENVELOPE = Envelope()
+_SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
+_UNREADY = Step("model", "it has not learned enough to tag mail")
 _IDENTITIES = {
     "verified": "is verified by the site's checks",
     "failed": "failed the site's checks",
@@ -121,7 +123,7 @@ class Decider:
             mildest = min(
                 (self._decide_for(message, kept, one.user) for one in others), key=_severity
             )
-            note = Step("recipients", "mail to postmaster or abuse is never refused")
+            note = _SPARED
         elif len({_severity(one)[:2] for one in decisions}) > 1:
             note = Step(
                 "recipients", f"one copy serves all, and {mildest.user} has the mildest verdict"
@@ -152,7 +154,7 @@ class Decider:
             )
         if result.rejectable and _is_never_refused(user):
             result = result._replace(rejectable=False)
-            steps.append(Step("recipients", "mail to postmaster or abuse is never refused"))
+            steps.append(_SPARED)
         action = _action(result, envelope, treatment)
         subject_tag = treatment.subject_tag if action in ("inbox", "tag", "reject") else ""
         return Decision(result, action, tuple(steps), user, treatment.thresholds.tag, subject_tag)
@@ -172,7 +174,7 @@ class Decider:
         ruled = sum(step.points for step in findings if step.name == "rule") if findings else 0.0
         refusable = ruled + (min(score.points, score.settled) if ready else 0) >= thresholds.reject
 
-        def settle(label: Label, name: Reason, text: str, refusable: bool = refusable) -> Result:
+        def settle(label: Label, name: Reason, text: str) -> Result:
             steps.append(Step(name, text))
             return self._settled(label, steps, thresholds, refusable)
 
@@ -249,9 +251,6 @@ class Decider:
             reason,
             refusable and score >= thresholds.reject,
         )
-
-
-_UNREADY = Step("model", "it has not learned enough to tag mail")
 
 
 def verdict(score: float, thresholds: Thresholds) -> Verdict:

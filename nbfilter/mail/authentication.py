@@ -31,8 +31,10 @@ _DOMAIN_IN = {
 }
 _RESULTS = frozenset({"pass", "fail", "softfail", "neutral", "none", "policy", "permerror"})
 _DMARC_WITHOUT_PASS = {f"dmarc_{result}_aligned" for result in _RESULTS - {"pass"}}
-# The site checked another From address than the one that was read here.
-_OTHER_AUTHOR = {SEVERAL_AUTHORS[1], *(f"dmarc_{result}" for result in _RESULTS)}
+# With a heap of signatures, a sender could push the site's failure out of what is read.
+_TOO_MANY = "too_many_results"
+# A DMARC result that is not aligned is for another From address than the one that was read here.
+_UNCHECKABLE = {SEVERAL_AUTHORS[1], _TOO_MANY, *(f"dmarc_{result}" for result in _RESULTS)}
 
 _STATEMENT = re.compile(rf'(?:{QUOTED}|[^";]++)++', re.S)
 _ID = re.compile(r'\s*+"?([^\s";=]{1,253})"?(?:\s++1)?\s*+')
@@ -50,10 +52,11 @@ def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | No
         if only is not None and not any(id in text for id in only):
             continue
         first, *statements = _STATEMENT.findall(without_comments(text)) or [""]
-        if len(value) > MAX_FIELD_BYTES:
-            del statements[-1:]
         if server := _ID.fullmatch(first):
-            words = islice(_words(statements, domain), MAX_RESULTS - len(found))
+            room = max(MAX_RESULTS - len(found), 0)
+            words = list(islice(_words(statements, domain), room + 1))
+            if len(words) > room or len(value) > MAX_FIELD_BYTES:
+                words[room:] = [_TOO_MANY]
             found += [(server[1], word) for word in words]
     return tuple(dict.fromkeys(found))
 
@@ -75,7 +78,7 @@ def identity(believed: set[str]) -> Identity:
     """Whether the From address is real. A failure outweighs any pass."""
     if not believed:
         return "unknown"
-    if failed_dmarc(believed) or believed & _OTHER_AUTHOR:
+    if failed_dmarc(believed) or believed & _UNCHECKABLE:
         return "failed"
     if believed & {"dmarc_pass_aligned", "dkim_pass_aligned", "spf_pass_aligned"}:
         return "verified"

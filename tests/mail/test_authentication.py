@@ -66,6 +66,7 @@ def test_unknown(result):
         [PASS.replace("pass", "fail"), PASS],
         [PASS, PASS.replace("pass", "fail")],
         [PASS.replace("partner", "evil")],
+        ["mx.test;" + " dkim=pass header.d=evil.example;" * 60 + " dmarc=fail"],
         ["mx.test; spf=fail smtp.mailfrom=a@partner.example"],
         [PASS.replace("pass", "fail"), *(f"x{n}.test; spf=none" for n in range(500))],
     ],
