@@ -98,7 +98,7 @@ def _beside(dovecot: Dovecot, work: Callable[[], meter.Cost]) -> tuple[meter.Cos
         return costs[0]
 
     server = meter.of_server([dovecot.pid], settled)
-    return costs[0], server.cpu
+    return costs[0], max(server.cpu, 0)
 
 
 def _write_site(mails: Sequence[Mail], maildirs) -> None:

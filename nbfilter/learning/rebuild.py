@@ -54,11 +54,13 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
                 guarded.add(message.id)
         state = State.empty(hashing.VERSION)
         for chosen in chain(_rounds(messages, trusted) if guarded else (), [messages]):
-            judges = can_judge(summary, state)
+            judges, is_ample = can_judge(summary, state), sum(state.lessons) >= fitting.AMPLE
             for message in chosen:
                 margin = message.guard_margin
                 if judges and message.id in guarded:
                     margin = fitting.held_out_margin(state, message, slots[message])
+                    if is_ample and _firmly_agrees(margin, words_on(message, trusted)):
+                        guarded.remove(message.id)  # Later rounds need not ask again.
                 message.unlearn()
                 message.guard_margin = margin
             del state
@@ -82,6 +84,11 @@ def tally(
         summary.claims[claim] = summary.claims.get(claim, 0) + sign
     for word in words:
         lessons.count_in(voters.setdefault(word.user, Voter(word.user)), word, message, sign)
+
+
+def _firmly_agrees(margin: float, words: list[Word]) -> bool:
+    towards_ham = {"ham": margin, "spam": -margin}
+    return all(towards_ham[word.label] < lessons.FIRMLY_HAM for word in words)
 
 
 def _sample(
