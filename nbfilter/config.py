@@ -12,6 +12,7 @@ from nbfilter.errors import ConfigError
 from nbfilter.evaluation.settings import ReportSettings
 from nbfilter.feedback.settings import FeedbackSettings, SyncSettings
 from nbfilter.frontends.settings import Limits, Listener, ServeSettings
+from nbfilter.messagelog.settings import LogSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
 from nbfilter.store.location import is_url
 
@@ -50,6 +51,7 @@ class Config(Section, frozen=True):
     sync: SyncSettings = SyncSettings()
     report: ReportSettings = ReportSettings()
     setup: SetupSettings = SetupSettings()
+    log: LogSettings = LogSettings()
 
     @property
     def listeners(self) -> tuple[Listener, ...]:

@@ -54,6 +54,7 @@ from nbfilter.values import (
 
 if TYPE_CHECKING:
     from nbfilter.learning.audit import Audit
+    from nbfilter.learning.opinions import Opinions
     from nbfilter.learning.teacher import Teacher
 
 Location = str | os.PathLike[str]
@@ -293,6 +294,12 @@ class Model:
                 Leftovers.load(summary.leftovers).found,
                 summary.telltales,
             )
+
+    @cached_property
+    def opinions(self) -> "Opinions":
+        from nbfilter.learning.opinions import Opinions
+
+        return Opinions(self._database)
 
     @cached_property
     def _audit(self) -> "Audit":

@@ -34,6 +34,9 @@ Basis = Literal["deliberate", "kept", "read"]
 
 Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "skipped"]
 
+# The ways in of a vote.
+SOURCES = ("train", "mark", "console", "imapsieve", "sync", "report", "spamd", "library")
+
 ADMINISTRATOR = ""
 
 Address = str | tuple[str, int]
@@ -161,7 +164,7 @@ class Vote(NamedTuple):
     kind: Kind = "training"
     user: str = ADMINISTRATOR
     source: str = "library"
-    """The way in: library, train, mark, imapsieve, sync, report or spamd."""
+    """One of SOURCES."""
     basis: Basis | None = None
     """By default `kept` for an observed vote, and otherwise `deliberate`."""
     cast_at: float | None = None

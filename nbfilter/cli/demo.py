@@ -18,9 +18,9 @@ from typing import NamedTuple, cast
 import click
 
 import nbfilter
+from nbfilter.cli.demo_mailbox import mailbox
 from nbfilter.errors import NbfilterError
 from nbfilter.evaluation.measures import Confusion
-from nbfilter.frontends.smtp.mailbox import mailbox
 from nbfilter.mail.headers import first_value
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader

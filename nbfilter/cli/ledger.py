@@ -2,18 +2,16 @@
 
 import json
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any, Literal, get_args
 
 import click
 
 from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.options import id_option, require_one, sender_option, time_option
 from nbfilter.cli.printing import note, note_unread, say, tally, when
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import Reader
-from nbfilter.values import HistoryEntry, Kind, Label, Selection, Vote, printable, user_id
-
-_SOURCES = ("train", "mark", "imapsieve", "sync", "report", "spamd", "library")
+from nbfilter.values import SOURCES, HistoryEntry, Kind, Label, Selection, Vote, printable, user_id
 
 
 def _user(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -24,29 +22,13 @@ def _user(context: click.Context, option: click.Parameter, value: str | None) ->
     return value and invocation.config().feedback.user(value)
 
 
-def _sender(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    if value is not None and "@" not in value:
-        raise click.BadParameter("give an address, or @domain.")
-    return value
-
-
-def _time(context: click.Context, option: click.Parameter, value: datetime | None) -> float | None:
-    try:
-        return value.timestamp() if value else None
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
-    date: dict[str, Any] = {"metavar": "DATE", "type": click.DateTime(), "callback": _time}
     for option in (
-        click.option("--until", **date, help="Cast before this local date or time."),
-        click.option("--since", **date, help="Cast at or after this local date or time."),
+        time_option("--until", "Cast before this local date or time."),
+        time_option("--since", "Cast at or after this local date or time."),
         click.option("--kind", type=click.Choice(get_args(Kind)), help="Of this kind."),
-        click.option("--source", type=click.Choice(_SOURCES), help="Cast in this way."),
-        click.option(
-            "--sender", metavar="ADDR", callback=_sender, help="Mail from this address, or @domain."
-        ),
+        click.option("--source", type=click.Choice(SOURCES), help="Cast in this way."),
+        sender_option,
         click.option("--user", metavar="ADDR", callback=_user, help="Cast by this user."),
     ):
         command = option(command)
@@ -56,18 +38,21 @@ def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command("mark")
 @click.argument("what", type=click.Choice(["spam", "ham", "forget"], case_sensitive=False))
 @click.option("--user", metavar="ADDR", callback=_user, help="Default: the administrator.")
-@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+@id_option
+@click.argument("sources", metavar="SRC...", nargs=-1)
 @click.pass_obj
 def mark_command(
     invocation: Invocation,
     what: Label | Literal["forget"],
     user: str | None,
+    id: str | None,
     sources: tuple[str, ...],
 ) -> None:
     """Mark messages as spam or ham, or forget them, and print each score before and after.
 
     The administrator's mark holds for everyone, a user's for that user.
     """
+    require_one(id, sources)
     label = None if what == "forget" else what
     reader = Reader()
     with invocation.model() as model:
@@ -77,6 +62,10 @@ def mark_command(
             for name, raw in reader.messages(source, label)
         ]
         note_unread(reader)
+        if id:
+            from nbfilter.cli.log import excerpt_to_mark
+
+            messages.append(excerpt_to_mark(invocation, id))
         excerpts = [excerpt for _, excerpt in messages]
         before = list(model.classify_many(excerpts, user))
         outcomes = model.teach(Vote(s, label, "mark", user_id(user), "mark") for s in excerpts)

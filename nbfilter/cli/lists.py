@@ -10,16 +10,9 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
-from nbfilter.decision.lists import Change, Entry, ListName, parse_entry
+from nbfilter.decision.lists import SAID, Entry, ListName, parse_entry
 from nbfilter.errors import ConfigError
 
-_SAID: dict[Change, str] = {
-    "added": "Added",
-    "moved": "Moved from the other list",
-    "unchanged": "Already there",
-    "removed": "Removed",
-    "absent": "Not there",
-}
 _MOST_LINES = 20
 
 
@@ -49,10 +42,10 @@ def _list_command(name: ListName, summary: str) -> click.Command:
             raise ConfigError(f"there is no entry to {entries[0]}; see `nbfilter lists`")
         if len(entries) > _MOST_LINES:
             for change, count in Counter(changes).items():
-                click.echo(f"{_SAID[change]}: {count:,} entries")
+                click.echo(f"{SAID[change]}: {count:,} entries")
         else:
             for change, entry in zip(changes, entries, strict=True):
-                click.echo(f"{_SAID[change]}: {entry}")
+                click.echo(f"{SAID[change]}: {entry}")
         if name == "allow" and believes_nobody and not remove:
             note("Note: without authserv_ids, forged mail is allowed too; see docs/senders.md.")
 

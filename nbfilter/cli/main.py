@@ -22,6 +22,7 @@ VERBS = {
     "classify": ("score", "Print a verdict for each message."),
     "filter": ("score", "Copy a message from standard input, with verdict headers."),
     "explain": ("score", "Show the words and fields that decided a score."),
+    "log": ("log", "List the messages that the daemon judged."),
     "mark": ("ledger", "Mark messages as spam or ham, or forget them."),
     "allow": ("lists", "Never tag mail from a sender or a domain."),
     "block": ("lists", "Treat all mail from a sender or a domain as spam."),

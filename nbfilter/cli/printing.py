@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import click
 
 from nbfilter.sources.files import Reader
-from nbfilter.values import Outcome, Status, printable
+from nbfilter.values import Clue, Outcome, Status, Step, printable
 
 
 def when(seconds: float | None) -> str:
@@ -19,6 +20,21 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def step_lines(steps: Iterable[Step]) -> Iterator[str]:
+    yield f"{'points':>8}  {'step':<16}  why"
+    for step in steps:
+        yield f"{step.points:+8.2f}  {step.name:<16}  {printable(step.text)}"
+
+
+def clue_lines(clues: list[Clue], top: int, total: Clue) -> Iterator[str]:
+    shown, rest = clues[:top], clues[top:]
+    if rest:
+        shown.append(Clue("(others)", f"{len(rest)} more", sum(clue.points for clue in rest)))
+    yield f"{'points':>8}  {'field':<16}  text"
+    for clue in [*shown, total]:
+        yield f"{clue.points:+8.2f}  {clue.field:<16}  {printable(clue.text[:60])}"
 
 
 def note_unread(reader: Reader) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_unread
+from nbfilter.cli.options import id_option, require_one
+from nbfilter.cli.printing import clue_lines, note, note_unread, step_lines
 from nbfilter.config import Config
 from nbfilter.decision.decide import Decider
 from nbfilter.decision.facts import FactTable
@@ -83,17 +84,29 @@ def filter_command(invocation: Invocation, user: str | None, trial: bool) -> Non
 @json_option
 @user_option
 @click.option("--top", default=20, type=click.IntRange(1), help="Rows in the table (default 20).")
-@click.argument("source", metavar="SRC")
+@id_option
+@click.argument("source", metavar="SRC", required=False)
 @click.pass_obj
 def explain_command(
-    invocation: Invocation, as_json: bool, user: str | None, top: int, source: str
+    invocation: Invocation,
+    as_json: bool,
+    user: str | None,
+    top: int,
+    id: str | None,
+    source: str | None,
 ) -> None:
     """Show the steps of a decision, and the words and header fields behind its score."""
+    require_one(id, source)
+    if id:
+        from nbfilter.cli.log import explain_logged
+
+        explain_logged(invocation, id, user, as_json, top)
+        return
     reader = Reader()
     with invocation.model() as model:
         if reason := model.scorer().not_ready_reason:
             note(f"Note: {reason}.")
-        for name, raw in reader.messages(source):
+        for name, raw in reader.messages(source or ""):
             result, clues = model.explain(raw, user)
             steps = model.decide(raw, model.decider().envelope(raw, user)).steps
             if as_json:
@@ -103,14 +116,9 @@ def explain_command(
                 }
                 click.echo(json.dumps(_described(name, result) | listed))
                 continue
-            click.echo(f"{_text_line(name, result)}{'points':>8}  {'step':<16}  why")
-            for step in steps:
-                click.echo(f"{step.points:+8.2f}  {step.name:<16}  {printable(step.text)}")
-            click.echo(f"\n{'points':>8}  {'field':<16}  text")
-            if rest := clues[top:]:
-                clues[top:] = [Clue("(others)", f"{len(rest)} more", sum(c.points for c in rest))]
-            for clue in [*clues, Clue("(score)", result.verdict, result.score)]:
-                click.echo(f"{clue.points:+8.2f}  {clue.field:<16}  {printable(clue.text[:60])}")
+            total = Clue("(score)", result.verdict, result.score)
+            lines = [*step_lines(steps), "", *clue_lines(clues, top, total)]
+            click.echo(_text_line(name, result) + "\n".join(lines))
     note_unread(reader)
 
 

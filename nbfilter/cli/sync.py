@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, TypeAlias, get_args
 import click
 
 from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.options import not_empty
 from nbfilter.cli.printing import note, note_findings
 from nbfilter.cli.progress import progress
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError, SourceError
+from nbfilter.messagelog.log import MessageLog
 from nbfilter.values import LABELS, Kind, printable, user_id
 
 if TYPE_CHECKING:
@@ -35,7 +37,12 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
     help="Read all the mail, and count its votes as the administrator's, as `train` does.",
 )
 @click.option("--again", is_flag=True, help="Read all the mail, and cast undone votes again.")
-@click.option("--erase", metavar="ADDR", help="Only erase what is noted of this user's mailbox.")
+@click.option(
+    "--erase",
+    metavar="ADDR",
+    callback=not_empty,
+    help="Only erase this user's notes and logged mail.",
+)
 @click.pass_obj
 def sync_command(
     invocation: Invocation,
@@ -60,6 +67,9 @@ def sync_command(
         with invocation.model() as model:
             notes.erase(model, config.feedback.user(erase))
             model.correspondents.erase(config.feedback.user(erase))
+        with MessageLog.open(config.db, config.feedback.domain) as log:
+            if log.exists:
+                note(f"Messages erased from the log: {log.writer.erase(erase)}.")
         return
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name `dovecot:`, Maildirs or an IMAP URL, or set [sync] sources.")

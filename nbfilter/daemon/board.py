@@ -11,11 +11,11 @@ from nbfilter.frontends.observer import Disposition, Fault
 from nbfilter.frontends.settings import Protocol
 from nbfilter.values import Reason, Verdict
 
-Job = Literal["read", "spool", "traffic", "cache", "records"]
-"""What the keeper does with the store, each of which can fail by itself."""
+Job = Literal["read", "spool", "traffic", "cache", "records", "log"]
+"""What the keeper and the recorder do with the store, each of which can fail by itself."""
 
 ROWS = 1024
-SUPERVISOR, KEEPER = 0, 1
+SUPERVISOR, KEEPER, RECORDER = range(3)
 """Their rows. The others are for workers, and counts in them outlive the worker."""
 
 MESSAGES = list(product(get_args(Protocol), get_args(Verdict), get_args(Disposition)))
@@ -53,6 +53,10 @@ _CELLS: list[Hashable] = [
     *product(["failing", "failures"], get_args(Job)),
     *product(["stored"], get_args(Verdict)),
     *product(["figure", "figure_known"], FIGURES),
+    # The recorder. Workers too count what they drop.
+    "log_rows",
+    "log_dropped",
+    "log_drops_stored",
     # The supervisor
     "workers",
     "workers_wanted",
@@ -88,6 +92,9 @@ class Board:
 
     def totals(self) -> Row:
         return Row(self._table.sum(axis=0).data)
+
+    def total(self, cell: Hashable) -> float:
+        return float(self._table[:, _COLUMN[cell]].sum())
 
     def highest(self, cell: Hashable) -> float:
         return float(self._table[:, _COLUMN[cell]].max())

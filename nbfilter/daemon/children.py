@@ -36,6 +36,10 @@ class Child:
     def due(self) -> bool:
         return not self.pid and not self.retired and time.monotonic() >= self._not_before
 
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.pid) and self._deadline is not None
+
     def start(self, main: Callable[[], object]) -> None:
         """Fork. SIGTERM stays blocked in the child until it calls `accept_sigterm`."""
         self.started = time.monotonic()

@@ -31,7 +31,7 @@ def assess(board: Board) -> Health:
         "reload_failed": supervisor["reload_failed"],
         "model_not_ready": not keeper["model_ready"],
         "model_stale": stale,
-        **{f"{job}_failing": keeper["failing", job] for job in get_args(Job)},
+        **{f"{job}_failing": board.total(("failing", job)) for job in get_args(Job)},
     }
     return Health(
         int(supervisor["workers"]),

@@ -33,6 +33,8 @@ _PLAIN: list[tuple[type[Counter | Gauge], str, str, str]] = [
     (Gauge, "model_ready", "model_ready", "1 if the model in memory has learned enough to tag."),
     (Counter, "model_loads", "model_loads", "Models handed to the workers."),
     (Counter, "spooled_marks", "marks_learned", "Marks that have left the spool."),
+    (Counter, "log_rows", "log_rows", "Rows written to the message log."),
+    (Counter, "log_dropped", "log_dropped", "Rows that the message log had to drop."),
     (Gauge, "spool_backlog", "spool_backlog", "Marks that wait in the spool."),
 ]
 # Kind, name, cell, label, its values, help.

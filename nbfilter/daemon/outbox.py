@@ -1,4 +1,4 @@
-"""The one way by which workers have something stored: batches of records, sent to the keeper.
+"""How workers have something stored: batches of records, sent to the keeper or the recorder.
 
 Each stage is bounded. Past a bound, records are dropped and counted, so mail never waits.
 """
@@ -12,7 +12,7 @@ import msgspec
 from nbfilter.decision.correspondents import Letter
 
 Record = Letter
-"""A new kind of record joins this as a union of tagged structs."""
+"""What the keeper gets. A new kind joins this as a union of tagged structs."""
 
 BATCH_BYTES = 64 * 1024
 _DELAY_SECONDS = 0.05
@@ -22,7 +22,7 @@ _DECODER = msgspec.msgpack.Decoder(list[Record])
 
 
 def channel() -> tuple[socket.socket, socket.socket]:
-    """The end that all workers share, and the keeper's."""
+    """The end that all workers share, and the receiver's."""
     ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
     ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _ROOM_BYTES)
     for end in ends:
@@ -31,13 +31,17 @@ def channel() -> tuple[socket.socket, socket.socket]:
 
 
 class Outbox:
-    def __init__(self, end: socket.socket, dropped: Callable[[int], object]) -> None:
+    def __init__(
+        self, end: socket.socket, dropped: Callable[[int], object], delay: float = _DELAY_SECONDS
+    ) -> None:
+        self._delay = delay
+        self._timer: asyncio.TimerHandle | None = None
         self._end = end
         self._dropped = dropped
         self._batch: list[msgspec.Raw] = []
         self._size = 0
 
-    def put(self, record: Record) -> None:
+    def put(self, record: msgspec.Struct) -> None:
         """Only from the event loop."""
         encoded = msgspec.msgpack.encode(record)
         if len(encoded) > BATCH_BYTES:
@@ -45,10 +49,14 @@ class Outbox:
             return
         if self._size + len(encoded) > BATCH_BYTES:
             self.flush()
-        if not self._batch:
-            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(self._delay, self._flush_when_due)
         self._batch.append(msgspec.Raw(encoded))
         self._size += len(encoded)
+
+    def _flush_when_due(self) -> None:
+        self._timer = None
+        self.flush()
 
     def flush(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0

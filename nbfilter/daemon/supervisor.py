@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from nbfilter.config import Config
 from nbfilter.daemon import handover, health, logs, outbox, systemd
-from nbfilter.daemon.board import KEEPER, ROWS, SUPERVISOR, Board
+from nbfilter.daemon.board import KEEPER, RECORDER, ROWS, SUPERVISOR, Board
 from nbfilter.daemon.children import Child
 from nbfilter.daemon.sockets import Sockets, name_of
 from nbfilter.daemon.worker import Worker, backend_of
@@ -61,10 +61,13 @@ class Supervisor:
         self._row["last_message"] = (self._status.read() or health.Health()).last_message or 0
         self._workers: list[WorkerChild] = []
         self._keeper = Child("keeper")
+        self._recorder = Child("recorder")
         self._monitor = Child("monitor")
+        self._helpers = self._keeper, self._recorder, self._monitor
         self._from_keeper, self._keeper_end = handover.channel()
         self._from_keeper.setblocking(False)
         self._to_keeper, self._from_workers = outbox.channel()
+        self._to_recorder, self._log_entries = outbox.channel()
         self._model = handover.Parcel()
         self._heard_keeper = False
         self._announced = False
@@ -102,7 +105,7 @@ class Supervisor:
         """Put a config in force, with new workers, or raise and change nothing."""
         check_listeners(config)
         count = config.serve.workers or min(len(os.sched_getaffinity(0)), MOST_DEFAULT_WORKERS)
-        free = sorted(set(range(KEEPER + 1, ROWS)) - {worker.number for worker in self._workers})
+        free = sorted(set(range(RECORDER + 1, ROWS)) - {worker.number for worker in self._workers})
         if len(free) < count:
             raise ConfigError("too many workers are still finishing; try again in a minute")
         self._sockets.arrange(config.listeners, config.serve.metrics)
@@ -111,8 +114,7 @@ class Supervisor:
         self._retire_workers()
         self._workers += [WorkerChild(self._board, number) for number in free[:count]]
         self._row["workers_wanted"] = count
-        self._keeper.stop(KEEPER_GRACE)
-        self._monitor.stop(KEEPER_GRACE)
+        self._stop_helpers()
         self._announced = False
         # Or else the collector's bookkeeping would copy shared pages into every child.
         gc.freeze()
@@ -171,7 +173,7 @@ class Supervisor:
                 worker.has_model = True
 
     def _watch_children(self) -> None:
-        for child in (*self._workers, self._keeper, self._monitor):
+        for child in (*self._workers, *self._helpers):
             if child.reap():
                 self._row.add("restarts")
         now = time.monotonic()
@@ -183,9 +185,10 @@ class Supervisor:
                     worker.channel = None
             elif now - max(worker.started, worker.row["heartbeat"]) > WORKER_SILENCE:
                 worker.kill("is stuck")
-        keeper_beat = max(self._keeper.started, self._board.row(KEEPER)["heartbeat"])
-        if self._keeper.pid and now - keeper_beat > KEEPER_SILENCE:
-            self._keeper.kill("is stuck")
+        for child, number in ((self._keeper, KEEPER), (self._recorder, RECORDER)):
+            beat = max(child.started, self._board.row(number)["heartbeat"])
+            if child.pid and now - beat > KEEPER_SILENCE:
+                child.kill("is stuck")
         self._workers = [worker for worker in self._workers if worker.pid or not worker.retired]
         self._row["workers"] = sum(not w.retired and w.row["heartbeat"] > 0 for w in self._workers)
 
@@ -194,6 +197,8 @@ class Supervisor:
         for worker in self._workers:
             if worker.due:
                 self._start_worker(worker)
+        if self._recorder.due:
+            self._recorder.start(self._record)
         if self._monitor.due and (metrics := self._config.serve.metrics):
 
             def monitor() -> None:
@@ -203,6 +208,16 @@ class Supervisor:
                 serve(self._sockets[metrics], self._board)
 
             self._monitor.start(monitor)
+
+    def _record(self) -> None:
+        from nbfilter.daemon.recorder import Recorder
+
+        self._let_go([])
+        Recorder(self._config, self._board, self._log_entries).run()
+
+    def _stop_helpers(self) -> None:
+        for child in self._helpers:
+            child.stop(KEEPER_GRACE)
 
     def _start_keeper(self) -> None:
         def keep() -> None:
@@ -221,7 +236,7 @@ class Supervisor:
             listeners = self._config.listeners
             self._let_go([listener.listen for listener in listeners])
             bound = [(listener, self._sockets[listener.listen]) for listener in listeners]
-            Worker(self._config, worker.row, its_end, self._to_keeper).run(bound)
+            Worker(self._config, worker.row, its_end, self._to_keeper, self._to_recorder).run(bound)
 
         worker.channel, its_end = handover.channel()
         with its_end:
@@ -266,8 +281,12 @@ class Supervisor:
             self._tick()
         if self._announced:
             self._status.update(self._board, at_once=True)
-        # The keeper goes last, to store the workers' final counts.
-        self._keeper.stop(KEEPER_GRACE)
-        self._monitor.stop(KEEPER_GRACE)
-        while self._keeper.pid or self._monitor.pid:
+        # Just after a reload, the old recorder may have stopped listening before the last entries.
+        while self._recorder.is_stopping:
+            self._tick()
+        if self._recorder.due:
+            self._recorder.start(self._record)
+        # These go last, to store the workers' final counts and log entries.
+        self._stop_helpers()
+        while any(child.pid for child in self._helpers):
             self._tick()

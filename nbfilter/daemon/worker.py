@@ -16,6 +16,7 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
+from nbfilter.daemon.entries import entry_of
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import Outbox
 from nbfilter.decision.decide import Decider
@@ -29,12 +30,16 @@ from nbfilter.frontends.observer import Disposition, Fault, Judgement, Observer
 from nbfilter.frontends.settings import Listener
 
 HEARTBEAT = 0.5
+# Each batch wakes the recorder, so the log's are sent less often than the keeper's.
+_LOG_DELAY_SECONDS = 0.4
 
 
 class Counting(Observer):
-    def __init__(self, row: Row, log: LineHandler) -> None:
+    def __init__(self, row: Row, config: Config, entries: Outbox) -> None:
         self._row = row
-        self._log = log
+        self._log = LineHandler(config.serve.log_format)
+        self._keeping = config.log
+        self._entries = entries
 
     def log_line(self, line: str, fields: Mapping[str, object]) -> None:
         # Going through `logging` would cost more than the write.
@@ -51,6 +56,12 @@ class Counting(Observer):
         row.add("scoring_seconds", judgement.seconds)
         row.add("bytes", len(judgement.raw))
         row["last_message"] = time.time()
+        if self._keeping.days:
+            try:
+                self._entries.put(entry_of(judgement, disposition, details, self._keeping))
+            except Exception as error:  # The message's own fate must not depend on it.
+                row.add("log_dropped")
+                self.fault("internal", f"id={judgement.id} is not logged: {type(error).__name__}")
 
     def fault(self, fault: Fault, cause: str) -> None:
         super().fault(fault, cause)
@@ -65,14 +76,20 @@ def backend_of(config: Config, observer: Observer) -> Backend:
 
 class Worker:
     def __init__(
-        self, config: Config, row: Row, channel: socket.socket, to_keeper: socket.socket
+        self,
+        config: Config,
+        row: Row,
+        channel: socket.socket,
+        to_keeper: socket.socket,
+        to_recorder: socket.socket,
     ) -> None:
         self._config = config
         self._row = row
         self._channel = channel
         self._outbox = Outbox(to_keeper, partial(row.add, ("fault", "dropped")))
+        self._entries = Outbox(to_recorder, partial(row.add, "log_dropped"), _LOG_DELAY_SECONDS)
         self._model_file: int | None = None
-        self._backend = backend_of(config, Counting(row, LineHandler(config.serve.log_format)))
+        self._backend = backend_of(config, Counting(row, config, self._entries))
         self._backend.spool = Spool(spool_path(config.state_dir)).drop
         self._backend.remember = self._outbox.put
         if config.feedback.spam_addresses or config.feedback.ham_addresses:
@@ -95,6 +112,7 @@ class Worker:
             server.close()
         await self._backend.admission.drain()
         self._outbox.flush()
+        self._entries.flush()
 
     def _take_model(self) -> None:
         while (parcel := handover.receive(self._channel)) and parcel.files:

@@ -1,5 +1,6 @@
 """The allow and block lists. The table `lists` is the truth, and facts are its index."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,14 @@ ListName = Literal["allow", "block"]
 Change = Literal["added", "moved", "unchanged", "removed", "absent"]
 
 SITE = ""
+
+SAID: dict[Change, str] = {
+    "added": "Added",
+    "moved": "Moved from the other list",
+    "unchanged": "Already there",
+    "removed": "Removed",
+    "absent": "Not there",
+}
 
 _NAMES: tuple[ListName, ListName] = ("allow", "block")
 
@@ -62,6 +71,17 @@ class Lists:
     def entries(self) -> list[Entry]:
         rows = self._database.query("SELECT list, pattern, owner, added_at FROM lists")
         return sorted((Entry(*row) for row in rows), key=lambda one: (one.owner, one.pattern))
+
+    def search(self, text: str, start: int, limit: int) -> list[Entry]:
+        """The entries that have `text` in their pattern or owner, newest first."""
+        like = "%" + re.sub(r"[!%_]", r"!\g<0>", text) + "%"
+        rows = self._database.query(
+            "SELECT list, pattern, owner, added_at FROM lists"
+            " WHERE pattern LIKE ? ESCAPE '!' OR owner LIKE ? ESCAPE '!'"
+            " ORDER BY added_at DESC, pattern, owner LIMIT ? OFFSET ?",
+            [like, like, limit, start],
+        )
+        return [Entry(*row) for row in rows]
 
     def add(self, entries: Iterable[Entry]) -> list[Change]:
         """An entry takes the place of the same owner's for the same pattern on the other list."""

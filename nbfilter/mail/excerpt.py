@@ -35,6 +35,7 @@ FIELDS = (
 )  # fmt: skip
 
 _FINDER = FieldFinder((*FIELDS, *origin.FIELDS, *mime.CONTENT_FIELDS, "authentication-results"))
+_KEY_FINDER = FieldFinder(("from", "subject", "date", "message-id", *mime.CONTENT_FIELDS))
 _KEPT_FIELDS = frozenset(name.encode() for name in FIELDS)
 _SUBJECT_TAGS = re.compile(rf"(?:{SUBJECT_TAG} ?)+".encode(), re.I)
 _MBOX_QUOTING = re.compile(rb">(?<!>>)>*(?=[Ff]rom\b)")
@@ -93,6 +94,13 @@ def _tidy(text: bytes) -> bytes:
     if len(text) > MAX_TEXT_BYTES:
         text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
     return text
+
+
+def key_of(raw: bytes) -> bytes:
+    """For a message that was read without `identify`."""
+    start = header_start(raw)
+    body_start = header_end(raw, start)
+    return message_key(mime.whole(raw, _KEY_FINDER.find(raw[start:body_start]), body_start))
 
 
 def _authorship(

@@ -41,6 +41,7 @@ _DAEMON_PROBLEMS = {
     "cache_failing": Diagnosis("FAIL", "daemon", "it cannot keep a local copy of the model", _LOG),
     "spool_failing": Diagnosis("warn", "daemon", "it cannot learn marks", _UNLESS_TRAINING),
     "records_failing": Diagnosis("warn", "daemon", "it cannot note replies", _UNLESS_TRAINING),
+    "log_failing": Diagnosis("warn", "daemon", "it cannot write the message log", _LOG),
     "traffic_failing": Diagnosis("warn", "daemon", "it cannot write the model", _UNLESS_TRAINING),
 }
 

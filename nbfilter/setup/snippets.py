@@ -78,7 +78,7 @@ _EXIM_VERDICT = """\
   warn  condition = ${if match{$acl_m_nbfilter}{^verdict=spam(?!.*mode=)}}
         add_header = :at_start:X-Spam-Flag: YES
   deny  condition = ${if match{$acl_m_nbfilter}{action=reject}}
-        message = Message refused as spam
+        message = Message refused as spam (id ${if match{$acl_m_nbfilter}{id=([0-9a-f]+)}{$1}})
 """
 
 _QUEUE_DIRECTORY = "/var/spool/postfix"

@@ -146,6 +146,12 @@ class Ledger:
             yield from map(_vote, rows)
             last = rows[-1][0]
 
+    def count_votes(self, selection: Selection) -> int:
+        conditions, values = _conditions(selection)
+        join = " JOIN messages ON messages.id = message_id" * bool(selection.sender)
+        where = " AND ".join(conditions) or "1 = 1"
+        return int(self._query(f"SELECT count(*) FROM votes{join} WHERE {where}", values)[0][0])
+
     def kinds(self) -> dict[str, tuple[int, float]]:
         """For each kind of vote, how many there are and when the last was cast."""
         rows = self._query("SELECT kind, count(*), max(cast_at) FROM votes GROUP BY kind")

@@ -12,7 +12,6 @@ from nbfilter.store.database import Migration, Row
 from nbfilter.store.location import redact
 from nbfilter.store.schema import TABLES, VERSION
 
-_WRITER_LOCK = int.from_bytes(b"nbfilter")
 # A server that vanishes must be noticed in seconds. The URL can override each of these.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": 5,
@@ -34,6 +33,11 @@ _REMEDIES = {
 
 
 class Postgres:
+    # The message log is in the same database, with its own.
+    holds = "the model"
+    writer_lock = int.from_bytes(b"nbfilter")
+    format_table = "nbfilter_format"
+
     def __init__(self, url: str, wait: float) -> None:
         self.location = redact(url)
         self._parameters: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(url)
@@ -75,7 +79,7 @@ class Postgres:
             return
         # At this level each statement after the lock sees what the last writer did.
         with self._transaction("READ COMMITTED"):
-            self.query("SELECT pg_advisory_xact_lock(?)", [_WRITER_LOCK])
+            self.query("SELECT pg_advisory_xact_lock(?)", [self.writer_lock])
             self._is_writing = True
             yield
 
@@ -87,18 +91,19 @@ class Postgres:
                 "`createdb --encoding UTF8 --locale C --template template0`"
             )
         with self.writing():
-            self.query("CREATE TABLE IF NOT EXISTS nbfilter_format (version INTEGER NOT NULL)")
+            self.query(f"CREATE TABLE IF NOT EXISTS {self.format_table} (version INTEGER NOT NULL)")
             done = self.schema_version()
             for version, migration in enumerate(migrations[done:], done + 1):
                 migration(self)
-                self.query("INSERT INTO nbfilter_format VALUES (?)", [version])
+                self.query(f"INSERT INTO {self.format_table} VALUES (?)", [version])
             finish(self)
 
     def schema_version(self) -> int:
         found = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
-        if not self.query(found, ["nbfilter_format"]):
+        if not self.query(found, [self.format_table]):
             return 0
-        return int(self.query("SELECT coalesce(max(version), 0) FROM nbfilter_format")[0][0])
+        [(version,)] = self.query(f"SELECT coalesce(max(version), 0) FROM {self.format_table}")
+        return int(version)
 
     def size_bytes(self) -> int:
         sql = "SELECT pg_total_relation_size(?::regclass)"
@@ -137,7 +142,7 @@ class Postgres:
             usual = "check that the server runs and lets this user in"
             remedy = _REMEDIES.get(error.sqlstate or "", usual)
             raise StoreError(
-                f"cannot use the model at {self.location}: {cause}; {remedy}"
+                f"cannot use {self.holds} at {self.location}: {cause}; {remedy}"
             ) from None
 
 

@@ -29,6 +29,12 @@ _REMEDIES = {
 
 
 class SQLite:
+    # The message log is a file of the same kind.
+    holds = "the model"
+    application_id = _APPLICATION_ID
+    page_size = 16384
+    when_damaged = "check the path, or use `nbfilter restore` with a backup"
+
     def __init__(self, path: str, create: bool, wait: float) -> None:
         self.types = {"id": "INTEGER", "bytes": "BLOB"}
         self._wait = wait
@@ -37,7 +43,7 @@ class SQLite:
         self._has_written = False
         self.location = path if path == MEMORY else os.path.abspath(path)
         if create and path != MEMORY:
-            _create_file(Path(self.location))
+            _create_file(Path(self.location), self.holds)
         self._identity = self._identify()
         self._retry_at: float | None = None
         """When next to see whether the disk has room, while the model is open only to read."""
@@ -81,7 +87,7 @@ class SQLite:
         return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
     def _no_room(self) -> StoreError:
-        return StoreError(f"cannot write the model at {self.location}; free some disk space")
+        return StoreError(f"cannot write {self.holds} at {self.location}; free some disk space")
 
     def _reconnect(self) -> None:
         self._connection.close()
@@ -138,14 +144,14 @@ class SQLite:
 
         def run(version: int, _: object) -> None:
             migrations[version - 1](self)
-            self.query(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.query(f"PRAGMA application_id = {self.application_id}")
             self.query(f"PRAGMA user_version = {version}")
 
         registered = sqlite_utils.Migrations("nbfilter")
         for version in range(1, len(migrations) + 1):
             registered(name=f"format_{version}")(partial(run, version))  # type: ignore[type-var]
         with self._errors(), self._one_migration_at_a_time():
-            self.query("PRAGMA page_size = 16384")
+            self.query(f"PRAGMA page_size = {self.page_size}")
             database = sqlite_utils.Database(self._connection, execute_plugins=False)
             with self.writing():
                 registered.apply(database)
@@ -157,7 +163,7 @@ class SQLite:
                 "SELECT *, (SELECT count(*) FROM sqlite_master)"
                 " FROM pragma_application_id, pragma_user_version"
             )
-        if tables and application != _APPLICATION_ID:
+        if tables and application != self.application_id:
             raise StoreError(f"{self.location} is another program's database; pass another --db")
         return int(version)
 
@@ -208,14 +214,14 @@ class SQLite:
         except FileNotFoundError:
             raise MissingModelError.at(self.location) from None
         except OSError as error:
-            raise _unusable(self.location, error) from None
+            raise _unusable(self.location, self.holds, error) from None
         if stat.S_ISDIR(status.st_mode):
             raise MissingModelError(f"{self.location} is a folder; pass the model's file to --db")
         return status.st_dev, status.st_ino
 
     def _check_same_file(self) -> None:
         if self._identify() != self._identity:
-            raise StoreError(f"the model at {self.location} was replaced; open it again")
+            raise StoreError(f"{self.holds} at {self.location} was replaced; open it again")
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -226,10 +232,10 @@ class SQLite:
 
     def _explained(self, error: sqlite3.Error) -> StoreError:
         code = _code(error)
-        remedy = _REMEDIES.get(code, "check the path, or use `nbfilter restore` with a backup")
+        remedy = _REMEDIES.get(code, self.when_damaged)
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         kind = DamagedModelError if damaged else StoreError
-        return kind(f"cannot use the model at {self.location}: {error}; {remedy}")
+        return kind(f"cannot use {self.holds} at {self.location}: {error}; {remedy}")
 
 
 def _code(error: sqlite3.Error) -> int:
@@ -246,7 +252,7 @@ def is_model_file(path: str) -> bool:
         return file.read(72)[68:] == _APPLICATION_ID.to_bytes(4)
 
 
-def _create_file(path: Path) -> None:
+def _create_file(path: Path, holds: str) -> None:
     """Private, and the folder's owner's even when root makes it, so that the daemon can write.
 
     SQLite gives its -wal and -shm files the owner and mode of this one.
@@ -262,11 +268,11 @@ def _create_file(path: Path) -> None:
                 if folder.st_mode & stat.S_IWGRP and path.stat().st_gid == folder.st_gid:
                     path.chmod(0o660)
     except OSError as error:
-        raise _unusable(str(path), error) from None
+        raise _unusable(str(path), holds, error) from None
 
 
-def _unusable(path: str, error: OSError) -> StoreError:
+def _unusable(path: str, holds: str, error: OSError) -> StoreError:
     return StoreError(
-        f"cannot use the model at {path}: {error.strerror}; "
+        f"cannot use {holds} at {path}: {error.strerror}; "
         "run this as the owner of its folder, or pass another --db"
     )

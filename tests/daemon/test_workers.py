@@ -86,7 +86,7 @@ def test_a_child_that_keeps_dying_waits_ever_longer(monkeypatch, caplog):
 def test_nothing_outlives_a_killed_supervisor(daemon):
     client = begin_message(daemon)
     pids = daemon.children()
-    assert len(pids) == 3
+    assert len(pids) == 4
     os.kill(daemon.children("worker")[0], signal.SIGSTOP)
     daemon.process.kill()
     wait_for(lambda: not any(map(is_alive, pids)))

@@ -134,7 +134,9 @@ def test_exim_rejects_when_the_listener_says_so(model_path):
         Daemon(model_path, protocol="spamd", reject=True) as daemon,
         Exim(snippets.exim(Listener(listen=daemon.address))) as exim,
     ):
-        assert exim.send(spam(1000)) == ("550 Message refused as spam", None)
+        refusal, delivered = exim.send(spam(1000))
+        assert (refusal[:32], delivered) == ("550 Message refused as spam (id ", None)
+        assert f"id={refusal[32:].removesuffix(')')} " in daemon.log()
         assert exim.send(ham(1000))[0].startswith("250 ")
         assert verdict_fields(exim.send(spam(1000), logged_in=True)[1]) == []
 

@@ -52,6 +52,9 @@ async def deliver(
                 replies[place] = outcome
         finally:
             best = min(outcomes, default=b"4")
+            if len(places) < len(addresses):
+                served = envelope._replace(recipients=[addresses[place] for place in places])
+                judgement = judgement._replace(envelope=served)
             backend.conclude(
                 listener,
                 judgement,
@@ -59,7 +62,7 @@ async def deliver(
                 queue_id=queue_id,
                 client=known(relay.xforward, "ADDR"),
                 sender=relay.sender.address or "<>",
-                recipients=",".join([addresses[place] for place in places]),
+                recipients=",".join(judgement.envelope.recipients),
                 reply=summary(best) if outcomes else "none: the transaction was interrupted",
             )
 

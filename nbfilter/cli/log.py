@@ -1,0 +1,175 @@
+"""The `log` verb, and what `explain --id` and `mark --id` share with it."""
+
+import json
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+import click
+
+from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.options import not_empty, sender_option, time_option
+from nbfilter.cli.printing import clue_lines, note, step_lines, when
+from nbfilter.config import Config
+from nbfilter.errors import SourceError
+from nbfilter.messagelog.entry import Entry, Search
+from nbfilter.messagelog.log import MessageLog
+from nbfilter.values import Clue, Excerpt, Verdict, printable
+
+_USUAL_LIMIT = 50
+
+
+@click.command("log")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+@time_option("--since", "Judged at or after this local date or time.")
+@time_option("--until", "Judged before this local date or time.")
+@click.option(
+    "--user", "recipient", metavar="ADDR", callback=not_empty, help="Mail to this user, or @domain."
+)
+@sender_option
+@click.option("--verdict", type=click.Choice([*get_args(Verdict), "rejected"]), help="Only these.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, 10**9),
+    help=f"Only the newest N. Default: {_USUAL_LIMIT} on a terminal, and otherwise all.",
+)
+@click.argument("id", required=False, callback=not_empty)
+@click.pass_obj
+def log_command(invocation: Invocation, /, as_json: bool, limit: int | None, **wanted: Any) -> None:
+    """List the messages that the daemon judged, newest first.
+
+    ID is nbfilter's id, a queue id or a Message-ID.
+    """
+    config, search, count = invocation.config(), Search(**wanted), 0
+    most = limit or (_USUAL_LIMIT if sys.stdout.isatty() else None)
+    with _opened(invocation) as log:
+        for entry in log.search(search, most):
+            click.echo(json.dumps(described(entry)) if as_json else _line(entry))
+            count += 1
+    if search.id and not count:
+        raise _not_found(search.id, config)
+    if not count:
+        note(f"No message matches. The log holds {_extent(config)}.")
+    elif count == most and not limit:
+        note(f"These are the newest {count}; --limit shows more.")
+
+
+def explain_logged(
+    invocation: Invocation, id: str, user: str | None, as_json: bool, top: int
+) -> None:
+    """The steps as they stood. The words behind the model's points are by today's model."""
+    config, entries = invocation.config(), _logged(invocation, id)
+    if user:
+        name = config.feedback.user
+        entries = [one for one in entries if name(user) in map(name, one.recipients)]
+        if not entries:
+            raise SourceError(f"the message with the id {id} was not for {user}; leave out --user")
+    with invocation.model() as model:
+        for entry in entries:
+            clues = model.scorer().clues(entry.excerpt) if entry.excerpt else []
+            clues.sort(key=lambda clue: -abs(clue.points))
+            if as_json:
+                click.echo(json.dumps(described(entry) | {"clues": [c._asdict() for c in clues]}))
+            else:
+                click.echo("\n" * (entry is not entries[0]) + "\n".join(account(entry)))
+                if clues:
+                    total = Clue("(model)", "as it is now", sum(clue.points for clue in clues))
+                    click.echo("\n".join(["", *clue_lines(clues, top, total)]))
+            if not entry.excerpt:
+                note(f"The words cannot be shown, as {config.log.why_no_text(entry)}.")
+
+
+def _logged(invocation: Invocation, id: str) -> list[Entry]:
+    with _opened(invocation) as log:
+        if entries := log.with_id(id):
+            return entries
+    raise _not_found(id, invocation.config())
+
+
+def excerpt_to_mark(invocation: Invocation, id: str) -> tuple[str, Excerpt]:
+    """A name for the one message that has this id, and its excerpt."""
+    entries = _logged(invocation, id)
+    kept = [entry for entry in entries if entry.excerpt]
+    keys = {entry.excerpt.key for entry in entries if entry.excerpt}
+    if len(keys) > 1 or len({entry.header_digest for entry in entries}) > 1:
+        ids = ", ".join(list(dict.fromkeys(entry.id for entry in entries))[:5])
+        raise SourceError(f"several messages have the id {id}; name one by its own, such as {ids}")
+    if kept and (excerpt := kept[0].dated_excerpt()):
+        return f"id {kept[0].id}", excerpt
+    click.echo("\n".join(account(entries[0])))
+    why = invocation.config().log.why_no_text(entries[0])
+    raise SourceError(f"cannot mark {entries[0].id}, as {why}")
+
+
+def account(entry: Entry) -> Iterator[str]:
+    """Lines that say what came, and what became of it."""
+    trial = ", in a trial" * entry.is_trial
+    facts = {
+        "Id": entry.id,
+        "Time": when(entry.time),
+        "Queue id": ", then ".join(filter(None, [entry.queue_id, entry.next_queue_id])),
+        "Message-ID": entry.message_id,
+        "Client": entry.client,
+        "Envelope": f"from <{entry.envelope_sender}> to {', '.join(entry.recipients) or 'nobody'}",
+        "From": entry.sender,
+        "Subject": entry.subject,
+        "Verdict": f"{entry.verdict}, with {entry.score:.1f} points; {entry.disposition}{trial}",
+        "Old filter": entry.other_verdict,
+    }
+    yield from (printable(f"{name + ':':<12}{fact}") for name, fact in facts.items() if fact)
+    yield ""
+    yield from step_lines(entry.steps)
+
+
+def described(entry: Entry) -> dict[str, object]:
+    return {
+        "id": entry.id,
+        "time": datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="milliseconds"),
+        "queue_id": entry.queue_id or entry.next_queue_id or None,
+        "next_queue_id": entry.next_queue_id or None,
+        "message_id": entry.message_id or None,
+        "client": entry.client or None,
+        "envelope_sender": entry.envelope_sender,
+        "sender": entry.sender,
+        "recipients": entry.recipients,
+        "subject": entry.subject,
+        "verdict": entry.verdict,
+        "score": entry.score,
+        "required": entry.required,
+        "reason": entry.reason,
+        "disposition": entry.disposition,
+        "trial": entry.is_trial,
+        "other_verdict": entry.other_verdict,
+        "steps": [step._asdict() for step in entry.steps],
+    }
+
+
+def _line(entry: Entry) -> str:
+    more = f" and {len(entry.recipients) - 1} more" * (len(entry.recipients) > 1)
+    return printable(
+        f"{when(entry.time)}  {entry.id}  {entry.verdict:<8} {entry.score:6.1f}  "
+        f"{entry.reason:<8}  {entry.disposition:<9}  "
+        f"{entry.sender or entry.envelope_sender or '<>'} to "
+        f"{''.join(entry.recipients[:1]) or 'nobody'}{more}"
+        + (f": {entry.subject[:60]}" if entry.subject else "")
+    )
+
+
+def _opened(invocation: Invocation) -> MessageLog:
+    config = invocation.config()
+    log = MessageLog.open(config.db, config.feedback.domain)
+    if not log.exists:  # A wrong --db must not pass for an empty log.
+        invocation.model().close()
+    return log
+
+
+def _not_found(id: str, config: Config) -> SourceError:
+    return SourceError(f"no message with the id {id} is in the log; it holds {_extent(config)}")
+
+
+def _extent(config: Config) -> str:
+    if not config.log.days:
+        return "nothing, as `days` in [log] is 0"
+    return f"what `nbfilter serve` judged in the last {config.log.days} days, up to 2 seconds ago"

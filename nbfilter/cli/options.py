@@ -1,0 +1,52 @@
+"""Options that several verbs share."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    """An unset shell variable must not change what a command means."""
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty.")
+    return value
+
+
+def _sender(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and "@" not in value:
+        raise click.BadParameter("give an address, or @domain.")
+    return value
+
+
+def _time(context: click.Context, option: click.Parameter, value: datetime | None) -> float | None:
+    try:
+        return value.timestamp() if value else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def time_option(name: str, help: str) -> Decorator:
+    """It reads the times that `log` prints, too."""
+    forms = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S"]
+    forms += [f"%Y-%m-%dT%H:%M:%S{rest}" for rest in ("", "%z", ".%f", ".%f%z")]
+    return click.option(name, metavar="DATE", type=click.DateTime(forms), callback=_time, help=help)
+
+
+def require_one(id: str | None, sources: object) -> None:
+    if bool(id) == bool(sources):
+        raise click.UsageError("Give either SRC or --id ID.")
+
+
+sender_option: Decorator = click.option(
+    "--sender", metavar="ADDR", callback=_sender, help="Mail from this address, or @domain."
+)
+id_option: Decorator = click.option(
+    "--id",
+    metavar="ID",
+    callback=not_empty,
+    help="For SRC: a message in the log, by our id, a queue id or a Message-ID.",
+)

@@ -1,0 +1,151 @@
+"""The process that writes the message log. The keeper can be busy with the model for minutes."""
+
+import logging
+import os
+import select
+import signal
+import socket
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+import msgspec
+
+from nbfilter.config import Config
+from nbfilter.daemon.board import RECORDER, Board
+from nbfilter.daemon.outbox import BATCH_BYTES
+from nbfilter.errors import NbfilterError, StoreError
+from nbfilter.messagelog.entry import Entry
+from nbfilter.messagelog.log import MessageLog
+
+log = logging.getLogger("nbfilter")
+
+# A write costs as much as some dozens of rows, and a kill loses the rows that wait for it.
+WRITE_SECONDS = 1.5
+TIDY_SECONDS = 600.0
+TIDY_ROWS = 5000
+LOCK_WAIT = 2.0
+# While the store is away, so much waits. Then the oldest is dropped.
+MOST_WAITING_BYTES = 32 * 2**20
+_BYTES_AT_ONCE = 8 * 2**20
+
+_ENTRIES = msgspec.msgpack.Decoder(list[Entry])
+_COUNTER = msgspec.msgpack.Decoder(list[msgspec.Raw])
+
+
+class Recorder:
+    def __init__(self, config: Config, board: Board, from_workers: socket.socket) -> None:
+        self._config = config
+        self._board = board
+        self._row = board.row(RECORDER)
+        self._from_workers = from_workers
+        self._lock = threading.RLock()
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = 0
+        self._entries: list[Entry] = []
+        self._log: MessageLog | None = None
+        self._error = ""
+        self._next_tidying = 0.0
+        self._untidy_rows = 0
+
+    def run(self) -> None:
+        # The channel holds little, so it is emptied even while the store keeps us waiting.
+        stop, stopping = os.pipe()
+        receiver = threading.Thread(target=self._receive, args=[stop], daemon=True)
+        receiver.start()
+        pause = WRITE_SECONDS
+        while not signal.sigtimedwait([signal.SIGTERM], pause):
+            pause = 0 if self._write() and self._waiting_bytes > _BYTES_AT_ONCE else WRITE_SECONDS
+        os.close(stopping)
+        receiver.join()
+        while (self._entries or self._waiting) and self._write():
+            pass
+        self._drop(len(self._entries) + sum(map(_count, self._waiting)))
+        self._close()
+
+    def _receive(self, stop: int) -> None:
+        ready = select.poll()
+        for end in (self._from_workers, stop):
+            ready.register(end, select.POLLIN)
+        while True:
+            is_stopping = stop in dict(ready.poll())
+            with self._lock, suppress(BlockingIOError):
+                while batch := self._from_workers.recv(2 * BATCH_BYTES):
+                    self._waiting.append(batch)
+                    self._waiting_bytes += len(batch)
+                    while self._waiting_bytes > MOST_WAITING_BYTES:
+                        self._drop(_count(self._take()))
+            if is_stopping:
+                return
+
+    def _drop(self, rows: int) -> None:
+        with self._lock:
+            self._row.add("log_dropped", rows)
+
+    def _take(self) -> bytes:
+        self._waiting_bytes -= len(self._waiting[0])
+        return self._waiting.popleft()
+
+    def _write(self) -> bool:
+        """False if it failed. Only a change of state or of cause is logged."""
+        self._row["heartbeat"] = time.monotonic()
+        try:
+            self._tidy()
+            self._add()
+        except Exception as error:
+            is_ours = isinstance(error, NbfilterError | OSError)
+            if not is_ours:  # The same rows would fail again.
+                self._drop(len(self._entries))
+                self._entries = []
+            self._row["failing", "log"] = 1
+            self._row.add(("failures", "log"))
+            if self._error != (cause := str(error) if is_ours else type(error).__name__):
+                self._error = cause
+                log.error("cannot write the message log: %s", cause, exc_info=not is_ours)
+            self._close()
+            return False
+        if self._row["failing", "log"]:
+            self._row["failing", "log"], self._error = 0, ""
+            log.info("the message log is written again")
+        return True
+
+    def _add(self) -> None:
+        if not self._entries:
+            with self._lock:
+                rest = max(self._waiting_bytes - _BYTES_AT_ONCE, 0)
+                batches = []
+                while self._waiting_bytes > rest:
+                    batches.append(self._take())
+            self._entries = [entry for batch in batches for entry in _ENTRIES.decode(batch)]
+        if self._entries:
+            dropped = int(self._board.total("log_dropped") - self._row["log_drops_stored"])
+            self._opened(create=True).writer.add(self._entries, dropped)
+            self._row.add("log_drops_stored", dropped)
+            self._row.add("log_rows", len(self._entries))
+            self._untidy_rows += len(self._entries)
+            self._entries = []
+
+    def _tidy(self) -> None:
+        if time.monotonic() >= self._next_tidying or self._untidy_rows >= TIDY_ROWS:
+            opened, deadline = self._opened(create=False), time.monotonic() + WRITE_SECONDS
+            while opened.exists and not opened.writer.tidy(self._config.log, time.time()):
+                if time.monotonic() > deadline:
+                    return
+            self._next_tidying, self._untidy_rows = time.monotonic() + TIDY_SECONDS, 0
+
+    def _opened(self, create: bool) -> MessageLog:
+        if not (self._log and self._log.exists):
+            config = self._config
+            self._log = MessageLog.open(config.db, config.feedback.domain, create, LOCK_WAIT)
+        return self._log
+
+    def _close(self) -> None:
+        opened, self._log = self._log, None
+        if opened:
+            with suppress(StoreError):
+                opened.close()
+
+
+def _count(batch: bytes) -> int:
+    return len(_COUNTER.decode(batch))

@@ -1,0 +1,1 @@
+"""The message log: what the daemon decided of each message, and why."""

@@ -1,0 +1,116 @@
+"""Where the log is kept: apart from the model, so that neither waits for the other's writers.
+
+Beside an SQLite model it has a file of its own. In PostgreSQL it has its own tables and lock. It is
+in no backup, and whoever first writes to it makes it.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from nbfilter.store.database import Database
+from nbfilter.store.location import is_url
+
+SUFFIX = "-messages"
+
+
+class LogDatabase(Database, Protocol):
+    def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        """In the store's quickest way."""
+
+
+def _format_1(database: Database) -> None:
+    for statement in (
+        # entry.py explains the columns. `written` is the bytes of all the table's rows so far,
+        # so the difference between two rows is the size of those between them.
+        """CREATE TABLE log (
+            number {id} PRIMARY KEY,
+            written BIGINT NOT NULL,
+            time DOUBLE PRECISION NOT NULL,
+            id TEXT NOT NULL,
+            queue_id TEXT NOT NULL,
+            next_queue_id TEXT NOT NULL,
+            message_id TEXT NOT NULL,
+            client TEXT NOT NULL,
+            envelope_sender TEXT NOT NULL,
+            sender TEXT NOT NULL,
+            user_id TEXT NOT NULL,
+            verdict TEXT NOT NULL,
+            score DOUBLE PRECISION NOT NULL,
+            required DOUBLE PRECISION NOT NULL,
+            reason TEXT NOT NULL,
+            action TEXT NOT NULL,
+            disposition TEXT NOT NULL,
+            other_verdict TEXT,
+            header_digest BIGINT NOT NULL,
+            recipients TEXT NOT NULL,
+            steps TEXT NOT NULL
+        )""",
+        "CREATE INDEX log_by_time ON log (time)",
+        "CREATE INDEX log_by_header ON log (header_digest)",
+        # `certainty` is the distance from the tag threshold in whole points, if that is small.
+        """CREATE TABLE log_texts (
+            number {id} PRIMARY KEY,
+            written BIGINT NOT NULL,
+            time DOUBLE PRECISION NOT NULL,
+            certainty INTEGER,
+            message_key {bytes} NOT NULL,
+            excerpt {bytes} NOT NULL
+        )""",
+        """CREATE INDEX doubtful_texts ON log_texts (certainty, number DESC, message_key)
+            WHERE certainty IS NOT NULL""",
+        "CREATE TABLE log_terms (posting {id} PRIMARY KEY)",
+        # The name is a verdict, `rejected`, `dropped`, or an entry of the lists.
+        """CREATE TABLE log_counts (
+            name TEXT NOT NULL,
+            hour BIGINT NOT NULL,
+            messages BIGINT NOT NULL,
+            PRIMARY KEY (name, hour)
+        )""",
+        """CREATE TABLE log_reports (
+            made_at BIGINT PRIMARY KEY,
+            state TEXT NOT NULL,
+            headline TEXT NOT NULL,
+            users TEXT NOT NULL,
+            page TEXT NOT NULL
+        )""",
+    ):
+        database.query(statement.format_map(database.types))
+
+
+_MIGRATIONS = [_format_1]
+
+
+def open_log(model: str, wait: float, create: bool) -> LogDatabase | None:
+    """`model` is the model's location. None if there is no log, and none is to be made."""
+    database: LogDatabase
+    if is_url(model):
+        from nbfilter.messagelog.postgres import LogTables
+
+        database = LogTables(model, wait)
+    else:
+        from nbfilter.messagelog.sqlite import LogFile
+
+        path = os.path.realpath(model) + SUFFIX
+        if not (create or _may_exist(path)):
+            return None
+        database = LogFile(path, create, wait)
+    try:
+        version = database.schema_version()
+        if version < len(_MIGRATIONS) and (version or create):
+            database.migrate(_MIGRATIONS, lambda _: None)
+    except BaseException:
+        database.close()
+        raise
+    if version or create:
+        return database
+    database.close()
+    return None
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True

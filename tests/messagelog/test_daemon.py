@@ -1,0 +1,148 @@
+"""From the real daemon into the log."""
+
+import json
+import re
+import smtplib
+import socket
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import nbfilter
+from nbfilter.config import Config
+from nbfilter.daemon import recorder
+from nbfilter.daemon.board import Board
+from nbfilter.daemon.outbox import Outbox, channel
+from nbfilter.frontends.settings import Listener
+from nbfilter.messagelog import sqlite
+from nbfilter.messagelog.entry import Search
+from nbfilter.messagelog.log import MessageLog
+from nbfilter.setup import snippets
+from tests.support.cli import run
+from tests.support.daemon import Daemon
+from tests.support.logged import entry
+from tests.support.mail import ham, logged_in, spam
+from tests.support.postfix import Postfix
+from tests.support.postgres import Postgres
+from tests.support.servers import wait_for
+from tests.support.sink import Sink
+
+
+def logged(db, count=0):
+    def read():
+        with MessageLog.open(str(db)) as log:
+            return list(log.search(Search()))[::-1]
+
+    wait_for(lambda: len(read()) >= count)
+    return read()
+
+
+def test_from_a_550_to_an_allowed_sender_through_postfix(model_path):
+    with Sink() as sink, Daemon(model_path, protocol="milter", reject=True) as daemon:
+        config = snippets.milter(Listener(listen=daemon.address, protocol="milter"))
+        with Postfix(config, relay=sink.port) as postfix:
+            with pytest.raises(smtplib.SMTPDataError) as refusal:
+                postfix.send(spam(1000))
+            assert refusal.value.smtp_code == 550
+            id = re.search(r"\(id (\w+)\)", refusal.value.smtp_error.decode())[1]
+            [queue_id] = postfix.wait_for_log(r"(\w+): milter-reject")
+            logged(model_path, 1)
+            for name in (id, queue_id):
+                shown = run("--db", model_path, "explain", "--id", name).stdout
+                assert re.search(r"Client: +127.0.0.1\n(.*\n)*Verdict: +spam.*rejected", shown)
+            sender = re.search(r"From: +(\S+)", shown)[1]
+            assert run("--db", model_path, "allow", sender).exit_code == 0
+
+            def arrives():
+                try:
+                    return postfix.send(spam(1001, sender=sender)) == {}
+                except smtplib.SMTPDataError:
+                    return False
+
+            wait_for(arrives)
+            assert b"reason=allowed" in sink.wait(1)[0].data
+
+
+def test_each_copy_is_recorded_and_a_stop_loses_none(model_path):
+    with nbfilter.open(model_path) as model:
+        model.mark(spam(1000), "ham", "ann@example.com")
+    with (
+        Sink(lmtp=True) as sink,
+        Daemon(model_path, protocol="lmtp", next_hop=sink.address) as lmtp,
+    ):
+        lmtp.send(ham(1000, subject="privatesubject"))
+        lmtp.reload()
+        lmtp.send(logged_in(spam(1001, subject="outgoingsubject")))
+        with lmtp.connect() as client:
+            raw = spam(1000).replace(b"\n", b"\r\n")
+            client.sendmail("a@example.org", ["ann@example.com", "bob@example.com"], raw)
+            client.getreply()
+        assert lmtp.stop() == 0
+    good, outgoing, *copies = logged(model_path)
+    assert (good.verdict, good.envelope_sender, good.excerpt) == ("ham", "alice@example.org", None)
+    assert (outgoing.reason, outgoing.sender) == ("authenticated", "sender1001@example.net")
+    assert [(one.recipients, one.verdict, one.id) for one in copies] == [
+        (["ann@example.com"], "ham", copies[0].id),
+        (["bob@example.com"], "spam", copies[0].id),
+    ]
+    file = Path(f"{model_path}-messages")
+    assert not re.search(rb"privatesubject|outgoingsubject", file.read_bytes())
+    assert file.stat().st_mode & 0o077 == 0
+
+
+def test_mail_flows_and_rows_wait_while_the_log_is_locked(model_path):
+    MessageLog.open(str(model_path), create=True).close()
+    with Sink() as sink, Daemon(model_path, next_hop=sink.address) as daemon:
+        sink.answers[b"."] = b"250 2.0.0 Ok: queued as 4XyZ1k"
+        holder = sqlite3.connect(f"{model_path}-messages", isolation_level=None)
+        holder.execute("BEGIN IMMEDIATE")
+        daemon.send(ham(1000))
+        daemon.wait_for_log("cannot write the message log")
+        assert daemon.health()["problems"] == ["log_failing"]
+        daemon.send(ham(1001))
+        holder.close()
+        # Nor does it wait for a keeper that is kept from the model.
+        holder = sqlite3.connect(model_path, isolation_level=None)
+        holder.execute("BEGIN IMMEDIATE")
+        logged(model_path, 2)
+        holder.close()
+        daemon.kill()
+    found = run("--db", model_path, "log", "--json", "4XyZ1k").stdout.splitlines()
+    assert [json.loads(line)["queue_id"] for line in found] == ["4XyZ1k"] * 2
+
+
+async def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
+    model, model_path, monkeypatch
+):
+    monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
+    monkeypatch.setattr(sqlite, "LEAST_FREE_BYTES", 2**62)
+    monkeypatch.setattr(sqlite, "LEAST_FREE_SHARE", 1)
+    board, (sending, receiving), (stop, other) = Board(), channel(), socket.socketpair()
+    with sending, receiving, stop:
+        other.close()
+        writing, outbox = (
+            recorder.Recorder(Config(str(model_path)), board, receiving),
+            Outbox(sending, print),
+        )
+        for number in range(50):
+            outbox.put(entry(model, ham(number), id=str(number)))
+            outbox.flush()
+            writing._receive(stop.fileno())
+            assert not writing._write()
+    monkeypatch.undo()
+    assert writing._write() and writing._write()
+    kept = logged(model_path)
+    assert (kept[-1].id, len(kept) < 15) == ("49", True)
+    with MessageLog.open(str(model_path)) as log:
+        dropped = sum(count for _, _, count in log.counts(["dropped"], 0))
+    assert dropped == board.total("log_dropped") == 50 - len(kept)
+
+
+def test_two_relays_share_one_log(model_path):
+    with Postgres() as server, Sink() as sink:
+        nbfilter.Model.restore(url := server.new_database(), model_path)
+        with Daemon(url, next_hop=sink.address) as one, Daemon(url, next_hop=sink.address) as two:
+            for number in range(1000, 1010):
+                (one, two)[number % 2].send(spam(number))
+            assert len({found.id for found in logged(url, 10)}) == 10

@@ -1,0 +1,195 @@
+"""The log itself, in both stores."""
+
+import random
+import time
+from itertools import product
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import nbfilter
+from nbfilter.mail.excerpt import key_of, read_excerpt
+from nbfilter.mail.other_verdict import other_verdict
+from nbfilter.messagelog import terms
+from nbfilter.messagelog.entry import Search
+from nbfilter.messagelog.log import DAY, MessageLog
+from nbfilter.messagelog.settings import LogSettings
+from nbfilter.store.opening import connect
+from nbfilter.values import Step
+from tests.support.logged import entry
+from tests.support.mail import ham, spam
+from tests.support.postgres import Postgres
+
+NOW = time.time()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, model_path):
+    if request.param == "sqlite":
+        return str(model_path)
+    nbfilter.init(url := request.getfixturevalue("postgres").new_database())
+    return url
+
+
+@pytest.fixture
+def log(location):
+    with MessageLog.open(location, "example.com", create=True, wait=1) as opened:
+        yield opened
+
+
+def ids(log, **wanted):
+    return [one.id for one in log.search(Search(**wanted))]
+
+
+def tidy(log, now=NOW, **settings):
+    while not log.writer.tidy(LogSettings(**settings), now):
+        pass
+
+
+def test_an_entry_comes_back_as_it_went_in(log, model):
+    written = entry(
+        model, b"X-Spam-Flag: NO\n" + spam(1000, subject="Größe\t\\N \0"), queue_id="Q1"
+    )
+    log.writer.add([written])
+    assert list(log.search(Search())) == [replace(written, number=1)]
+    assert (written.other_verdict, written.sender) == ("ham", "sender1000@example.net")
+
+
+def test_every_search_finds_what_reading_all_rows_finds(log, model):
+    choose, template = random.Random(1).choice, entry(model, ham(1000))
+    rows = [
+        replace(
+            template,
+            id=f"{n:012x}",
+            time=NOW - 9000 + n,
+            sender=choose(["a@x.org", "a+b@x.org", "b@sub.x.org", "c@notx.org"] + ["d@y.org"] * 40),
+            recipients=[choose(["Bob+tag@Example.com", "bob"] + ["ann@example.org"] * 20)],
+            verdict=choose(["ham", "spam"]),
+        )
+        for n in range(terms.BLOCK_ROWS + 500)
+    ]
+    log.writer.add(rows[:100])
+    log.writer.add(rows[100:])
+    senders = {"A@x.org": ("a@", "a+"), "@x.org": ("a", "b"), "b@x.org": ()}
+    for (sender, starts), to, verdict, since in product(
+        senders.items(), [None, "bob@example.com"], [None, "spam"], [None, NOW - 900]
+    ):
+        assert ids(log, sender=sender, recipient=to, verdict=verdict, since=since) == [
+            one.id
+            for one in reversed(rows)
+            if one.sender.startswith(starts)
+            and (not to or one.recipients != ["ann@example.org"])
+            and verdict in (None, one.verdict)
+            and one.time >= (since or 0)
+        ]
+    assert ids(log, since=rows[5].time, until=rows[7].time) == [rows[6].id, rows[5].id]
+    assert ids(log, sender="bounces@relay.test", before=3) == [rows[1].id, rows[0].id]
+    assert ids(log, id=f"550 5.7.1 Message refused as spam (id {rows[9].id})") == [rows[9].id]
+
+
+def test_a_hash_that_collides_finds_nothing(log, model, monkeypatch):
+    monkeypatch.setattr(terms, "crc32", lambda _: 7)
+    log.writer.add([entry(model, ham(1000), id="mine")])
+    assert (ids(log, id="mine"), ids(log, id="other")) == (["mine"], [])
+
+
+def test_a_sender_cannot_take_an_id_by_choosing_it_as_message_id(log, model):
+    real = entry(model, ham(1000), queue_id="ABC123")
+    log.writer.add([real, *(entry(model, spam(1, Message_ID=x)) for x in (real.id, "<abc123>"))])
+    for name in (real.id, "ABC123", "1000@mail.example", "<1000@mail.example>"):
+        assert [one.id for one in log.with_id(name)] == [real.id]
+
+
+def test_text_goes_after_14_days_and_the_row_after_30(log, model):
+    log.writer.add([entry(model, spam(1000 + n), time=NOW - n * DAY) for n in (13, 15, 29, 31)])
+    tidy(log)
+    assert [bool(one.excerpt) for one in log.search(Search())] == [True, False, False]
+    assert sum(count for _, _, count in log.counts(["spam"], 0)) == 3
+    tidy(log, days=0)
+    for table in ("log", "log_texts", "log_terms"):
+        assert log._query(f"SELECT * FROM {table}") == []
+    log.writer.add([entry(model, spam(1000), id="next")])
+    assert ids(log, verdict="spam") == ["next"]
+
+
+def test_the_file_stays_near_its_size_and_text_crowds_out_no_rows(model, model_path):
+    kept = entry(model, spam(1000))
+    kept.excerpt = kept.excerpt._replace(text=b"word " * 600)
+    with MessageLog.open(str(model_path), create=True) as log:
+        for _ in range(50):
+            log.writer.add([replace(kept, id=f"{random.getrandbits(48):x}") for _ in range(100)])
+            tidy(log, max_megabytes=2)
+        found = list(log.search(Search()))
+    assert len(found) > 1500 and found[0].excerpt and not found[500].excerpt
+    assert 1.6e6 < Path(f"{model_path}-messages").stat().st_size < 2.8e6
+
+
+def test_erasing_a_user_leaves_nothing_of_theirs(log, model, location):
+    named = (Step("allowed", "allow @x.org for zed@example.com"),)
+    log.writer.add(
+        [
+            entry(model, spam(1000, subject="secretword"), ["Zed+x@example.com"]),
+            entry(model, ham(1001), ["zed"], steps=named, reason="allowed"),
+            entry(model, ham(1002, sender="zed@example.com"), ["friend@example.org"]),
+            entry(model, ham(1003), ["zed@example.com", "ann@example.com"], id="both", steps=named),
+            entry(model, ham(1004), id="other"),
+        ]
+    )
+    log.writer.add_report(NOW, "warning", "Set aside", ["zed@example.com"], "zed@example.com")
+    assert log.writer.erase("zed") == 4
+    assert (ids(log), ids(log, recipient="ann@example.com")) == (["other", "both"], ["both"])
+    tables = ("log", "log_texts", "log_counts", "log_reports")
+    stored = repr([log._query(f"SELECT * FROM {table}") for table in tables]).encode()
+    stored += b"".join(path.read_bytes() for path in Path("/").glob(f"{location[1:]}-messages*"))
+    assert b"zed@" not in stored.lower() and b"secretword" not in stored
+    with pytest.raises(nbfilter.NbfilterError, match="one user"):
+        log.writer.erase("@example.com")
+
+
+def test_neither_waits_for_the_other_and_backups_leave_the_log_out(log, model, location, tmp_path):
+    database = connect(location)
+    with database.writing():
+        log.writer.add([entry(model, spam(1000, subject="onlyinthelog"))])
+    database.close()
+    with log._database.writing(), nbfilter.Model.open(location, wait=1) as learner:
+        assert learner.mark(ham(1000), "spam") == "learned"
+        learner.backup(tmp_path / "backup")
+    assert b"onlyinthelog" not in (tmp_path / "backup").read_bytes()
+    nbfilter.Model.restore(location, tmp_path / "backup")
+    assert len(ids(log)) == 1
+
+
+def test_reading_makes_no_log(location):
+    for _ in range(2):
+        with MessageLog.open(location) as log:
+            assert (log.exists, ids(log), log.reports()) == (False, [], [])
+
+
+def test_the_key_is_the_one_that_learning_finds():
+    for path in sorted(Path(__file__).parents[2].glob("corpus/holdout/*/*.eml")):
+        raw = path.read_bytes()
+        assert key_of(raw.replace(b"\n", b"\r\n")) == read_excerpt(raw).key
+
+
+@pytest.mark.parametrize(
+    ("header", "verdict"),
+    [
+        (b"X-Spam-Status: Yes, score=7.0 required=5.0 tests=BAYES_99", "spam"),
+        (b"To: a\r\nx-spam-status: No, score=1.0\r\n\ttests=BAYES_00", "ham"),
+        (b"X-Spam-Flag: NO\nX-Spam: Yes", "spam"),
+        (b"X-Spamd-Result: default: False [0.30 / 15.00];", "ham"),
+        (b"X-Spamd-Result: default: True [21.00 / 15.00];", "spam"),
+        (b"X-Bogosity: Unsure, tests=bogofilter", "ham"),
+        (b"Subject: X-Spam-Flag: YES\nX-Spam: notchecked", None),
+        (b"X-Spam-Status: Yes, score=6.0 required=5.0\nX-Spam-Level: ******\nX-Nbfilter: v", None),
+    ],
+)
+def test_another_filters_verdict(header, verdict):
+    assert other_verdict(header) == verdict

@@ -1,0 +1,83 @@
+import json
+import time
+from functools import partial
+
+import pytest
+
+from nbfilter.values import Selection
+from tests.support import cli
+from tests.support.logged import entry, log
+from tests.support.mail import ham, spam
+
+
+@pytest.fixture
+def run(model_path):
+    return partial(cli.run, "--db", model_path)
+
+
+def test_log_lists_and_filters(run, model, model_path):
+    assert "No message matches" in run("log").stderr
+    old, new = log(
+        model_path,
+        entry(model, ham(1000), time=time.time() - 100),
+        entry(model, spam(1000, subject="\x1b[2J prize"), ["ann@example.com"]),
+    )
+
+    def found(*args):
+        return [json.loads(line) for line in run("log", "--json", *args).stdout.splitlines()]
+
+    assert [(one["id"], bool(one["subject"])) for one in found()] == [(new, True), (old, False)]
+    middle = found()[0]["time"]
+    for args in (["--user", "ann@example.com"], ["--verdict", "spam"], ["--since", middle]):
+        assert [one["id"] for one in found(*args)] == [new]
+    assert [one["id"] for one in found("--sender", "@example.org", "--until", middle)] == [old]
+    assert "\\x1b[2J prize" in run("log", "--limit", 1).stdout
+    assert run("log", "nothing").exit_code == 1
+    assert "no model" in cli.run("--db", f"{model_path}x", "log").stderr
+
+
+def test_a_mark_by_id_and_a_users_move_are_votes_on_one_message(run, model, model_path):
+    [id] = log(model_path, entry(model, spam(1000).replace(b"\n", b"\r\n")))
+    lessons = sum(model.status().lessons.values())
+    assert "-> ham" in run("mark", "ham", "--id", id).stdout
+    model.mark(b"X-Spam-Flag: YES\nStatus: RO\n" + spam(1000), "ham", "bob@example.com")
+    first, second = model.history(Selection(kind="mark"))
+    assert first.key == second.key
+    assert sum(model.status().lessons.values()) == lessons + 1
+
+
+def test_explain_shows_the_steps_as_they_stood(run, model, model_path):
+    run("block", "@example.net")
+    [id] = log(model_path, entry(model, spam(1000)))
+    run("block", "--remove", "@example.net")
+    shown = run("explain", "--id", "<1000@mail.example>").stdout
+    assert "block @example.net for the site" in shown and id in shown and "body" in shown
+    assert json.loads(run("explain", "--id", id, "--json").stdout)["clues"]
+    assert "was not for" in run("explain", "--id", id, "--user", "ann@example.com").stderr
+
+
+def test_without_text_both_show_the_steps_and_say_what_to_set(run, model, model_path):
+    [id] = log(model_path, entry(model, ham(1000)))
+    for args, status in ((["explain"], 0), (["mark", "spam"], 1)):
+        result = run(*args, "--id", id)
+        assert result.exit_code == status
+        assert "the words and header fields" in result.stdout
+        assert 'keep_text = "all"' in result.stderr
+
+
+def test_a_message_id_that_names_two_messages_marks_neither(run, model, model_path):
+    ids = log(model_path, *(entry(model, spam(n, Message_ID="<same@x>")) for n in (1000, 1001)))
+    result = run("mark", "ham", "--id", "same@x")
+    assert result.exit_code == 1 and all(id in result.stderr for id in ids)
+    assert model.status().marks == 0
+
+
+@pytest.mark.parametrize("args", [["explain"], ["mark", "ham", "--id", "a", "file"], ["log", ""]])
+def test_one_message_must_be_named(run, args):
+    assert run(*args).exit_code == 2
+
+
+def test_erasing_a_user_erases_their_mail_in_the_log(run, model, model_path):
+    _, kept = log(model_path, entry(model, ham(1000)), entry(model, ham(1001), ["a@example.com"]))
+    run("sync", "--erase", "bob@example.com")
+    assert json.loads(run("log", "--json").stdout)["id"] == kept

@@ -1,0 +1,23 @@
+"""Entries for the message log, made as a worker makes them."""
+
+from msgspec.structs import replace
+
+from nbfilter.daemon.entries import entry_of
+from nbfilter.frontends.backend import Backend
+from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.settings import Limits
+from nbfilter.messagelog.log import MessageLog
+from nbfilter.messagelog.settings import LogSettings
+from nbfilter.values import Envelope
+
+
+def entry(model, raw, to=("bob@example.com",), keep="spam", trial=False, **changes):
+    backend = Backend(model.decider(), Limits(), Observer())
+    judgement = backend.judge(raw, Envelope(to, "bounces@relay.test", trial=trial))
+    return replace(entry_of(judgement, "delivered", {}, LogSettings(keep)), **changes)
+
+
+def log(location, *entries):
+    with MessageLog.open(str(location), create=True) as opened:
+        opened.writer.add(entries)
+    return [one.id for one in entries]
