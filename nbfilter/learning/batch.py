@@ -32,7 +32,7 @@ class _Entry(msgspec.Struct, gc=False):
     kind: Kind
     source: str
     basis: Basis
-    cast_at: float | None
+    cast_at: float
     dated: float
     is_act: bool
     """Somebody has just done this, as against a label that is read and may be read again."""
@@ -90,7 +90,7 @@ class Batch:
             vote.kind,
             intern(vote.source),
             vote.basis or ("kept" if vote.kind == "observed" else "deliberate"),
-            vote.cast_at,
+            vote.cast_at or self._now,
             date if date and date < self._now + _DATE_SLACK else 0,
             vote.kind == "mark" and vote.arrived is None,
         )
@@ -111,10 +111,10 @@ class Batch:
         if entry.label is None:
             revision.remove_votes(message, mine)
             return "forgotten" if mine else "unchanged"
+        if _is_overtaken(entry, mine):
+            return "unchanged"
         standing = standing_votes(mine)
         by_route = [vote for vote in mine if _route(vote) == entry.route]
-        if any((vote.cast_at, vote.label) == (entry.cast_at, entry.label) for vote in by_route):
-            return "unchanged"  # The spool hands it over again after a crash.
         last = by_route[-1] if by_route and by_route[-1].label == entry.label else None
         if last and (last in standing or not entry.is_act):
             # No new vote. But a mark that is repeated overrules later marks on near copies.
@@ -123,7 +123,7 @@ class Batch:
             return "unchanged"
         vote = StoredVote(
             0, 0, entry.user, entry.label, entry.kind, entry.source, entry.basis,
-            entry.cast_at or self._now, 0,
+            entry.cast_at, 0,
         )  # fmt: skip
         revision.add_vote(message, vote, entry.dated)
         if vote not in standing_votes([*mine, vote]):
@@ -136,6 +136,19 @@ class Batch:
         for key, message in self._messages.items():
             if message.votes:
                 yield message.id, self._spill.get(self._places[key])
+
+
+def _is_overtaken(entry: _Entry, votes: list[StoredVote]) -> bool:
+    """Its user has said otherwise since: while it lay in the spool, or while a long run went on.
+
+    A time that has not come yet is a wrong clock's, and must not keep its vote from correction.
+    """
+    return entry.basis == "deliberate" and any(
+        vote.basis == "deliberate"
+        and vote.label != entry.label
+        and entry.cast_at < vote.cast_at <= time.time()
+        for vote in votes
+    )
 
 
 def _says_as_much(old: StoredVote, new: StoredVote) -> bool:

@@ -100,6 +100,34 @@ def test_a_crash_after_learning_counts_nothing_twice(spool, model, monkeypatch, 
     assert (labels(model), model.status().lessons) == (["ham", "ham", "spam"], lessons)
 
 
+@pytest.mark.parametrize("last", [ham(1000), ham(1000, Message_ID="<near@copy>")])
+def test_a_batch_that_is_learned_again_ends_on_the_same_mark(spool, model, monkeypatch, last):
+    def fail(*_):
+        raise StoreError("another process holds it")
+
+    for vote in (mark(ham(1000), "spam"), mark(ham(1000), "spam"), mark(last, "ham")):
+        spool.drop(vote)
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(model.records, "set_notes", fail)
+        spool.learn_batch(model)
+    assert spool.learn_batch(model) == 3
+    assert (labels(model), model.classify(last, BOB).verdict) == (["ham", "spam"], "ham")
+
+
+def test_a_mark_that_has_waited_does_not_overrule_a_later_one(spool, model):
+    spool.drop(mark(ham(1000), "spam"))
+    model.mark(ham(1000), "ham", BOB)
+    spool.learn_batch(model)
+    assert model.classify(ham(1000), BOB).verdict == "ham"
+
+
+def test_a_mark_from_a_clock_that_was_ahead_can_be_corrected(spool, model):
+    spool.drop(mark(ham(1000), "spam"))
+    os.utime(next(spool.path.iterdir()), (4e9, 4e9))
+    spool.learn_batch(model)
+    assert model.mark(ham(1000), "ham", BOB) == "relabelled"
+
+
 def test_a_flood_is_learned_in_batches(spool, model, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     for n in range(2000):

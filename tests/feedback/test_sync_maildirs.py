@@ -8,6 +8,7 @@ import pytest
 
 import nbfilter
 from nbfilter.feedback.spool import Spool
+from nbfilter.learning.batch import Batch
 from nbfilter.store.journal import Journal
 from nbfilter.values import Selection, Vote
 from tests.support.cli import run
@@ -213,6 +214,21 @@ def test_an_undone_mark_of_the_hook_does_not_return_by_sync(new_site, seen_befor
         path = site.move(path, folder, "S")
         site.sync()
         assert site.latest() == (label, "mark")
+
+
+def test_a_rescue_during_a_run_outlasts_that_run(site, monkeypatch):
+    path, without_contradictions = site.put(ham(1), ".Junk"), Batch._without_contradictions
+
+    def rescue_once_all_is_read(*args):
+        monkeypatch.setattr(Batch, "_without_contradictions", without_contradictions)
+        site.move(path, flags="S")
+        site.hook(ham(1), "ham")
+        return without_contradictions(*args)
+
+    monkeypatch.setattr(Batch, "_without_contradictions", rescue_once_all_is_read)
+    for _ in range(2):
+        site.sync()
+    assert site.latest() == ("ham", "mark")
 
 
 def test_moves_are_marks_and_emptying_junk_is_not(site):
