@@ -122,6 +122,7 @@ class Correspondents:
             with self._database.writing():
                 stored = self._facts.get_many(key for key, _ in piece)
                 self._facts.put({key: 0 for key, value in piece if stored.get(key) == value})
+                self._facts.erase_changes()
 
 
 def _later(new: dict[int, int], old: dict[int, int]) -> dict[int, int]:

@@ -116,6 +116,8 @@ class Teacher:
             )
             yield revision
             revision.finish()
+            if revision.erases:
+                self._ledger.facts.erase_changes()
         self._unstored_settings = ModelSettings()
 
     def _with_settings(self, summary: Summary) -> Summary:

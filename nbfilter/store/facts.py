@@ -92,6 +92,10 @@ class StoredFacts:
             [sequence, int.from_bytes(os.urandom(7)), old.stamp, change],
         )
 
+    def erase_changes(self) -> None:
+        """They still name the facts that are gone. A reader that is behind then reads all anew."""
+        self._query("UPDATE fact_changes SET change = ? WHERE length(change) > 0", [b""])
+
     # Of the marks under one key, the latest is the fact. The rest wait, as `undo` may take it back.
 
     def marks(self) -> set[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """Facts in both stores, as their readers follow them."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -71,3 +72,26 @@ def test_bulk_scoring_reads_the_table_once_queries_have_cost_as_much(model):
     results = model.classify_many([ham(1000, sender="a@example.edu")] * 300)
     assert {result.reason for result in results} == {"blocked"}
     assert isinstance(model.facts.current(), facts.FactTable)
+
+
+@pytest.mark.parametrize("erase", ["undo", "forget", "correspondents"])
+def test_erased_facts_do_not_stay_among_the_stored_changes(location, erase):
+    with nbfilter.open(location) as model, nbfilter.open(location) as reader:
+        if erase == "correspondents":
+            model.correspondents.remember([read_letter(message(sender=BOB, To="ann@example.net"))])
+        else:
+            model.mark(spam(1000), "ham", BOB)
+        keys = {key for (key,) in model._database.query("SELECT fact FROM facts")}
+        assert keys
+        assert all(map(reader.facts.table().get, keys))
+        if erase == "correspondents":
+            model.correspondents.erase(BOB)
+        elif erase == "forget":
+            model.forget(spam(1000), BOB)
+        else:
+            model.undo(Selection(source="library", kind="mark"))
+        changes = b"".join(
+            row[0] for row in model._database.query("SELECT change FROM fact_changes")
+        )
+        assert not [key for key in keys if key.to_bytes(8) in changes]
+        assert not any(map(reader.facts.table().get, keys))
