@@ -52,18 +52,24 @@ def upgraded(location: str, finish: Migration) -> Iterator[Database]:
 
 def replace(source: Database, location: str, finish: Migration) -> None:
     """In one transaction, so readers see the old model or the new. A damaged file is set aside."""
+
+    def fill(target: Database) -> None:
+        with target.writing():
+            _copy(source, target)
+            finish(target)  # A backup of this format may still have another release's features.
+
     try:
         with closing(create(location, finish)) as target:
             if target.location == source.location:
                 raise StoreError(f"{target.location} is the model itself; name a backup")
-            _copy(source, target)
+            fill(target)
     except DamagedModelError:
         location = os.path.realpath(location)
         for suffix in _SUFFIXES:
             with suppress(FileNotFoundError):
                 os.replace(location + suffix, f"{location}.damaged{suffix}")
         with closing(create(location)) as target:
-            _copy(source, target)
+            fill(target)
 
 
 @contextmanager

@@ -33,6 +33,15 @@ def test_a_change_of_features_needs_only_init(model_path, monkeypatch):
         assert model.classify(spam(1000)).verdict == "spam"
 
 
+def test_a_backup_of_other_features_is_rebuilt_as_it_is_restored(location, tmp_path, monkeypatch):
+    with nbfilter.open(location) as model:
+        model.backup(tmp_path / "backup")
+        monkeypatch.setattr(hashing, "VERSION", hashing.VERSION + 1)
+        nbfilter.Model.restore(location, tmp_path / "backup")
+    with nbfilter.open(location) as model:
+        assert model.classify(spam(1000)).verdict == "spam"
+
+
 def test_damaged_counts_are_noticed_and_rebuilt(model_path):
     with nbfilter.open(model_path) as model:
         before = model.classify(spam(1000))
