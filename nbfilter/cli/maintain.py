@@ -91,3 +91,5 @@ def restore_command(invocation: Invocation, file: str) -> None:
     location = invocation.config().db
     Model.restore(location, file)
     say(f"Restored {redact(location)} from {redact(file)}.")
+    with invocation.model() as model:
+        model.tidy()  # The backup brought the settings of its own day, in place of the config's.

@@ -124,6 +124,18 @@ def test_trust_that_ends_is_taken_out_of_the_model(model, model_path, tmp_path):
         assert lesson(model) == label
 
 
+def test_restore_brings_back_no_settings_that_the_config_has_changed(model, model_path, tmp_path):
+    """A daemon that is running has stored its settings, and does not do so again."""
+    with nbfilter.open(model_path, ModelSettings(max_lessons=200, trusted_users=(EVE,))) as old:
+        old.mark(ham(1000), "spam", EVE)
+        old.backup(tmp_path / "backup")
+    (config := tmp_path / "config.toml").write_text("[model]\nmax_lessons = 1000\n")
+    assert run("--config", config, "--db", model_path, "restore", tmp_path / "backup").stdout
+    assert lesson(model) is None
+    model.learn(ham(1001), "ham")
+    assert model.status().lessons["ham"] == 201
+
+
 def test_a_vote_against_firm_ham_stays_personal(model):
     before = scores(model)
     model.mark(ham(1000), "spam", BOB)
