@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from nbfilter.decision.facts import CORRESPONDENT, LETTER, Facts, key, keys_of
+from nbfilter.decision.message import Message
 from nbfilter.mail.addresses import addresses, ascii_domain
 from nbfilter.mail.headers import FieldFinder, header_of
 from nbfilter.store.database import Database
@@ -19,7 +20,7 @@ LONGEST_KEPT = DAY * max(DAYS_KEPT.values())
 # A letter to more people than this is a mailing. It must not fill the table.
 MAX_RECIPIENTS = 100
 # An answer names the letter last. The first of a thread is always kept too (RFC 5537, 3.4.4).
-_MAX_REFERENCES = 20
+_MAX_REFERENCES = 3
 
 # A fact's value is the last day on which it holds, below a hash of the user for `erase`.
 _DAYS = 1 << 20
@@ -35,7 +36,10 @@ _AUTOMATIC = {
 _LETTER_FIELDS = FieldFinder(
     ["from", "to", "cc", "bcc", "message-id", *map(bytes.decode, _AUTOMATIC)]
 )
-_ANSWER_FIELDS = FieldFinder(["in-reply-to", "references", "to", "cc"])
+_NAMING = b"to", b"cc"
+# A match in the body proves as much, so the end of the header need not be found.
+_REFERENCES = re.compile(rb"\n[Rr](?i:eferences):([^\n]*+(?:\n[ \t][^\n]*+)*+)")
+_GLANCE_BYTES = 32 * 1024
 
 
 class Letter(msgspec.Struct, array_like=True, tag="letter"):
@@ -73,26 +77,23 @@ def read_letter(
 
 
 def wrote_to(facts: Facts, user: str, sender: str) -> bool:
-    return CORRESPONDENT in facts.kinds and _holds(facts, CORRESPONDENT, user, _person(sender))
+    return _holds(facts, CORRESPONDENT, user, _person(sender))
 
 
-def is_answer(facts: Facts, user: str, sender: str, raw: bytes) -> bool:
+def is_answer(facts: Facts, user: str, message: Message) -> bool:
     """Whether the message names a letter from this user to its sender."""
-    if LETTER not in facts.kinds or ("@" in user and not wrote_to(facts, user, sender)):
+    fields = message.excerpt.fields
+    ids = _message_ids(fields.get(b"in-reply-to", b""))[:2]
+    if field := _REFERENCES.search(message.start, 0, _GLANCE_BYTES):
+        thread = _message_ids(field[1])
+        ids += thread[:1] + thread[-_MAX_REFERENCES:]
+    if not ids:
         return False
-    fields = _ANSWER_FIELDS.find(header_of(raw))
-    ids = _message_ids(fields.get(b"references", b""))
-    ids = [*_message_ids(fields.get(b"in-reply-to", b""))[:2], *ids[:1], *ids[-_MAX_REFERENCES:]]
     writers = {user}
-    if ids and "@" not in user:  # The mail server did not say whom it is for.
-        named = addresses(fields.get(b"to", b"") + b"," + fields.get(b"cc", b""))
-        writers |= set(map(_person, named[:MAX_RECIPIENTS]))
-    return any(
-        _holds(facts, LETTER, writer, _person(sender), id)
-        for writer in writers
-        if ids and wrote_to(facts, writer, sender)
-        for id in ids
-    )
+    if "@" not in user:  # The mail server did not say whom it is for.
+        writers |= set(map(_person, addresses(b",".join(fields.get(n, b"") for n in _NAMING))))
+    sender = _person(message.sender)
+    return any(_holds(facts, LETTER, writer, sender, id) for writer in writers for id in set(ids))
 
 
 class Correspondents:

@@ -27,7 +27,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from nbfilter.decision import correspondents, lists, marks, records
-from nbfilter.decision.facts import Facts
+from nbfilter.decision.facts import CORRESPONDENT, Facts
 from nbfilter.decision.message import Message
 from nbfilter.decision.rules import Rules
 from nbfilter.decision.scorer import Score, Scorer
@@ -193,12 +193,15 @@ class Decider:
         if label := marks.from_this_sender(facts, user, message):
             return settle(label, "marked", f"a copy from this sender was marked as {label}")
 
-        if identity != "failed" and correspondents.is_answer(facts, user, sender, message.start):
-            return settle("ham", "reply", "it answers a letter that was sent to this sender")
+        wrote = False
+        if identity != "failed" and CORRESPONDENT in facts.kinds:
+            wrote = correspondents.wrote_to(facts, user, sender)
+            if (wrote or "@" not in user) and correspondents.is_answer(facts, user, message):
+                return settle("ham", "reply", "it answers a letter that was sent to this sender")
 
         standing = None
         if self._rulebook.site.sender_records:
-            standing = records.standing(facts, user, message)
+            standing = records.standing(facts, user, message, wrote)
         if standing and standing.label:
             return settle(standing.label, "record", standing.text)
 

@@ -4,7 +4,6 @@ A fact is a positive number under a key. The key is a hash of what the fact is a
 bits that give its kind. So a million facts take 16 MB, and name nobody.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Container, Mapping
 from hashlib import sha256
 from typing import Protocol, Self
@@ -54,6 +53,7 @@ class FactTable:
         self.recent = recent
         """Newer than `rows`."""
         self._keys, self._values = rows[0].data, rows[1].data
+        self._place = rows[0].searchsorted
         self.kinds = _kinds(self._first_key) | {key >> _HASH_BITS for key in recent}
 
     @classmethod
@@ -70,7 +70,7 @@ class FactTable:
         if key in self.recent:
             return self.recent[key]
         keys = self._keys
-        place = bisect_left(keys, key)
+        place = int(self._place(key))
         return self._values[place] if place < len(keys) and keys[place] == key else 0
 
     def changed(self, changes: Mapping[int, int]) -> "FactTable":
@@ -85,7 +85,7 @@ class FactTable:
         return FactTable(np.ascontiguousarray(rows), {})
 
     def _first_key(self, least: int) -> int | None:
-        place = bisect_left(self._keys, least)
+        place = int(self._place(least))
         return self._keys[place] if place < len(self._keys) else None
 
 

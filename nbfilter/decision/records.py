@@ -6,8 +6,7 @@ have separate records, and a domain has none: anyone can have an address at gmai
 
 from typing import NamedTuple
 
-from nbfilter.decision.correspondents import wrote_to
-from nbfilter.decision.facts import CORRESPONDENT, RECORD, Facts, key
+from nbfilter.decision.facts import RECORD, Facts, key
 from nbfilter.decision.message import Message
 from nbfilter.mail.authentication import Identity
 from nbfilter.values import Label, user_id
@@ -56,17 +55,17 @@ class Standing(NamedTuple):
 NONE = Record()
 
 
-def standing(facts: Facts, user: str, message: Message) -> Standing | None:
+def standing(facts: Facts, user: str, message: Message, wrote: bool) -> Standing | None:
+    """`wrote` says that the user has written to the sender."""
     sender, identity = message.sender, message.identity
-    if not sender or not (RECORD in facts.kinds or CORRESPONDENT in facts.kinds):
+    if not sender or not (RECORD in facts.kinds or wrote):
         return None
     verified = identity == "verified"
     # Spam often claims to be from its recipient, who has kept notes to themselves.
     if not verified and user_id(sender) == user:
         return None
     own = _record(facts, user, message) if user else NONE
-    wrote = identity != "failed" and wrote_to(facts, user, sender)
-    if wrote and "verified" not in message.filed_under:
+    if wrote and RECORD in facts.kinds and "verified" not in message.filed_under:
         # If their real mail is verified, this is hardly theirs.
         wrote = not facts.get(record_key(SITE, sender, "verified"))
     if own is NONE and not wrote:
