@@ -2,7 +2,8 @@
 
 A score is a sum, so enough harmless words outweigh any pitch. Passages of a message are therefore
 scored alone, each under the message's own header. Good mail has bad passages too, such as an advert
-in its footer, so a passage loses points first, and counts only if it is still spam.
+in its footer, so a passage loses points first, and counts only if it is still spam. Unsure mail is
+left alone: someone reviews it, and good mail of an unfamiliar kind would be tagged for its footer.
 """
 
 import re
@@ -40,7 +41,7 @@ class Passage(NamedTuple):
 def find_pitch(
     excerpt: Excerpt, ceiling: float, classifier: Classifier, authserv_ids: Collection[str]
 ) -> Passage | None:
-    """The worst passage of a message that is not spam as a whole, if that passage is."""
+    """The worst passage of a message that is ham as a whole, if that passage is spam."""
     handicaps = dict.fromkeys(_passages(excerpt.ending), HANDICAP)
     if ceiling >= MIN_CEILING:
         handicaps |= dict.fromkeys(_passages(excerpt.text), HANDICAP)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from nbfilter.bayes.calibration import TAG_POINTS
+from nbfilter.bayes.calibration import UNSURE_POINTS
 from nbfilter.bayes.state import Buffer, State
 from nbfilter.decision.classifiers import CLASSIFIERS, Classifier
 from nbfilter.decision.passages import Passage, find_pitch
@@ -86,7 +86,7 @@ class Scorer:
             return points, [None] * len(points)
         return points, [
             find_pitch(excerpt, ceiling, self._classifier, self.authserv_ids)
-            if whole < TAG_POINTS
+            if whole < UNSURE_POINTS
             else None
             for excerpt, whole, ceiling in zip(excerpts, points, ceilings.tolist(), strict=True)
         ]
