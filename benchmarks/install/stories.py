@@ -89,6 +89,13 @@ def unix_socket(server: Server) -> Iterator[str]:
     assert "it is in Junk" in server.run(TEST_SPAM)
     yield "It works under socket activation too, and mail starts the daemon"
 
+    server.run("systemctl stop nbfilter.socket nbfilter; rm -r /run/systemd/system/nbfilter.*")
+    _drop_in(server, "nbfilter.socket", drop_in.replace("SocketGroup=postfix", ""))
+    _drop_in(server, "nbfilter.service", "[Service]\nSupplementaryGroups=postfix\n")
+    server.run(f"rm /var/spool/postfix/nbfilter/milter; {commands}")
+    assert "it is in Junk" in server.run(TEST_SPAM)
+    yield "Without `SocketGroup=`, the daemon gives the socket to its `socket_group`"
+
 
 def from_source(server: Server) -> Iterator[str]:
     """Release 1.0.0, after the queue and with Dovecot's hooks, as its own manual installs it."""
@@ -120,7 +127,7 @@ def from_source(server: Server) -> Iterator[str]:
     _bob_gets_mail(server, "HEADER X-Nbfilter reason=model")
     yield "From a source install of 1.0.0, the package backs up, migrates, restarts and scores"
 
-    assert "sends mail to the smtp" in server.run("nbfilter setup --yes")
+    assert "sends mail to 127.0.0.1:10025" in server.run("nbfilter setup --yes")
     assert "Nothing needs to change" in server.run("nbfilter setup")
     assert "it is in Junk" in server.run(TEST_SPAM)
     _a_move_teaches(server)

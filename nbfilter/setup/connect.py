@@ -45,7 +45,7 @@ class Connecting:
         self._plan = Plan(config_file, Journal.load(config_file))
         self._has_units = units.serve(config_file)
         self._chosen_ports: set[str] = set()
-        self._listener = next(neighbours.connected(postfix, config), None) if postfix else None
+        self._connected = next(neighbours.connected(postfix, config), None) if postfix else None
         self._lmtp_for: Postfix | None = None
 
     def plan(
@@ -60,9 +60,12 @@ class Connecting:
         if self._postfix:
             with postfix_edits.drafting(self._postfix) as draft:
                 postfix = self._connect_postfix(draft, trial, ask_for_trial)
+        elif trial is not None:
+            for listener in self._config.listeners:
+                self._own.set_on(listener, "trial", trial)
         marks, learning = self._connect_dovecot(dovecot, learn) if dovecot else (Stage(""),) * 2
         if not dovecot:
-            plan.advice.append("Nothing learns from mailboxes yet; see docs/feedback.md.")
+            plan.advice.append("Nothing learns from mailboxes yet; see docs/sync.md.")
         # Nothing points at a program before that program is ready.
         plan.stages = [self._daemon(), marks, postfix, learning, *self._timers()]
         plan.journal.record(change for stage in plan.stages for change in stage.changes)
@@ -74,26 +77,21 @@ class Connecting:
         self, draft: Draft, trial: bool | None, ask_for_trial: Callable[[str], bool]
     ) -> Stage:
         postfix, plan = draft.real, self._plan
-        is_new = self._listener is None
-        if is_new:
-            self._listener = self._add_milter(draft)
-        if not (listener := self._listener):
-            return Stage("Postfix")
-        verb = "will send" if is_new else "sends"
-        plan.findings.append(
-            f"Postfix {verb} mail to the {listener.protocol} on {listener.listen}."
-        )
+        listener = self._connected or self._choose_listener(postfix)
         other = neighbours.other_filter(postfix, listener)
+        is_open = bool(other) and not (self._connected or self._own.has_on(listener, "trial"))
         if trial is None:
-            trial = listener.trial or bool(other and is_new and ask_for_trial(other))
-        if trial != listener.trial:
+            trial = ask_for_trial(other) if is_open else listener.trial
+        if is_open or trial != listener.trial:
             self._own.set_on(listener, "trial", trial)
+        if not (self._connected or self._add_milter(draft, listener)):
+            return Stage("Postfix")
+        verb = "sends" if self._connected else "will send"
+        plan.findings.append(f"Postfix {verb} mail to {listener.listen} ({listener.protocol}).")
         if trial:
             plan.findings.append("This is a trial; `nbfilter setup --no-trial` ends it.")
         elif other:
-            plan.advice.append(
-                f"Another filter still runs ({other}). Take it out when you are done."
-            )
+            plan.advice.append(f"Another filter still runs ({other}); see docs/migration.md.")
         if not self._own.has("site", "authserv_ids") and (verifier := neighbours.verifier(postfix)):
             self._believe(verifier)
         self._add_report(draft, listener)
@@ -102,26 +100,27 @@ class Connecting:
             self._lmtp_for = postfix
         return postfix_stage(postfix, table + draft.changes())
 
-    def _add_milter(self, draft: Draft) -> Listener | None:
-        postfix, own = draft.real, self._own
-        milter = next((each for each in own.listeners if each.protocol == "milter"), None)
-        if not milter and (proxy := next((each for each in own.listeners if each.relays), None)):
-            self._plan.advice.append(
-                f"Postfix is left alone, as your config asks for a proxy on {proxy.listen}. Unless "
-                f"mail already goes there, paste this:\n\n{snippets.postfix(proxy)}"
-            )
-            return None
-        if not milter:
-            milter = Listener(protocol="milter", listen=self._free_address(postfix, MILTER_PORT))
-            own.add_listener(milter)
-        if obstacle := postfix_edits.obstacle(postfix):
-            self._plan.advice.append(
-                f"Postfix is left alone, as {obstacle}. Give this milter to the smtpd that sees "
-                f"whole messages:\n\n{snippets.milter(milter)}"
-            )
-            return None
-        postfix_edits.add_milter(draft, milter)
+    def _choose_listener(self, postfix: Postfix) -> Listener:
+        """The site's own milter, or its own proxy, or else a new milter."""
+        theirs = self._own.listeners
+        fitting = [x for x in theirs if x.protocol == "milter"] + [x for x in theirs if x.relays]
+        if fitting:
+            return fitting[0]
+        milter = Listener(protocol="milter", listen=self._free_address(postfix, MILTER_PORT))
+        self._own.add_listener(milter)
         return milter
+
+    def _add_milter(self, draft: Draft, listener: Listener) -> bool:
+        if listener.relays:
+            cause = f"your config asks for a proxy on {listener.listen}"
+            paste = f"Unless mail already goes there, paste this:\n\n{snippets.postfix(listener)}"
+        elif cause := postfix_edits.obstacle(draft.real):
+            paste = f"Give this to the smtpd that sees content:\n\n{snippets.milter(listener)}"
+        else:
+            postfix_edits.add_milter(draft, listener)
+            return True
+        self._plan.advice.append(f"Postfix is left alone, as {cause}. {paste}")
+        return False
 
     def _believe(self, verifier: neighbours.Verifier) -> None:
         if verifier.removes_forgeries:

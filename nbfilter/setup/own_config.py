@@ -18,7 +18,8 @@ from nbfilter.store.location import is_url
 class OwnConfig:
     def __init__(self, path: Path, in_force: Config) -> None:
         self._path, self._in_force = path, in_force
-        self._document: Any = tomlkit.parse((read(path) or "").removeprefix("\ufeff"))
+        text = (read(path) or "").removeprefix("\ufeff")
+        self._document: Any = tomlkit.parse(text + "\n" * (text[-1:] not in "\n"))
         self._is_edited = False
         # The daemon will not be given --db.
         if config.load(path if path.exists() else None, {}).db != in_force.db:
@@ -42,13 +43,11 @@ class OwnConfig:
         if not self.has(section, key):
             self._put(self._document.setdefault(section, tomlkit.table()), key, value)
 
+    def has_on(self, listener: Listener, key: str) -> bool:
+        return key in self._table_of(listener)
+
     def set_on(self, listener: Listener, key: str, value: object) -> None:
-        listens = [each.listen for each in self.result().listener]
-        if listens:
-            table = self._document["listener"][listens.index(listener.listen)]
-        else:
-            table = self._document.setdefault("serve", tomlkit.table())
-        self._put(table, key, value)
+        self._put(self._table_of(listener), key, value)
 
     def add_listener(self, listener: Listener) -> None:
         tables = self._document.setdefault("listener", tomlkit.aot())
@@ -70,6 +69,11 @@ class OwnConfig:
 
     def changes(self) -> list[Change]:
         return changed(self._path, tomlkit.dumps(self._document)) if self._is_edited else []
+
+    def _table_of(self, listener: Listener) -> Any:
+        if listens := [each.listen for each in self.result().listener]:
+            return self._document["listener"][listens.index(listener.listen)]
+        return self._document.setdefault("serve", tomlkit.table())
 
     def _put(self, table: Any, key: str, value: object) -> None:
         table[key] = value

@@ -166,4 +166,6 @@ class Postfix:
 
 def words(text: str) -> list[str]:
     """The items of a list, where braces hold an item together."""
+    if _WORD.sub("", text).strip(", \t"):
+        raise SetupError(f"Postfix's list `{text}` is not understood; edit it by hand")
     return _WORD.findall(text)

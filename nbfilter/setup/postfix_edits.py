@@ -125,7 +125,7 @@ def report_address(postfix: Postfix) -> str:
 
 def add_report_service(draft: Draft, address: str) -> None:
     """The report quotes spam, so it needs a way in that passes no filter."""
-    chroot = "y" if draft.real.entrances[0].chroot else "n"
+    chroot = "y" if any(service.chroot for service in draft.real.entrances) else "n"
     options = " ".join(f"-o {option}" for option in _REPORT_OPTIONS.split())
     draft.add_service(f"{address}/inet", f"{address} inet n - {chroot} - - smtpd {options}")
 

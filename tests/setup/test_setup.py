@@ -4,9 +4,12 @@ import re
 import tomllib
 
 import pytest
+from msgspec.structs import replace
 
+from nbfilter import config as settings_file
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import neighbours, snippets
+from nbfilter.setup.own_config import OwnConfig
 from tests.setup.sites import Site, lines_of, listener
 from tests.support.dovecot import Dovecot, version
 from tests.support.mail import ham, spam
@@ -80,6 +83,7 @@ def test_from_no_filter_to_filed_spam_and_back(model_path):
 
 def test_a_failure_rolls_everything_back(model_path):
     with with_dovecot(model_path) as site:
+        site.enter_context(site.dovecot)
         # Postfix is the last to be changed, and its check fails on a queue that is a file.
         (site.postfix.folder / "queue/hold").rmdir()
         (site.postfix.folder / "queue/hold").touch()
@@ -87,6 +91,7 @@ def test_a_failure_rolls_everything_back(model_path):
         said = site.run("setup", "--yes", status=1)
         assert "check` failed" in said and "All changes were rolled back" in said
         assert site.files() == before
+        assert site.dovecot.log().count("SIGHUP") == 2 and site.dovecot.imap(BOB).logout()
 
 
 def test_it_goes_after_other_milters_and_keeps_out_of_the_sites_own_mail(model_path):
@@ -182,6 +187,38 @@ def test_what_is_not_understood_is_left_alone(model_path, config, settings, past
         said = site.run("setup", "--yes")
         assert "Postfix is left alone" in said and paste in said
         assert site.postconf("-n") + site.postconf("-M") == before
+        assert ("trial = true" in site.config_file.read_text()) == ("proxy_filter" in config)
+
+
+def test_behind_postscreen(model_path):
+    config = "# master.cf\nsmtp inet n - n - 1 postscreen\nsmtpd pass - - n - - smtpd\n"
+    with Site(model_path, config + "  -o smtpd_milters=\n", settings=listener()) as site:
+        assert re.search(rf"\+ +-o smtpd_milters={OURS}", site.run("setup", "--dry-run"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[thresholds]\ntag = 6.0",
+        "serve.workers = 2\nreport.days = 3\n",
+        "serve = { workers = 2 }\nreport = { days = 3 }\n",
+        'listener = [{ protocol = "spamd", listen = "127.0.0.1:1" }]\n',
+        '[[listener]]\nprotocol = "spamd"\n[report]\ndays = 3\n[[listener]]\nlisten = "unix:/a"',
+    ],
+)
+def test_additions_to_any_spelling_of_toml(tmp_path, text):
+    (path := tmp_path / "nbfilter.toml").write_text(text)
+    before = settings_file.load(path, {})
+    own, milter = OwnConfig(path, before), Listener(protocol="milter", listen="127.0.0.1:2")
+    own.add_listener(milter)
+    own.set_on(milter, "trial", True)
+    own.set_default("report", "mail_to", ["a@b.test"])
+    own.changes()[0].apply()
+    assert settings_file.load(path, {}) == replace(
+        before,
+        listener=(*before.listener, replace(milter, trial=True)),
+        report=replace(before.report, mail_to=("a@b.test",)),
+    )
 
 
 def test_the_sites_own_config_keeps_its_form(model_path):
