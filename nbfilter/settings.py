@@ -14,7 +14,7 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Thresholds(Section, frozen=True):
     """In points. The model calibrates its points so that the defaults suit any site."""
 
-    unsure: float = -2.0
+    unsure: float = 1.0
     tag: float = 5.0
     reject: float = 15.0
 

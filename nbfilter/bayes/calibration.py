@@ -5,6 +5,7 @@ labels. docs/model.md says how the constants were chosen.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +24,13 @@ POINTS_PER_MARGIN = 12.5
 
 # Mail of which nothing is known has a margin near 0, and must not be tagged.
 _FLOOR = 0.25
-_LOWEST_CEILING = 1.0
+_CEILING = 1.0
+_PLAINLY_SPAM = 0.7
+_SPARED_BY_OBSERVING = 0.8
 _UNCALIBRATED = 0.65
 _FIRST_GUESS = 0.3
-# How far the threshold stays clear of the tenth of the site's ham that looks most like spam.
-_CLEARANCE = 0.3
+# How far the threshold stays clear of the quarter of the site's ham that looks most like spam.
+_CLEARANCE = 0.45
 
 _LOG_ODDS_AT_TAG = 2.4
 _LOG_ODDS_PER_POINT = 0.65
@@ -49,24 +52,33 @@ def bin_of(margin: float) -> int:
     return min(max(math.floor(margin * _BINS_PER_MARGIN) + BINS // 2, 0), BINS - 1)
 
 
-def tag_margin(unseen: NDArray[np.int64]) -> float:
-    """The margin that is worth TAG_POINTS."""
+def tag_margin(unseen: NDArray[np.int64], observed_share: float = 0.0) -> float:
+    """The margin that is worth TAG_POINTS.
+
+    `observed_share` is the share of the lessons that were taken from users' mailboxes.
+    """
     ham, spam = unseen
     if not (ham.any() and spam.any()):
         return _UNCALIBRATED
-    high_ham, highest_ham = _quantiles(ham, (0.75, 0.9))
-    [low_spam] = _quantiles(spam, (0.25,))
+    low_spam, usual_spam = _quantiles(spam, (0.25, 0.5))
+    # A new site learns much spam as ham, since users read it. Such ham scores as spam does.
+    believed = ham * (_BIN_EDGES[:-1] < max(low_spam, _PLAINLY_SPAM))
+    [high_ham] = _quantiles(believed if believed.any() else ham, (0.75,))
+    margin = 0.85 * low_spam + 0.36 * high_ham
+    # That leaves room for mail to change. A model that follows the mailboxes changes with it.
+    margin -= _SPARED_BY_OBSERVING * min(observed_share, 1) * max(margin - _FLOOR, 0)
     # The less ham there is, the more likely is ham of a kind that has not been seen.
-    margin = 0.2 + 0.6 * low_spam + 0.3 * high_ham + 2.8 / math.sqrt(ham.sum())
+    margin += 3.5 / math.sqrt(ham.sum())
     # With hardly any ham, a threshold above most spam would never bring a correction to lower it.
-    ceiling = max(low_spam, _LOWEST_CEILING)
-    return min(max(margin, highest_ham + _CLEARANCE, _FLOOR), ceiling)
+    clear_of_ham = min(high_ham + _CLEARANCE, max(usual_spam, _CEILING))
+    return max(min(margin, max(0.9 * low_spam, _CEILING)), clear_of_ham, _FLOOR)
 
 
-def scale(unseen: NDArray[np.int64], ham_lessons: int) -> Scale:
+def scale(unseen: NDArray[np.int64], lessons: Sequence[int], observed: int) -> Scale:
     """A model that knows little ham is unsure of a wider band of margins."""
-    band = 0.2 + 6 / math.sqrt(max(ham_lessons, 1))
-    return Scale(tag_margin(unseen), min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN))
+    band = 0.2 + 6 / math.sqrt(max(lessons[0], 1))
+    slope = min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN)
+    return Scale(tag_margin(unseen, observed / max(sum(lessons), 1)), slope)
 
 
 def guess_scale(ham_lessons: int, spam_lessons: int) -> Scale:

@@ -18,8 +18,9 @@ Buffer = bytes | mmap | memoryview
 NO_SLOTS: Slots = np.zeros(0, np.uint32)
 
 # Offsets in the totals. Counts of lessons and of tokens have a place for each class.
-# With the checksum they fill a cache line, so that the table begins on one.
-_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _FRESH_LESSONS, _TOTALS = 0, 1, 2, 4, 6, 7
+# With the checksum they fill two cache lines, so that the table begins on one.
+_FEATURES, _VOCABULARY, _LESSONS, _TOKENS, _FRESH_LESSONS, _OBSERVED = 0, 1, 2, 4, 6, 7
+_TOTALS = 15
 # Part of the checksum, so that a dump of another layout is never taken for one of this.
 _LAYOUT = 2
 
@@ -37,6 +38,8 @@ class Change(NamedTuple):
     sign: int = 1
     fresh: bool = False
     """It is spam on users' recent word alone, which `State.settled` leaves out."""
+    observed: int = 0
+    """Added to `State.observed`."""
 
 
 class State:
@@ -125,6 +128,11 @@ class State:
     def vocabulary(self) -> int:
         return int(self._totals[_VOCABULARY])
 
+    @property
+    def observed(self) -> int:
+        """How many messages are known only from where users left them."""
+        return int(self._totals[_OBSERVED])
+
     def columns(self, slots: Slots) -> NDArray[np.float32]:
         """The HAM, SPAM and WEIGHT of these slots."""
         return self.table.take(slots, axis=0).T[:3].astype(np.float32, order="C")
@@ -143,6 +151,8 @@ class State:
             self._totals[_TOKENS + label] += sign * len(slots)
         if change.step:
             self.table[:, WEIGHT][slots] += sign * change.step
+        if change.observed:
+            self._totals[_OBSERVED] += sign * change.observed
         if change.unseen is not None:
             self._histograms[label, calibration.bin_of(change.unseen)] += sign
             self._histograms[-1, calibration.bin_of(change.unseen)] += sign * change.fresh

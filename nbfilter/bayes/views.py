@@ -13,3 +13,5 @@ EDGES = np.array([0, 1, 3, 16], np.uint32) << (SLOT_BITS - 4)
 
 HAS_ORIGIN = 0
 """The slot of every message that has an origin. Each message has slots in the other views."""
+OTHER_SCRIPT = int(EDGES[TEXT])
+"""The slot of every message of which much is not in Latin letters."""

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nbfilter.bayes import familiarity
 from nbfilter.bayes.state import SPAM, Slots, State
-from nbfilter.bayes.views import EDGES, HAS_ORIGIN
+from nbfilter.bayes.views import EDGES, HAS_ORIGIN, ORIGIN
 
 # Each has a value for the origin, the header and the text.
 VIEW_WEIGHTS = np.array([0.65, 1.75, 2.0])
 # Keeps a view of which little is known near the middle.
 MIN_SQUARED_LENGTHS = np.array([50.0, 100.0, 60.0])
 LENGTH_POWER = 0.6
+MAX_ORIGIN_MARGIN = 0.2
 
 SMOOTHING = 0.025
 SMOOTHING_POWER = 0.7
@@ -28,8 +30,6 @@ COMMON_ONE_IN = 60
 IMAGINED_LESSONS = 100
 # With so many lessons of their rarer class, the origin and the header have half of their weight.
 HALF_TRUSTED_LESSONS = 10
-# Even of spam, this share of the known features has been seen in ham, if ham is like it at all.
-FAMILIAR_SHARE = 0.6
 
 # A label that the model is this sure against is more often a slip than news.
 DOUBT_BEYOND = 0.4
@@ -39,6 +39,7 @@ STEP_UNIT = 2.0**-18
 _HAS_ORIGIN = np.array([HAS_ORIGIN], np.uint32)
 
 Floats = NDArray[np.float32]
+Reals = NDArray[np.float64]
 
 
 class Evidence(NamedTuple):
@@ -48,10 +49,10 @@ class Evidence(NamedTuple):
     """A row for each message: the sum of each view's terms."""
     squares: Floats
     """Likewise, the sum of the squared ratios, each times its rarity."""
-    scales: NDArray[np.float64]
+    scales: Reals
     """Likewise, what the view's terms are multiplied by."""
 
-    def margins(self) -> NDArray[np.float64]:
+    def margins(self) -> Reals:
         return (self.sums * self.scales).sum(axis=1)  # type: ignore[no-any-return]
 
 
@@ -82,10 +83,12 @@ def evidence(
         per_view = np.tile(per_view, len(sizes) // len(VIEW_WEIGHTS))
     per_slot = per_view.repeat(sizes, axis=1)
 
-    terms, squares, known, in_ham = summed = np.empty((4, len(slots)), np.float32)
+    # Fitting goes without familiarity, as larger steps would only undo it.
+    summed = np.empty((5 if without is None else 2, len(slots)), np.float32)
+    terms, squares = summed[:2]
     commonness = ham + spam
-    np.minimum(commonness, 1, out=known)
-    np.minimum(ham, 1, out=in_ham)
+    if without is None:
+        familiarity.tally(ham, spam, lessons, out=summed[2:])
     commonness *= per_slot[3]
     commonness += 1
     rows[:2] *= per_slot[:2]
@@ -102,13 +105,14 @@ def evidence(
 
     totals = np.add.reduceat(summed, view_bounds[:-1], axis=1)
     totals *= sizes > 0  # For an empty range, reduceat gives the next element.
-    sums, squared, known, in_ham = totals.reshape(4, -1, len(VIEW_WEIGHTS))
+    sums, squared = totals[:2].reshape(2, -1, len(VIEW_WEIGHTS))
     scales = (squared + MIN_SQUARED_LENGTHS) ** -LENGTH_POWER
     scales *= VIEW_WEIGHTS * (_trust(*with_origin), _trust(*lessons), 1)
     if without is None:
-        # A script or a kind of header that only spam has shown tells little of this message.
-        # Fitting goes without this, as larger steps would only undo it.
-        scales *= np.square(np.minimum((in_ham + 1) / (known + 1) / FAMILIAR_SHARE, 1))
+        scales *= familiarity.factors(state, slots, view_bounds, totals[2:])
+        # A route or a signer that happens to be seen only in spam cannot tag mail by itself.
+        against = sums[:, ORIGIN] * scales[:, ORIGIN]
+        scales[:, ORIGIN] *= MAX_ORIGIN_MARGIN / np.maximum(against, MAX_ORIGIN_MARGIN)
     return Evidence(terms, sums, squared, scales)
 
 

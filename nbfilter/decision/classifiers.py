@@ -34,7 +34,9 @@ class Weighted:
         self._state = state
         ham, spam = state.lessons
         self._scale = (
-            calibration.scale(state.unseen, ham) if ready else calibration.guess_scale(ham, spam)
+            calibration.scale(state.unseen, state.lessons, state.observed)
+            if ready
+            else calibration.guess_scale(ham, spam)
         )
 
     def scores(self, features: Features) -> Points:

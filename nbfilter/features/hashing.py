@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes.state import SLOT_BITS, Slots
-from nbfilter.bayes.views import EDGES, HAS_ORIGIN, HEADER, TEXT
+from nbfilter.bayes.views import EDGES, HAS_ORIGIN, HEADER, OTHER_SCRIPT, TEXT
 from nbfilter.features.folding import fold
 from nbfilter.features.sections import (
     BODY,
@@ -34,6 +34,8 @@ BACK_BYTES = 200
 
 # Begins each section. UTF-8 never holds this byte, so mail cannot fake it.
 SECTION_MARK = b" \xff "
+_OTHER_SCRIPT_SHARE = 0.2
+_ASCII = bytes(range(128))
 _PADDING = b" " * 8
 _IN_WORD = bytes(byte > 127 or chr(byte).isalnum() or chr(byte) in "$'_" for byte in range(256))
 # A shape keeps punctuation, and of the rest only what is a capital, a digit or another letter.
@@ -91,14 +93,15 @@ def extract(excerpts: Sequence[Excerpt], authserv_ids: Collection[str] = ()) -> 
     """Takes 1 to BATCH excerpts."""
     pages: list[bytes] = []
     pieces: list[bytes] = []
-    origins: list[int] = []
+    singles: list[int] = []
     for number, excerpt in enumerate(excerpts):
         texts = _folded(excerpt)
         pages += texts
         pieces += map(b"".join, _gram_pieces(texts))
-        origins += _origin(origin_words(excerpt, authserv_ids), number << SLOT_BITS)
+        singles += _origin(origin_words(excerpt, authserv_ids), number << SLOT_BITS)
+        singles += _script(texts, number << SLOT_BITS)
     words, _ = _words(SECTION_MARK.join((b"", *pages)).lower())
-    tagged = np.concatenate((words, _grams(pieces), np.array(origins, np.uint32)))
+    tagged = np.concatenate((words, _grams(pieces), np.array(singles, np.uint32)))
     tagged.sort()
     distinct = np.empty(len(tagged), bool)
     distinct[0] = True
@@ -120,7 +123,7 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
     pieces_at = (0, 0, sections_at[BODY - 1], sections_at[BODY - 1], back_at)
     header, text = _gram_pieces(texts)
     grams = _grams([b"".join(header), b"".join(text)])
-    origin = np.array(_origin(origin_words(excerpt, authserv_ids), 0), np.uint32)
+    origin, script = _origin(origin_words(excerpt, authserv_ids), 0), _script(texts, 0)
     # A pair counts for both of its words, and a 4-gram for the word at its middle.
     offsets = (
         starts[is_word],
@@ -128,8 +131,10 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
         *(np.arange(len(p)) + at + 1 for p, at in zip(header + text, pieces_at, strict=True)),
         np.roll(starts, -1)[is_pair],
         np.arange(len(origin)) + len(page) + 1,
+        np.full(len(script), sections_at[BODY]),
     )
-    return Occurrences(np.concatenate((words, grams, pairs, origin)), np.concatenate(offsets))
+    singles = np.array(origin + script, np.uint32)
+    return Occurrences(np.concatenate((words, grams, pairs, singles)), np.concatenate(offsets))
 
 
 def _folded(excerpt: Excerpt) -> list[bytes]:
@@ -157,6 +162,14 @@ def _origin(words: list[bytes], tag: int) -> list[int]:
         return []
     size = int(EDGES[HEADER])
     return [tag + HAS_ORIGIN, *(tag + crc32(word) % size for word in words)]
+
+
+def _script(texts: list[bytes], tag: int) -> list[int]:
+    if texts[SUBJECT].isascii() and texts[BODY].isascii():
+        return []
+    text = texts[SUBJECT] + texts[BODY]
+    is_other = len(text.translate(None, _ASCII)) > _OTHER_SCRIPT_SHARE * len(text)
+    return [tag + OTHER_SCRIPT] if is_other else []
 
 
 def _words(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from nbfilter.batches import batched
-from nbfilter.bayes.state import State
+from nbfilter.bayes.state import HAM, Change, State
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.learning import fitting
@@ -72,6 +72,7 @@ class Audit:
                     expected.apply(fitting.contribution(message, slots))
             for message in damaged:
                 imprint.add(message, words_on(message, trusted))
+            expected.apply(Change(HAM, observed=summary.pools.get("observed", 0)))
             try:
                 stored = journal.load(journal.head())
             except DamagedModelError:

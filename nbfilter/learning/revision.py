@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from nbfilter.bayes.calibration import MIN_LESSONS_TO_FIT
+from nbfilter.bayes.state import HAM, Change
 from nbfilter.learning import fitting, lessons
 from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import Word, words_on
@@ -101,6 +102,8 @@ class Revision:
         if self.needs_rebuild:
             self._open.clear()
             self._edit.replace(rebuild(self._ledger, self.summary))
+        if observed := self.summary.pools.get("observed", 0) - self._edit.state.observed:
+            self._edit.apply(Change(HAM, observed=observed))
         if self.erases:
             self._edit.store_whole()
         self._ledger.set_summary(self.summary)

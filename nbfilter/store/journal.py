@@ -22,7 +22,7 @@ MAX_CHANGES = 400
 # Read in pieces, a checkpoint is in memory once instead of three times.
 _PIECE_BYTES = 256 * 1024
 
-_Stored = tuple[int, bytes, bool, int, float | None, int, bool]
+_Stored = tuple[int, bytes, bool, int, float | None, int, bool, int]
 
 
 class Head(NamedTuple):

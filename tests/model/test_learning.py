@@ -91,8 +91,8 @@ def test_the_latest_mark_wins_even_if_it_repeats_an_earlier_one(model):
         assert model.classify(raw).verdict == label
 
 
-@pytest.mark.parametrize("raw", [ham(1000), message("Zupełnie nieznane słowa, " * 9, "Nowość")])
-def test_a_users_mark_tags_for_that_user_alone(model, raw):
+def test_a_users_mark_on_clear_ham_tags_for_that_user_alone(model):
+    raw = ham(1000)
     model.mark(raw, "spam", "Bob+news@Example.COM")
     assert model.classify(raw, BOB).verdict == "spam"
     assert model.classify(raw, CAROL).verdict != "spam"

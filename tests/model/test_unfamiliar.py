@@ -1,0 +1,94 @@
+"""What a site has seen only in spam, or not at all, must not junk a message by itself."""
+
+import random
+
+import pytest
+
+from nbfilter import Model
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.settings import ModelSettings
+from nbfilter.values import Vote
+from tests.support.mail import ham, message, spam
+
+CODE = "Your code is 482913."
+PASSED = "mx.example.com; dkim=pass header.d=example.org; dmarc=pass header.from=example.org"
+HOP = "from a (out.mailer.example [8.8.4.4]) by mx.example.com"
+
+
+def trained(hams, spams):
+    model = Model.scratch(ModelSettings(authserv_ids=("mx.example.com",)))
+    model.teach([*(Vote(one, "ham") for one in hams), *(Vote(one, "spam") for one in spams)])
+    return model
+
+
+def chinese(number):
+    """All are in one language: the same characters are common, in ever new order."""
+    characters = [chr(0x4E00 + n) for n in range(1500)]
+    weights = [1 / n for n in range(1, 1501)]
+    text = "".join(random.Random(number).choices(characters, weights, k=120))
+    return message(text[8:], text[:8], f"sender{number}@example.com")
+
+
+def test_a_script_seen_only_in_spam_tags_copies_of_that_spam_but_no_new_letter():
+    with trained(map(ham, range(100)), [*map(spam, range(70)), *map(chinese, range(30))]) as model:
+        assert "spam" not in {model.classify(chinese(n)).verdict for n in range(100, 120)}
+        assert model.classify(chinese(3).replace(b"sender3", b"other")).verdict == "spam"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"Authentication_Results": PASSED},
+        {"X_Mailer": "Acme Campaign Sender 12.4 (build 2026)"},
+        {"List_Unsubscribe": "<https://mailer.example/u>", "Received": HOP},
+    ],
+    ids=["passing check", "mailer", "route"],
+)
+def test_a_header_seen_only_in_spam_does_not_tag_a_short_message(header):
+    with trained(map(ham, range(100)), (spam(n, **header) for n in range(100))) as model:
+        plain, with_header = (model.classify(message(CODE, **more)) for more in ({}, header))
+        assert with_header.verdict != "spam"
+        if "Authentication_Results" in header:
+            assert with_header.score - plain.score < 1
+
+
+@pytest.mark.parametrize("old", ["ham", "spam"])
+def test_what_excerpts_of_release_1_lack_says_nothing(old):
+    def stored(make, number):
+        excerpt = read_excerpt(make(number, Received=HOP, Authentication_Results=PASSED))
+        return excerpt._replace(origin=b"", checks=()) if make.__name__ == old else excerpt
+
+    with trained(*([stored(make, n) for n in range(60)] for make in (ham, spam))) as model:
+        routed = message(CODE, Received=HOP, Authentication_Results=PASSED)
+        lacking = read_excerpt(routed)._replace(origin=b"", checks=())
+        assert model.classify(routed).score == pytest.approx(model.classify(lacking).score)
+
+
+def test_what_old_and_new_mail_of_one_class_share_is_weighed_among_the_new():
+    hams = [read_excerpt(ham(n, Received=HOP)) for n in range(200)]
+    hams[20:] = [one._replace(origin=b"") for one in hams[20:]]
+    with trained(hams, (spam(n, Received=HOP) for n in range(100))) as model:
+        clues = model.explain(message(CODE, Received=HOP)).clues
+        [host] = [clue for clue in clues if clue.text == "host:mailer.example"]
+        assert host.points == pytest.approx(0, abs=1e-3)
+
+
+def test_who_sent_it_tells_the_same_text_apart():
+    def sent(number, network):
+        return ham(number, Received=f"from a (unknown [{network}.{number}]) by mx.example.com")
+
+    hams, spams = (sent(n, "8.8.4") for n in range(80)), (sent(n, "9.9.9") for n in range(80, 160))
+    with trained(hams, spams) as model:
+        good, bad = (model.classify(sent(200, network)).score for network in ("8.8.4", "9.9.9"))
+        assert bad > good + 4
+
+
+def test_only_the_sites_own_checks_are_features():
+    def checks(results):
+        clues = model.explain(message(Authentication_Results=results)).clues
+        return {clue.text for clue in clues if clue.field == "origin"} - {"(present)"}
+
+    with trained(map(ham, range(30)), map(spam, range(30))) as model:
+        assert checks(PASSED) == {"from:example.org", "verified:example.org"}
+        assert checks(PASSED.replace("mx.", "forged.")) == {"from:example.org"}
+        assert checks("mx.example.com; dkim=fail") == {"from:example.org", "dkim_fail"}
