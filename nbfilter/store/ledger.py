@@ -94,9 +94,9 @@ class Ledger:
     def left_before(self, time: float) -> list[int]:
         """Messages with no votes but passive ones for ham, from mailboxes that they have left."""
         return self._ids(
-            "SELECT DISTINCT message_id FROM votes AS gone WHERE left_at < ? AND NOT EXISTS"
-            " (SELECT 1 FROM votes WHERE message_id = gone.message_id"
-            " AND (left_at IS NULL OR left_at >= ?))",
+            "SELECT message_id FROM votes"
+            " WHERE message_id IN (SELECT message_id FROM votes WHERE left_at < ?)"
+            " GROUP BY message_id HAVING count(left_at) = count(*) AND max(left_at) < ?",
             time,
             time,
         )

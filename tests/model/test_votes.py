@@ -204,3 +204,22 @@ def test_fresh_votes_add_nothing_to_the_model_that_refuses(model):
     after = settled().columns(slots), settled().lessons, settled().unseen
     assert all(map(np.array_equal, before, after))
     assert model.classify(spam(1000)).rejectable
+
+
+def work(model, action):
+    """In hundreds of SQLite's own steps."""
+    steps = []
+    model._database._connection.set_progress_handler(lambda: steps.append(1), 100)
+    action()
+    return len(steps)
+
+
+def test_tidying_grows_no_faster_than_the_holders_of_a_message():
+    def cost(holders):
+        with nbfilter.Model.scratch() as model:
+            model.teach(vote for n in range(holders) for vote in kept(f"u{n}@x.test", [ham(1)]))
+            sql = "UPDATE votes SET left_at = 1 WHERE id < (SELECT max(id) FROM votes)"
+            model._database.query(sql)
+            return work(model, model.tidy)
+
+    assert cost(400) < 6 * cost(100)
