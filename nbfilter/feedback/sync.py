@@ -86,9 +86,8 @@ class Sync:
         """Takes each mailbox with its user. One that cannot be read does not stop the others."""
         self._model.teach(vote for each in mailboxes for vote in self._read(*each))
         self._remember_letters()
-        if self._holdings:
-            self._model.note_holdings(list(self._holdings.values()))
-            self._model.records.set_notes(self._notes)
+        self._model.note_holdings(list(self._holdings.values()))
+        self._model.records.set_notes(self._notes)
         self._model.tidy()
 
     def _read(self, user: str, account: Account) -> Iterator[Vote]:
@@ -102,6 +101,8 @@ class Sync:
             yield from self._votes(user, account, copies, memory)
         except SourceError as error:
             self.failures.append(error)
+            if not stored:  # What it has taught so far must expire, even if it is never read again.
+                self._holdings[user] = Holdings(user, set(), set())
             return
         self.accounts += 1
         holdings = self._note_departures(user, copies, memory)

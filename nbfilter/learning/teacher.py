@@ -72,6 +72,8 @@ class Teacher:
 
     def note_holdings(self, holdings: Sequence[Holdings]) -> None:
         now = time.time()
+        if not holdings and not self._mailboxes.not_seen_since(now - MAILBOX_ABSENCE):
+            return
         with self._revising() as revision:
             for user, held, discarded in holdings:
                 user = stored_user(user)

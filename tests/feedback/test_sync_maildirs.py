@@ -7,7 +7,9 @@ import time
 import pytest
 
 import nbfilter
+from nbfilter.errors import SourceError
 from nbfilter.feedback.spool import Spool
+from nbfilter.feedback.sync import Sync
 from nbfilter.learning.batch import Batch
 from nbfilter.store.journal import Journal
 from nbfilter.values import Selection, Vote
@@ -387,6 +389,24 @@ def test_passive_ham_is_erased_180_days_after_it_has_left_every_mailbox(site, mo
     assert senders_on(1) == senders_on(178) == set("01234")
     assert senders_on(180) == set("023")
     assert b"sender1@" not in site.db.read_bytes()
+
+
+@pytest.mark.parametrize("breaks_off", [False, True])
+def test_passive_ham_is_erased_when_no_mailbox_is_left(new_site, monkeypatch, breaks_off):
+    site, start, votes = new_site, time.time(), Sync._votes
+
+    def break_off(*args):
+        yield from votes(*args)
+        raise SourceError("the connection was lost")
+
+    if breaks_off:
+        monkeypatch.setattr(Sync, "_votes", break_off)
+    site.put(ham(1), ".Archive")
+    for day, count in ((0, 1), (178, 1), (180, 0)):
+        monkeypatch.setattr(time, "time", lambda day=day: start + day * DAY)
+        run("--db", site.db, "sync", site.root)
+        assert len(site.lessons()) == count
+        shutil.rmtree(site.home, ignore_errors=True)
 
 
 @pytest.mark.parametrize(
