@@ -12,6 +12,8 @@ from nbfilter.values import LABELS
 
 PASSES = 2
 MAX_MOVE = 1.0
+# Some of the mail that was merely read is spam that the guards have let through.
+MAX_MOVE_OF_READ = 0.3
 # The weights have settled after the steps of this many lessons. It bounds the cost of a large fit.
 AMPLE = 10_000
 
@@ -49,7 +51,7 @@ def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache, rough: bool = 
         for lesson in [one for n, one in enumerate(new) if not again or n < AMPLE or one.fit[0]]:
             label, own, step = _class(lesson), slots[lesson], lesson.fit[0] or 0
             now = weighted.standing(edit.state, own, without=label)
-            more = now.step_to(weighted.goal(now, label, MAX_MOVE, not _is_marked(lesson)))
+            more = now.step_to(_goal(lesson, now))
             lesson.set_fit(step + more, now.margin - step * now.per_step)
             if more:
                 edit.apply(Change(label, own, step=more, fresh=lesson.fresh_until is not None))
@@ -58,8 +60,11 @@ def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache, rough: bool = 
         edit.apply(Change(_class(lesson), unseen=lesson.fit[1], fresh=fresh))
 
 
-def _is_marked(lesson: Message) -> bool:
-    return any(vote.kind == "mark" and vote.label == lesson.label for vote in lesson.votes)
+def _goal(lesson: Message, now: weighted.Standing) -> float:
+    votes = [vote for vote in lesson.votes if vote.label == lesson.label]
+    max_move = MAX_MOVE_OF_READ if all(vote.basis == "read" for vote in votes) else MAX_MOVE
+    doubt = not any(vote.kind == "mark" for vote in votes)
+    return weighted.goal(now, _class(lesson), max_move, doubt)
 
 
 def _class(lesson: Message) -> int:
