@@ -5,6 +5,7 @@ from random import Random
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.accuracy import kinds
 from benchmarks.accuracy.__main__ import main
 from benchmarks.accuracy.filters import Filter, Judgement
 from benchmarks.accuracy.regimes import REGIMES
@@ -62,3 +63,16 @@ def test_the_command_prints_a_row(tmp_path, options, held_out):
     assert float(ranking) < 10  # Chance is 50.
     assert tagged.endswith(f" of {held_out}")
     assert missed.endswith(f" of {held_out}")
+
+
+def test_a_kind_is_judged_by_a_filter_that_knows_all_but_it():
+    taught = []
+    filter = Filter(taught.extend, lambda mails: [Judgement("ham", len(taught))] * len(mails))
+    by_kind = {"a": MAILS[10:15], "b": MAILS[15:18], "c": MAILS[18:20]}
+    assert len(kinds.judge_left_out(filter, MAILS[:10], by_kind, "b")) == 3
+    assert taught == MAILS[:15] + MAILS[18:20]
+
+
+def test_kinds_keep_no_header_that_tells_their_source():
+    raw = b"From: a@b.example\r\nSUBJECT: One\r\n two\r\nX-Subject: no\r\n\r\nTo: text\r\n"
+    assert kinds.bare(raw) == b"SUBJECT: One\r\n two\r\n\nTo: text\r\n"

@@ -36,7 +36,8 @@ def test_mail_of_which_nothing_is_known_stays_below_every_threshold(spam_at):
 
 
 def test_the_threshold_stays_clear_of_ham_that_looks_like_spam():
-    assert calibration.tag_margin(unseen(ham_at=0.1, spam_at=0.6), observed_share=1) > 0.75
+    usual, hard = (calibration.tag_margin(unseen(ham_at=at, spam_at=0.6), 1) for at in (-1.4, 0.1))
+    assert hard > usual + 0.4
 
 
 def test_unsure_begins_near_even_odds():
