@@ -30,7 +30,7 @@ class Audit:
         """Leaves out a vote whose message another process has erased since it was read."""
         for batch in batched(votes, _AT_ONCE):
             with self._database.reading():
-                messages = self._ledger.with_ids({vote.message_id for vote in batch})
+                messages = self._ledger.without_votes({vote.message_id for vote in batch})
                 found = {pair[0].id: pair for pair in self._with_excerpts(messages)}
             yield from (
                 _entry(one, *found[one.message_id]) for one in batch if one.message_id in found

@@ -61,7 +61,7 @@ class Ledger:
     def set_summary(self, summary: Summary) -> None:
         self._query("UPDATE ledger SET summary = ?", [msgspec.json.encode(summary).decode()])
 
-    # Messages always come with their votes.
+    # Messages come with their votes, except from `without_votes`.
 
     def messages(self) -> Iterator[Message]:
         last = 0
@@ -76,6 +76,12 @@ class Ledger:
     def with_ids(self, ids: Iterable[int]) -> Iterator[Message]:
         for piece, places in _pieces(ids):
             yield from self._messages(f"id IN ({places})", piece)
+
+    def without_votes(self, ids: Iterable[int]) -> Iterator[Message]:
+        """Only to be looked at. A message can have a vote from every user."""
+        for piece, places in _pieces(ids):
+            for row in self._query(f"SELECT * FROM messages WHERE id IN ({places})", piece):
+                yield Message(*row)
 
     def latest(self, count: int) -> list[Message]:
         return self._messages("TRUE ORDER BY id DESC LIMIT ?", [count])

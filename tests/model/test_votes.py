@@ -223,3 +223,13 @@ def test_tidying_grows_no_faster_than_the_holders_of_a_message():
             return work(model, model.tidy)
 
     assert cost(400) < 6 * cost(100)
+
+
+def test_a_users_history_costs_the_same_however_many_others_have_the_mail():
+    def cost(holders):
+        with nbfilter.Model.scratch() as model:
+            users = [BOB, *(f"u{number}@x.test" for number in range(holders))]
+            model.teach(vote for user in users for vote in kept(user, map(ham, range(10))))
+            return work(model, lambda: list(model.history(Selection(user=BOB))))
+
+    assert cost(50) < 2 * cost(5)
