@@ -74,12 +74,13 @@ class Audit:
                 imprint.add(message, words_on(message, trusted))
             expected.apply(Change(HAM, observed=summary.pools.get("observed", 0)))
             try:
-                stored = journal.load(journal.head())
+                head = journal.head()
+                # Counts of other features cannot be checked, and are rebuilt before they are used.
+                return head.features_version != hashing.VERSION or (
+                    journal.load(head).equals(expected) and imprint.equals(self._ledger.facts)
+                )
             except DamagedModelError:
                 return False
-            adds_up = stored.equals(expected) and imprint.equals(self._ledger.facts)
-        # Counts of other features cannot be checked, and are rebuilt before they are used.
-        return stored.features_version != hashing.VERSION or adds_up
 
     def _with_excerpts(
         self, messages: Iterable[Message]

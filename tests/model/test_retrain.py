@@ -37,6 +37,7 @@ def test_a_backup_of_other_features_is_rebuilt_as_it_is_restored(location, tmp_p
     with nbfilter.open(location) as model:
         model.backup(tmp_path / "backup")
         monkeypatch.setattr(hashing, "VERSION", hashing.VERSION + 1)
+        monkeypatch.setattr("nbfilter.bayes.state._LAYOUT", -1)
         nbfilter.Model.restore(location, tmp_path / "backup")
     with nbfilter.open(location) as model:
         assert model.classify(spam(1000)).verdict == "spam"
