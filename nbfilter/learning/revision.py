@@ -8,7 +8,7 @@ from nbfilter.bayes.state import HAM, Change
 from nbfilter.learning import fitting, lessons
 from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import Word, words_on
-from nbfilter.learning.rebuild import can_judge, rebuild, tally
+from nbfilter.learning.rebuild import ENOUGH_TO_JUDGE, can_judge, rebuild, tally
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
 from nbfilter.spill import SpillFile
@@ -130,6 +130,8 @@ class Revision:
             self.summary.fitted_claims = {}
             return bool(self.summary.leftovers or self.summary.telltales)  # Their mail is gone.
         then = [self.summary.fitted_claims.get(label, 0) for label in LABELS]
+        if min(then) < ENOUGH_TO_JUDGE <= min(now):
+            return True  # The guards start with a fit.
         return any(max(both) > MAX_GROWTH * min(both) for both in zip(now, then, strict=True))
 
     def _update(self, slots: SlotCache) -> None:

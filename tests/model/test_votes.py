@@ -143,6 +143,16 @@ def test_a_vote_against_firm_ham_stays_personal(model):
     assert [model.classify(ham(1000), user).verdict for user in (ANN, BOB)] == ["ham", "spam"]
 
 
+def test_the_guards_start_with_the_fiftieth_message_of_each_class():
+    with nbfilter.Model.scratch() as model:
+        for numbers in (range(49), [49]):
+            model.teach(
+                Vote(make(number), make.__name__) for make in (ham, spam) for number in numbers
+            )
+        model.mark(ham(1000), "spam", BOB)
+        assert lesson(model) is None
+
+
 def test_mail_that_was_merely_read_is_no_ham_if_it_looks_like_spam(model):
     model.teach(kept(BOB, [spam(1000)], "read"))
     assert lesson(model) is None
