@@ -58,6 +58,11 @@ class Batch:
     def add_to(self, revision: "Revision", ledger: Ledger) -> None:
         """The same as adding each vote by itself, in the order given."""
         stored = {message.key: message for message in ledger.with_keys(self._messages)}
+        # The mail is at hand again, so a damaged excerpt of it can be mended.
+        excerpts = zip(stored.values(), ledger.excerpts(m.id for m in stored.values()), strict=True)
+        if damaged := [message for message, excerpt in excerpts if not excerpt]:
+            ledger.save_excerpts(self._excerpts(damaged))
+            revision.needs_rebuild = True
         for entry in self._entries:
             message = stored.get(entry.message.key, entry.message)
             outcome = self._cast(entry, message, revision)
@@ -67,7 +72,7 @@ class Batch:
                 self.outcomes[outcome] += 1
         revision.age_out()
         self.outcomes.update(outcome if one.votes else "skipped" for one, outcome in self._learned)
-        ledger.add_excerpts(self._new_excerpts())
+        ledger.save_excerpts(self._excerpts(one for one in self._messages.values() if one.votes))
         # Fitting needs the memory.
         self._entries, self._learned, self._messages, self._places = [], [], {}, {}
 
@@ -109,8 +114,9 @@ class Batch:
     def _cast(self, entry: _Entry, message: Message, revision: "Revision") -> Outcome:
         mine = [vote for vote in message.votes if vote.user == entry.user]
         if entry.label is None:
-            revision.remove_votes(message, mine)
-            return "forgotten" if mine else "unchanged"
+            earlier = [vote for vote in mine if not _is_later(vote, entry)]
+            revision.remove_votes(message, earlier)
+            return "forgotten" if earlier else "unchanged"
         if _is_overtaken(entry, mine):
             return "unchanged"
         standing = standing_votes(mine)
@@ -132,21 +138,22 @@ class Batch:
             return "relabelled"
         return "unchanged" if any(_says_as_much(old, vote) for old in standing) else "learned"
 
-    def _new_excerpts(self) -> Iterator[tuple[int, bytes]]:
-        for key, message in self._messages.items():
-            if message.votes:
-                yield message.id, self._spill.get(self._places[key])
+    def _excerpts(self, messages: Iterable[Message]) -> Iterator[tuple[int, bytes]]:
+        return ((one.id, self._spill.get(self._places[one.key])) for one in messages)
 
 
-def _is_overtaken(entry: _Entry, votes: list[StoredVote]) -> bool:
-    """Its user has said otherwise since: while it lay in the spool, or while a long run went on.
+def _is_later(vote: StoredVote, entry: _Entry) -> bool:
+    """It was cast while the entry lay in the spool, or while a long run went on.
 
     A time that has not come yet is a wrong clock's, and must not keep its vote from correction.
     """
+    return entry.cast_at < vote.cast_at <= time.time()
+
+
+def _is_overtaken(entry: _Entry, votes: list[StoredVote]) -> bool:
+    """Its user has said otherwise since."""
     return entry.basis == "deliberate" and any(
-        vote.basis == "deliberate"
-        and vote.label != entry.label
-        and entry.cast_at < vote.cast_at <= time.time()
+        vote.basis == "deliberate" and vote.label != entry.label and _is_later(vote, entry)
         for vote in votes
     )
 

@@ -114,8 +114,12 @@ class Ledger:
             packed: dict[int, bytes] = dict(self._query(sql, piece))
             yield from (unpack(packed.get(id, b"")) for id in piece)
 
-    def add_excerpts(self, packed: Iterable[tuple[int, bytes]]) -> None:
-        self._database.execute_many("INSERT INTO excerpts VALUES (?, ?)", packed)
+    def save_excerpts(self, packed: Iterable[tuple[int, bytes]]) -> None:
+        self._database.execute_many(
+            "INSERT INTO excerpts VALUES (?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET excerpt = excluded.excerpt",
+            packed,
+        )
 
     def save(self, messages: Iterable[Message]) -> None:
         changes = ", ".join(f"{name} = excluded.{name}" for name in _CHANGING)

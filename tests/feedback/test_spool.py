@@ -46,6 +46,13 @@ def test_the_latest_mark_wins(spool, model, last):
     assert labels(model)[:1] == ([last] if last else [])
 
 
+def test_a_forget_that_has_waited_leaves_a_later_mark(spool, model):
+    spool.drop(mark(ham(1000), None))
+    model.mark(ham(1000), "spam", BOB)
+    spool.learn_batch(model)
+    assert labels(model) == ["spam"]
+
+
 def test_spam_spam_ham_forget_leaves_every_score_as_it_was(spool, model):
     def results():
         return list(model.classify_many([ham(1000), ham(1001), spam(1000)], BOB))

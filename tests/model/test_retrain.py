@@ -92,6 +92,13 @@ def test_no_mark_waits_behind_a_damaged_excerpt(model, model_path, tmp_path):
     assert spool.learn_batch(model) == model.status().marks == 2
 
 
+def test_the_same_mail_again_mends_its_damaged_excerpt(model, model_path):
+    flip_a_bit_in_the_first_excerpt(model_path)
+    assert model.learn(ham(0), "ham") == "unchanged"
+    assert model.status().lessons == {"ham": 200, "spam": 200}
+    model.verify()
+
+
 def test_undo_takes_back_a_damaged_lesson(model, model_path):
     flip_a_bit_in_the_first_excerpt(model_path)
     assert model.undo(Selection(sender="sender0@example.org")) == 1
