@@ -100,6 +100,7 @@ class Correspondents:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._facts = StoredFacts(database)
+        self._expired_on = 0
 
     def remember(self, letters: Iterable[Letter]) -> None:
         facts: dict[int, int] = {}
@@ -110,7 +111,10 @@ class Correspondents:
                 self._facts.put(_later(facts, self._facts.get_many(facts)))
 
     def expire(self) -> None:
-        self._delete(f"value - value / {_DAYS} * {_DAYS} < {_today()}")
+        """It reads them all, so once a day is enough."""
+        if (today := _today()) != self._expired_on:
+            self._delete(f"value - value / {_DAYS} * {_DAYS} < {today}")
+            self._expired_on = today
 
     def erase(self, user: str) -> None:
         self._delete(f"value / {_DAYS} = {_hash_of(user)}")
