@@ -76,9 +76,10 @@ def tag_margin(unseen: NDArray[np.int64], observed_share: float = 0.0) -> float:
 
 def scale(unseen: NDArray[np.int64], lessons: Sequence[int], observed: int) -> Scale:
     """A model that knows little ham is unsure of a wider band of margins."""
-    band = 0.2 + 6 / math.sqrt(max(lessons[0], 1))
-    slope = min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN)
-    return Scale(tag_margin(unseen, observed / max(sum(lessons), 1)), slope)
+    tag = tag_margin(unseen, observed / max(sum(lessons), 1))
+    # The band ends at a margin of 0: most good mail of a small site lies not far below that.
+    band = min(0.2 + 6 / math.sqrt(max(lessons[0], 1)), tag)
+    return Scale(tag, min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN))
 
 
 def guess_scale(ham_lessons: int, spam_lessons: int) -> Scale:
