@@ -49,10 +49,12 @@ def factors(state: State, slots: Slots, view_bounds: NDArray[np.intp], tallies: 
     # That only spam comes from a network or a domain is just what the origin should tell.
     found[:, ORIGIN] = 1
     text, starts = found[:, TEXT], view_bounds[TEXT::_VIEWS]
+    in_other_script = slots.take(starts) == OTHER_SCRIPT
+    if min(found.ravel().tolist()) >= 1 and not any(in_other_script.tolist()):
+        return np.minimum(found, 1, out=found)
     least = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM])
     # Few lessons in a script establish hardly any of its features, so its lessons are counted.
     most = 0.5 + 0.5 * int(state.table[OTHER_SCRIPT, HAM]) / ENOUGH_IN_SCRIPT
-    in_other_script = slots.take(starts) == OTHER_SCRIPT
     text = np.where(in_other_script, np.minimum(text, most), np.maximum(text, least))
     # The fuller the table, the more new features seem known.
     free = 1 - state.vocabulary / (len(state.table) + 1)

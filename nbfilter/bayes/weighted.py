@@ -3,6 +3,7 @@
 docs/model.md explains the formulas. A margin is about -1 for ham and +1 for spam.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -77,8 +78,7 @@ def evidence(
         rows[without] -= 1
         lessons[without] -= 1
         with_origin[without] -= bool(sizes[0])
-    # Lessons that have no origin say nothing of how often its features occur.
-    per_view = np.array((_rates(*with_origin), *[_rates(*lessons)] * 2), np.float32).T
+    per_view, view_weights = _per_view(*lessons, *with_origin)
     if len(sizes) > len(VIEW_WEIGHTS):
         per_view = np.tile(per_view, len(sizes) // len(VIEW_WEIGHTS))
     per_slot = per_view.repeat(sizes, axis=1)
@@ -107,7 +107,7 @@ def evidence(
     totals *= sizes > 0  # For an empty range, reduceat gives the next element.
     sums, squared = totals[:2].reshape(2, -1, len(VIEW_WEIGHTS))
     scales = (squared + MIN_SQUARED_LENGTHS) ** -LENGTH_POWER
-    scales *= VIEW_WEIGHTS * (_trust(*with_origin), _trust(*lessons), 1)
+    scales *= view_weights
     if without is None:
         scales *= familiarity.factors(state, slots, view_bounds, totals[2:])
         # A route or a signer that happens to be seen only in spam cannot tag mail by itself.
@@ -127,6 +127,14 @@ def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
     if doubt and side * now.margin < -DOUBT_BEYOND:
         max_move = min(max_move, MAX_DOUBTED_MOVE)
     return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))
+
+
+@lru_cache(maxsize=16)
+def _per_view(ham: int, spam: int, *with_origin: float) -> tuple[Floats, Reals]:
+    """Each view's rates, as a column, and its weight."""
+    # Lessons that have no origin say nothing of how often its features occur.
+    rates = np.array((_rates(*with_origin), _rates(ham, spam), _rates(ham, spam)), np.float32)
+    return rates.T.copy(), VIEW_WEIGHTS * (_trust(*with_origin), _trust(ham, spam), 1)
 
 
 def _trust(ham: float, spam: float) -> float:

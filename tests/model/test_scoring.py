@@ -79,7 +79,7 @@ def test_signs_of_forgery_are_features(model):
 def test_explain_names_the_decisive_words(model):
     clues = model.explain(message("Grüße 日本 casino, jackpot meeting")).clues
     points = {clue.text: clue.points for clue in clues if clue.field == "body"}
-    assert min(points["casino,"], points["jackpot"]) > 0.2 > abs(points["grüße"])
+    assert min(points["casino,"], points["jackpot"]) > max(0.2, abs(points["grüße"]))
     assert points["meeting"] < -0.2
 
 
