@@ -16,15 +16,16 @@ from nbfilter.cli.evaluate import (
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
 from nbfilter.config import Config
-from nbfilter.errors import ConfigError
+from nbfilter.errors import ConfigError, StoreError
 from nbfilter.evaluation import history, mailing, page
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
 from nbfilter.evaluation.ledger_holdout import ledger_holdout
-from nbfilter.evaluation.live import live_figures
+from nbfilter.evaluation.live import Live, live_figures
 from nbfilter.evaluation.scored_set import ScoredSet
 from nbfilter.evaluation.text import summary
 from nbfilter.frontends.settings import parse_address
+from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 
 
@@ -55,18 +56,19 @@ def report_command(
     with invocation.model() as model:
         scored = _scored_set(model, folder or (None if index else settings.folder), index)
         evaluation = Evaluation(scored, config.thresholds, settings)
-        evaluation.live = live_figures(model, settings.days, evaluation.time)
+        evaluation.live = _live(model, evaluation, config)
         past = history.past_runs(model)
         evaluation.previous = past[-1] if past else None
         history.store(model, evaluation.as_run())
-    live, previous = evaluation.live._asdict(), msgspec.to_builtins(evaluation.previous)
+    live, previous = evaluation.live.as_json(), msgspec.to_builtins(evaluation.previous)
     show(evaluation, as_json, live=live, previous=previous)
-    rendered = page.render(evaluation, past)
-    note(f"Wrote {_write(rendered, html, config)}")
+    note(f"Wrote {_write(page.render(evaluation, past), html, config)}")
+    _keep_for_the_console(evaluation, past, config)
     if route:
         sender, to = settings.mail_from or settings.mail_to[0], settings.mail_to
         subject = f"nbfilter report: {finding(evaluation).headline}"
-        message = mailing.compose(sender, to, subject, summary(evaluation), rendered)
+        text, attached = summary(evaluation, True), page.render(evaluation, past, discreet=True)
+        message = mailing.compose(sender, to, subject, text, attached)
         mailing.send(message, sender, to, route)
         note(f"Mailed it to {', '.join(to)}")
     enforce_minimums(evaluation)
@@ -78,6 +80,27 @@ def _scored_set(model: Model, folder: str | None, index: str | None) -> ScoredSe
     scored = ScoredSet(f"Held-out mail from {index or folder}.", explain=True)
     scored.hold_out(model, labelled_mail(folder, index))
     return scored
+
+
+def _live(model: Model, evaluation: Evaluation, config: Config) -> Live:
+    days, domain = config.report.days, config.feedback.domain
+    try:
+        with MessageLog.open(config.db, domain) as log:
+            evaluation.scored.find_mistakes_in(log)
+            return live_figures(model, log, days, evaluation.time)
+    except StoreError as error:
+        note(f"Warning: the report does without the log: {error}.")
+        return live_figures(model, MessageLog(None, domain), days, evaluation.time)
+
+
+def _keep_for_the_console(evaluation: Evaluation, past: list[history.Run], config: Config) -> None:
+    found, part = finding(evaluation), page.render(evaluation, past, discreet=True, whole=False)
+    users = evaluation.live.set_aside if evaluation.live else ()
+    try:
+        with MessageLog.open(config.db, create=True) as log:
+            log.writer.add_report(evaluation.time, found.state, found.headline, users, part)
+    except StoreError as error:
+        note(f"Warning: the console will show only this report's figures: {error}.")
 
 
 def _write(rendered: str, path: Path | None, config: Config) -> Path:

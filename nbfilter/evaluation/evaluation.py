@@ -75,7 +75,7 @@ class Evaluation:
             "under_minimum": [name for name, _, _ in self.shortfalls],
             "mistakes": [
                 {"source": m.source, "label": label, "verdict": m.result.verdict}
-                | {"score": m.result.score}
+                | {"score": m.result.score, "id": m.id or None}
                 for label, mistakes in scored.mistakes.items()
                 for m in mistakes
             ],

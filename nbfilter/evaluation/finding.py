@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 from nbfilter.evaluation.advice import Advice, cut
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation
-from nbfilter.evaluation.wording import changes, count, day, percent, share, target
+from nbfilter.evaluation.live import Live
+from nbfilter.evaluation.settings import ReportSettings
+from nbfilter.evaluation.wording import changes, count, day, live_mail, percent, share, target
 from nbfilter.features.telltales import HEADLINE, describe_telltales
 from nbfilter.learning.audit import describe_bins
 from nbfilter.values import printable
@@ -14,12 +16,22 @@ State = Literal["bad", "unknown", "warning", "good"]
 
 LOW_RECALL = 0.8
 WORTHWHILE_GAIN = 0.02
+# Of live mail. Users mark only some errors, so a small share already means many more.
+SEVERAL, MANY, SHARE_MISSED = 3, 10, 0.05
+SOME_WOULD_BE_SPAM = 100
 
 
 class Point(NamedTuple):
     state: State
     headline: str
     action: str
+
+
+NO_LIVE_MAIL = Point(
+    "unknown",
+    "The daemon has judged no mail",
+    "So nothing shows how it does with live mail. `nbfilter doctor` checks the way to it.",
+)
 
 
 class Finding(NamedTuple):
@@ -29,16 +41,22 @@ class Finding(NamedTuple):
     actions: list[str]
 
 
-def finding(evaluation: Evaluation) -> Finding:
-    """The gravest point gives the headline, and every point its action."""
+def finding(evaluation: Evaluation, discreet: bool = False) -> Finding:
+    """The gravest point gives the headline, and each its action. `discreet` quotes no mail."""
     points = list(_obstacles(evaluation)) or [
-        *_faults(evaluation),
+        *_faults(evaluation, discreet),
         *_gaps(evaluation),
         *_warnings(evaluation),
     ]
-    if evaluation.live and (users := evaluation.live.set_aside):
-        action = f"The model leaves out {describe_bins(users)}."
-        points.append(Point("warning", "Some users' votes are set aside", action))
+    if live := evaluation.live:
+        # What befell live mail weighs more than what a sample foretells.
+        points = [*live_points(live, evaluation.settings), *points]
+        points.sort(key=lambda point: point.state != "bad")
+        if live.set_aside:
+            action = f"The model leaves out {describe_bins(live.set_aside)}."
+            points.append(Point("warning", "Some users' votes are set aside", action))
+        if not (live.survey or any(live.traffic.values())):
+            points.append(NO_LIVE_MAIL)
     first, *others = points or [
         Point("good", "The filter is working", _when_all_is_well(evaluation))
     ]
@@ -46,11 +64,57 @@ def finding(evaluation: Evaluation) -> Finding:
     return Finding(first.state, first.headline, _evidence(evaluation), actions)
 
 
+def live_points(live: Live, settings: ReportSettings) -> Iterator[Point]:
+    """The gravest first."""
+    tagged = live.survey.tagged if live.survey else live.traffic["spam"]
+    messages = live.survey.messages if live.survey else sum(live.traffic.values())
+    rescued, missed = live.corrections["ham"], live.corrections["spam"]
+    why = "see why with `nbfilter explain --id ID`"
+    if refused := [one.id for one in live.mistakes.get("ham", ()) if one.disposition == "rejected"]:
+        yield Point(
+            "bad",
+            "Good mail was refused",
+            f"Ask the sender to send it again, and {why}: {', '.join(refused)}. If the model "
+            "decided, raise `reject` in `[thresholds]`.",
+        )
+    allowance = settings.tag_fpr * (messages - tagged + rescued)
+    if rescued >= 2 and rescued > allowance:
+        yield Point(
+            "bad" if rescued >= MANY and rescued > 5 * allowance else "warning",
+            "People keep rescuing good mail",
+            f"They marked {count(rescued, 'tagged message')} as good; {why}. Allow senders who "
+            "must always get through, or raise `tag` in `[thresholds]`.",
+        )
+    if missed >= SEVERAL and missed > SHARE_MISSED * (tagged + missed):
+        yield Point(
+            "bad" if missed >= MANY and missed > tagged else "warning",
+            "People keep marking spam that it missed",
+            f"They marked {count(missed, 'message')} as spam, and it tagged {tagged:,}; {why}. "
+            "Their marks teach it. If that is not enough, train it on recent spam.",
+        )
+    if unscored := live.traffic["unscored"]:
+        yield Point(
+            "warning",
+            "Some mail passed without a score",
+            f"Run `nbfilter doctor` and read the log: {count(unscored, 'message')} passed unscored "
+            f"in the last {count(live.days, 'day')}.",
+        )
+    elif messages >= SOME_WOULD_BE_SPAM and not tagged:
+        yield Point(
+            "warning",
+            "No live mail was tagged",
+            "Unless another filter stops all spam before it, live spam differs from what it has "
+            "learned. Let `nbfilter sync` learn from users' Junk folders.",
+        )
+
+
 def _evidence(evaluation: Evaluation) -> str:
     confusion = evaluation.confusion
     parts = [f"{share(confusion.recall)} spam"] if confusion.spam else []
     parts += [f"{share(confusion.false_positive_rate)} good messages"] if confusion.ham else []
-    text = f"It tagged {' and '.join(parts)}." if parts else "No message was measured."
+    lead = f"{live_mail(evaluation.live)} In a sample, " if evaluation.live else ""
+    text = f"it tagged {' and '.join(parts)}." if parts else "no message was measured."
+    text = lead + text if lead else text.capitalize()
     if unscored := confusion.unscored_ham + confusion.unscored_spam:
         text += f" It passed {count(unscored, 'message')} unscored, for lack of training."
     if confusion.ham >= ENOUGH and evaluation.measured:
@@ -74,9 +138,10 @@ def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
         )
 
 
-def _faults(evaluation: Evaluation) -> Iterator[Point]:
+def _faults(evaluation: Evaluation, discreet: bool) -> Iterator[Point]:
     if telltales := evaluation.scored.telltales:
-        action = f"Do not rely on these figures: {printable(describe_telltales(telltales))}."
+        how = "`nbfilter status` says why" if discreet else printable(describe_telltales(telltales))
+        action = f"Do not rely on these figures: {how}."
         yield Point("bad", HEADLINE.capitalize(), action)
     if evaluation.reject.exceeded:
         yield Point(
@@ -127,7 +192,7 @@ def _gaps(evaluation: Evaluation) -> Iterator[Point]:
 
 
 def _warnings(evaluation: Evaluation) -> Iterator[Point]:
-    confusion, live, previous = evaluation.confusion, evaluation.live, evaluation.previous
+    confusion, previous = evaluation.confusion, evaluation.previous
     reject = evaluation.reject
     if (reject.current.false_positive_rate.value or 0) > reject.target and not reject.exceeded:
         yield Point("warning", "Good mail reached the reject threshold", _check(reject, evaluation))
@@ -137,13 +202,6 @@ def _warnings(evaluation: Evaluation) -> Iterator[Point]:
             "The filter does worse than last time",
             f"See what it has learned since {day(previous.timestamp_seconds)} with "
             "`nbfilter history`; `nbfilter undo` takes bad votes back.",
-        )
-    if live and (unscored := live.traffic["unscored"]):
-        yield Point(
-            "warning",
-            "Some mail passed without a score",
-            f"Run `nbfilter doctor` and read the log: {count(unscored, 'message')} passed unscored "
-            f"in the last {count(live.days, 'day')}.",
         )
     scored_spam = confusion.spam - confusion.unscored_spam
     if scored_spam >= ENOUGH and confusion.tp < LOW_RECALL * scored_spam:

@@ -1,11 +1,50 @@
-"""What the daemon and its users did in a period."""
+"""What the daemon did with live mail in a period, and what people then said of it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, get_args
 
+from nbfilter.messagelog.log import DAY, Brief, MessageLog
 from nbfilter.model import Model
-from nbfilter.values import LABELS, Label, Selection, Verdict
+from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict
+
+CASES_NAMED = 8
+"""Of each kind, the latest."""
+
+Words = Mapping[str, Label]
+"""By user."""
+
+
+class Corrections(NamedTuple):
+    counts: dict[Label, int]
+    latest: dict[Label, list[Brief]]
+
+
+class Trial(NamedTuple):
+    """Mail that came through a listener on trial, by which filters called it spam."""
+
+    messages: int
+    both: int
+    only_nbfilter: int
+    only_other: int
+    other_verdicts: int
+    """How many had another filter's verdict. Some filters write theirs only on spam."""
+    latest: Mapping[str, Sequence[Brief]]
+    """For `only_nbfilter` and `only_other`."""
+
+
+class Survey(NamedTuple):
+    """Of the incoming mail that the log holds."""
+
+    messages: int
+    tagged: int
+    """With that which was refused."""
+    refused: int
+    unjudged: int
+    """Nobody has voted on it, not even by reading or keeping it."""
+    unjudged_tagged: int
+    trial: Trial | None
 
 
 class Live(NamedTuple):
@@ -15,16 +54,122 @@ class Live(NamedTuple):
     """Distinct messages, by the label that they were marked with: a lower bound on errors."""
     set_aside: Sequence[str] = ()
     """Users whose votes for spam teach the model nothing."""
+    mistakes: Mapping[Label, Sequence[Brief]] = MappingProxyType({})
+    """The latest of the corrections."""
+    survey: Survey | None = None
+    """None where the log holds no mail of the period."""
+
+    def as_json(self) -> dict[str, Any]:
+        survey = self.survey
+        trial = survey and survey.trial
+        compared = trial and trial._asdict() | {"latest": _ids(trial.latest)}
+        return {
+            "days": self.days,
+            "traffic": self.traffic,
+            "corrections": self.corrections,
+            "set_aside": self.set_aside,
+            "mistakes": _ids(self.mistakes),
+            "log": survey and survey._asdict() | {"trial": compared},
+        }
 
 
-def live_figures(model: Model, days: int, now: float) -> Live:
-    since = now - days * 86_400
+def live_figures(model: Model, log: MessageLog, days: int, now: float) -> Live:
+    since = now - days * DAY
     traffic = model.records.traffic(since, now)
-    marked = {(mark.label, mark.key) for mark in model.history(Selection(kind="mark", since=since))}
-    corrections = Counter(label for label, _ in marked)
+    survey = _survey(log.briefs(since), model.opinions.labels(since, marks_only=False))
+    found = corrections(model, log, since) if survey else _marks(model, since)
     return Live(
         days,
         {verdict: traffic.get(verdict, 0) for verdict in get_args(Verdict)},
-        {label: corrections[label] for label in LABELS},
+        found.counts,
         model.status().set_aside,
+        found.latest,
+        survey,
     )
+
+
+def corrections(model: Model, log: MessageLog, since: float) -> Corrections:
+    """Marks against the verdict of mail that the daemon judged since then.
+
+    So the old mail that a first `sync` finds in Junk is none, nor is a mark that agrees.
+    """
+    labels = model.opinions.labels(since, marks_only=True)
+    copies: dict[int, list[Brief]] = {}
+    for brief in log.briefs_of(labels):
+        if brief.time >= since:
+            copies.setdefault(brief.header_digest, []).append(brief)
+    wrong: dict[Label, list[Brief]] = {label: [] for label in LABELS}
+    for digest, briefs in copies.items():
+        for label, brief in _contradicted(briefs, labels[digest]).items():
+            wrong[label].append(brief)
+    return Corrections(
+        {label: len(briefs) for label, briefs in wrong.items()},
+        {label: _latest(briefs) for label, briefs in wrong.items()},
+    )
+
+
+def _contradicted(copies: list[Brief], words: Words) -> dict[Label, Brief]:
+    """By the label that it should have had, a copy of this one message whose verdict was wrong."""
+    found: dict[Label, Brief] = {}
+    is_split = len({copy.verdict == "spam" for copy in copies}) > 1
+    for copy in copies:
+        said: Iterable[Label | None] = words.values()
+        if ADMINISTRATOR in words:
+            said = [words[ADMINISTRATOR]]
+        elif is_split:  # Otherwise it is no matter that a user's name can differ from the address.
+            said = map(words.get, copy.recipients.lower().split("\n"))
+        if (opposite := LABELS[copy.verdict != "spam"]) in said:
+            found.setdefault(opposite, copy)
+    return found
+
+
+def _marks(model: Model, since: float) -> Corrections:
+    """Without a log the verdicts are not known, so every mark counts but those that sync found."""
+    marks = model.history(Selection(kind="mark", since=since))
+    marked = {(mark.label, mark.key) for mark in marks if mark.source != "sync"}
+    counts = Counter(label for label, _ in marked)
+    return Corrections({label: counts[label] for label in LABELS}, {})
+
+
+def _survey(briefs: Iterable[Brief], voted_on: Mapping[int, Words]) -> Survey | None:
+    count: Counter[str] = Counter()
+    disagreed: dict[str, list[Brief]] = {"only_nbfilter": [], "only_other": []}
+    for brief in briefs:
+        ours, theirs = brief.verdict == "spam", brief.other_verdict == "spam"
+        unjudged = brief.header_digest not in voted_on
+        count["messages"] += 1
+        count["tagged"] += ours
+        count["refused"] += brief.disposition == "rejected"
+        count["unjudged"] += unjudged
+        count["unjudged_tagged"] += unjudged and ours
+        if brief.action == "note":
+            count["trial"] += 1
+            count["other_verdicts"] += brief.other_verdict is not None
+            count["both"] += ours and theirs
+            if ours != theirs:
+                side = "only_nbfilter" if ours else "only_other"
+                count[side] += 1
+                disagreed[side] = [brief, *disagreed[side][: CASES_NAMED - 1]]
+    if not count:
+        return None
+    sides = count["both"], count["only_nbfilter"], count["only_other"]
+    return Survey(
+        count["messages"],
+        count["tagged"],
+        count["refused"],
+        count["unjudged"],
+        count["unjudged_tagged"],
+        Trial(count["trial"], *sides, count["other_verdicts"], disagreed)
+        if count["trial"]
+        else None,
+    )
+
+
+def _latest(briefs: list[Brief]) -> list[Brief]:
+    """Those that were refused come first, as they matter most."""
+    briefs.sort(key=lambda brief: (brief.disposition != "rejected", -brief.time))
+    return briefs[:CASES_NAMED]
+
+
+def _ids(briefs: Mapping[Any, Sequence[Brief]]) -> dict[str, list[str]]:
+    return {name: [brief.id for brief in some] for name, some in briefs.items()}

@@ -1,8 +1,9 @@
 """An evaluation as one HTML page that loads nothing and runs nothing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -14,22 +15,37 @@ from nbfilter.evaluation.history import Run
 from nbfilter.values import printable
 
 
-def render(evaluation: Evaluation, past: Sequence[Run]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nbfilter.evaluation"),
+def render(
+    evaluation: Evaluation, past: Sequence[Run], discreet: bool = False, whole: bool = True
+) -> str:
+    """`discreet` quotes nothing of any mail. Unless `whole`, it is a part of a console page."""
+    return (
+        environment("nbfilter.evaluation")
+        .get_template("page.html" if whole else "report.html")
+        .render(
+            evaluation=evaluation,
+            finding=finding(evaluation, discreet),
+            runs=[*past, evaluation.as_run()],
+            discreet=discreet,
+            in_console=not whole,
+            charts=charts,
+        )
+    )
+
+
+def environment(*packages: str, finalize: Callable[..., Any] | None = None) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
+        finalize=finalize,
     )
-    environment.filters |= {"printable": printable, "prose": _prose, "number": "{:,}".format}
-    return environment.get_template("page.html").render(
-        evaluation=evaluation,
-        finding=finding(evaluation),
-        runs=[*past, evaluation.as_run()],
-        charts=charts,
-        wording=wording,
-    )
+    templates.filters |= {"printable": printable, "prose": _prose, "number": "{:,}".format}
+    templates.globals["wording"] = wording
+    return templates
 
 
 def write(path: Path, page: str, mode: str = "w") -> None:

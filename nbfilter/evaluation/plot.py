@@ -69,8 +69,8 @@ class Plot:
     def line(self, style: str, xs: ArrayLike, ys: ArrayLike) -> None:
         self.paths.append((style, "M" + " ".join(dict.fromkeys(self._points(xs, ys)))))
 
-    def bar(self, style: str, left: float, right: float, height: float) -> None:
-        corners = self._points([left, left, right, right], [0, height, height, 0])
+    def bar(self, style: str, left: float, right: float, end: float, base: float = 0) -> None:
+        corners = self._points([left, left, right, right], [base, end, end, base])
         self.paths.append((style, f"M{' '.join(corners)}Z"))
 
     def dot(self, style: str, x: float, y: float, tooltip: str) -> None:

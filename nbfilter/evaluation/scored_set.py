@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.holdout import Labelled
 from nbfilter.evaluation.measures import Confusion
+from nbfilter.features.header_digest import header_digest
 from nbfilter.mail.unwrapping import read_original
+from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Assessment, Clue, Excerpt, Label, Result, Verdict
 
@@ -49,6 +51,13 @@ class Mistake(NamedTuple):
     result: Result
     clues: list[Clue]
     """Those that pulled hardest the wrong way."""
+    header_digest: int = 0
+    id: str = ""
+    """In the log, if it is there."""
+
+    def name(self, discreet: bool) -> str:
+        """A file's name can be its subject."""
+        return f"id {self.id}" if self.id else "not in the log" if discreet else self.source
 
 
 class ScoredSet:
@@ -93,6 +102,12 @@ class ScoredSet:
                     scratch.learn(excerpt, label)
         self._note_state(scratch)
 
+    def find_mistakes_in(self, log: MessageLog) -> None:
+        for mistakes in self.mistakes.values():
+            logged = log.briefs_of(mistake.header_digest for mistake in mistakes)
+            ids = {brief.header_digest: brief.id for brief in logged}
+            mistakes[:] = [one._replace(id=ids.get(one.header_digest, "")) for one in mistakes]
+
     def _note_state(self, model: Model) -> None:
         status = model.status()
         self.lacking, self.telltales = status.lacking, status.telltales
@@ -120,6 +135,8 @@ class ScoredSet:
         # Explained at once, because in a replay the model is about to change.
         clues = model.explain(excerpt).clues if self._explain else []
         decisive = [clue for clue in clues if wrong_way * clue.points > 0 and clue.field[0] != "("]
-        mistake = Mistake(source, excerpt.sender, excerpt.subject, result, decisive[:CLUES_KEPT])
+        del decisive[CLUES_KEPT:]
+        digest = header_digest(excerpt)
+        mistake = Mistake(source, excerpt.sender, excerpt.subject, result, decisive, digest)
         insort(worst, mistake, key=lambda kept: -wrong_way * kept.result.score)
         del worst[MISTAKES_KEPT:]

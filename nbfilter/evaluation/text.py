@@ -1,4 +1,4 @@
-"""An evaluation as plain text, for a terminal or the body of a mail. It quotes no mail."""
+"""An evaluation as plain text, for a terminal or the body of a mail."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -6,33 +6,45 @@ from collections.abc import Iterator, Sequence
 from nbfilter.evaluation import wording
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
+from nbfilter.evaluation.live import Live
 from nbfilter.values import printable
 
 WIDTH = 88
 
 
-def summary(evaluation: Evaluation) -> str:
-    return "\n\n".join("\n".join(section) for section in _sections(evaluation))
+def summary(evaluation: Evaluation, discreet: bool = False) -> str:
+    """`discreet` leaves out the names of files, and words that most of a class has in common."""
+    return "\n\n".join("\n".join(section) for section in _sections(evaluation, discreet))
 
 
-def _sections(evaluation: Evaluation) -> Iterator[list[str]]:
-    found = finding(evaluation)
+def _sections(evaluation: Evaluation, discreet: bool) -> Iterator[list[str]]:
+    found = finding(evaluation, discreet)
     yield [_wrap(f"{found.headline}. {found.evidence}"), *map(_item, found.actions)]
+    if evaluation.live:
+        yield list(_live(evaluation.live))
     yield [_wrap(wording.sample(evaluation))]
     if evaluation.measured:
-        yield from _measures(evaluation)
+        yield from _measures(evaluation, discreet)
     if compared := wording.comparison(evaluation):
         yield ["Since the last report:", *map(_item, compared)]
-    if live := evaluation.live:
-        traffic = ", ".join(f"{number:,} {verdict}" for verdict, number in live.traffic.items())
-        yield [
-            f"Live mail in the last {wording.count(live.days, 'day')}:",
-            _item(f"Verdicts: {traffic}."),
-            _item(wording.corrections(live)),
-        ]
 
 
-def _measures(evaluation: Evaluation) -> Iterator[list[str]]:
+def _live(live: Live) -> Iterator[str]:
+    traffic = ", ".join(f"{number:,} {verdict}" for verdict, number in live.traffic.items())
+    yield f"Live mail in the last {wording.count(live.days, 'day')}:"
+    yield _item(f"Verdicts: {traffic}.")
+    yield _item(wording.LOWER_BOUND)
+    if live.survey:
+        yield _item(wording.unjudged(live.survey))
+        if live.survey.trial:
+            yield _item(wording.trial(live.survey.trial))
+    for heading, briefs in (cases := wording.cases(live)).items():
+        yield _item(f"{heading}: {', '.join(brief.id for brief in briefs)}.")
+    if cases:
+        yield _item("`nbfilter explain --id ID` says why.")
+
+
+def _measures(evaluation: Evaluation, discreet: bool) -> Iterator[list[str]]:
     matrix = wording.matrix(evaluation)
     ham, spam = ([f"{number:,}" for number in row] for row in zip(*matrix.values(), strict=True))
     yield _table([["Verdict", *matrix], ["True ham", *ham], ["True spam", *spam]])
@@ -48,7 +60,8 @@ def _measures(evaluation: Evaluation) -> Iterator[list[str]]:
         for advice in (evaluation.tag, evaluation.reject)
     ]
     worst = [
-        f"  {label:4} judged {m.result.verdict:6} {m.result.score:6.1f}  {printable(m.source)}"
+        f"  {label:4} judged {m.result.verdict:6} {m.result.score:6.1f}  "
+        f"{printable(m.name(discreet))}"
         for label, mistakes in evaluation.scored.mistakes.items()
         for m in mistakes[:3]
     ]

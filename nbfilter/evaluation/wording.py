@@ -1,15 +1,23 @@
 """Figures put into words, once for both the text and the page."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbfilter.evaluation.advice import Advice
 from nbfilter.evaluation.evaluation import ENOUGH, Evaluation, rates
 from nbfilter.evaluation.history import Run
-from nbfilter.evaluation.live import Live
+from nbfilter.evaluation.live import Live, Survey, Trial
 from nbfilter.evaluation.measures import Rate
 from nbfilter.evaluation.scored_set import Scores
+from nbfilter.messagelog.log import Brief
 
+STATES = {
+    "good": "All is well",
+    "warning": "Worth a look",
+    "bad": "Action needed",
+    "unknown": "No answer yet",
+}
 NOT_MEASURED = "not measured"
 TOO_FEW = "too few to tell"
 
@@ -170,9 +178,53 @@ def comparison(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def corrections(live: Live) -> str:
+def live_mail(live: Live) -> str:
+    period = "day" if live.days == 1 else count(live.days, "day")
+    survey = live.survey
+    tagged = survey.tagged if survey else live.traffic["spam"]
+    if messages := survey.messages if survey else sum(live.traffic.values()):
+        did = "would have tagged" if survey and survey.trial else "tagged"
+        text = f"In the last {period} it {did} {tagged:,} of {count(messages, 'live message')}."
+    else:
+        text = f"In the last {period} the daemon judged no mail."
+    if not any(live.corrections.values()):
+        return text + " Nobody corrected it." * bool(messages)
     return (
-        f"Corrections: {count(live.corrections['spam'], 'message')} marked as spam and "
-        f"{live.corrections['ham']:,} as good. They are a lower bound on errors, as users do not "
-        "mark every one."
+        f"{text} People corrected {count(live.corrections['spam'], 'message')} to spam and "
+        f"{live.corrections['ham']:,} to good."
     )
+
+
+LOWER_BOUND = "Corrections are a lower bound on errors, as users do not mark every one."
+
+
+def unjudged(survey: Survey) -> str:
+    return (
+        f"Nobody has judged {survey.unjudged:,} of the {count(survey.messages, 'message')} in the "
+        f"log, and {survey.unjudged_tagged:,} of those got the verdict spam."
+    )
+
+
+def trial(compared: Trial) -> str:
+    text = f"Of {count(compared.messages, 'message')} in the trial, "
+    if not compared.other_verdicts:
+        return (
+            f"{text}none had another filter's verdict. To compare the two, nbfilter must come "
+            "after the old filter."
+        )
+    return (
+        f"{text}both filters called {compared.both:,} spam. Only nbfilter did so for "
+        f"{compared.only_nbfilter:,}, and only the old filter for {compared.only_other:,}."
+    )
+
+
+def cases(live: Live) -> dict[str, Sequence[Brief]]:
+    """The live messages that are worth a look, under their headings."""
+    found = {
+        "Tagged, and then marked as good": live.mistakes.get("ham"),
+        "Missed, and then marked as spam": live.mistakes.get("spam"),
+    }
+    if live.survey and (compared := live.survey.trial) and compared.other_verdicts:
+        found["Spam only to nbfilter"] = compared.latest["only_nbfilter"]
+        found["Spam only to the old filter"] = compared.latest["only_other"]
+    return {heading: briefs for heading, briefs in found.items() if briefs}
