@@ -1,9 +1,10 @@
 """The whole configuration: defaults, then the TOML file, the environment and the flags."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -35,6 +36,18 @@ class SetupSettings(Section, frozen=True):
     leave_alone: tuple[Literal["postfix", "dovecot"], ...] = ()
 
 
+class ConsoleSettings(Section, frozen=True):
+    listen: str = "127.0.0.1:10081"
+    url: str = ""
+    """Where browsers reach it, if that is not on loopback: behind a TLS proxy, for example."""
+    session_hours: Annotated[float, msgspec.Meta(gt=0, le=720)] = 8
+
+    def __post_init__(self) -> None:
+        origin = r"(?a)https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?/?"
+        if self.url and not re.fullmatch(origin, self.url):
+            raise ValueError("url must be like https://console.example.com, with no path")
+
+
 class Config(Section, frozen=True):
     db: str = ""
     state_dir: str = ""
@@ -52,6 +65,7 @@ class Config(Section, frozen=True):
     report: ReportSettings = ReportSettings()
     setup: SetupSettings = SetupSettings()
     log: LogSettings = LogSettings()
+    console: ConsoleSettings = ConsoleSettings()
 
     @property
     def listeners(self) -> tuple[Listener, ...]:

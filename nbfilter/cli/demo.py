@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, cast
@@ -18,9 +18,11 @@ from typing import NamedTuple, cast
 import click
 
 import nbfilter
+from nbfilter.cli.console import missing_extra
 from nbfilter.cli.demo_mailbox import mailbox
 from nbfilter.errors import NbfilterError
 from nbfilter.evaluation.measures import Confusion
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader
@@ -36,6 +38,15 @@ db = "model.db"
 listen = "127.0.0.1:0"
 next_hop = "127.0.0.1:{port}"
 workers = 1
+
+[log]
+keep_text = "all"
+
+[console]
+listen = "127.0.0.1:0"
+
+[setup]
+leave_alone = ["postfix", "dovecot"]
 """
 
 
@@ -59,7 +70,7 @@ class Arrival(NamedTuple):
 
 
 @click.command("demo")
-@click.option("--keep", is_flag=True, help="Keep serving afterwards, until Ctrl-C.")
+@click.option("--keep", is_flag=True, help="Keep serving afterwards, with the console.")
 def demo_command(keep: bool) -> None:
     """Train on the bundled sample, relay mail through the real proxy, and mark a message.
 
@@ -97,25 +108,43 @@ def _train(model: Model) -> None:
 @contextmanager
 def _daemon(folder: Path, next_hop_port: int) -> Iterator[int]:
     """Run `nbfilter serve`, and give its port."""
-    config, log = folder / "nbfilter.toml", folder / "log"
+    config = folder / "nbfilter.toml"
     config.write_text(_CONFIG.format(port=next_hop_port))
-    command = [sys.executable, "-m", "nbfilter", "--config", str(config), "serve"]
+    with _running(folder, "serve", r"(?s)on 127.0.0.1:(\d+).*ready with") as port:
+        # So that `doctor` and the console's overview find it.
+        config.write_text(config.read_text().replace("127.0.0.1:0", f"127.0.0.1:{port}", 1))
+        yield int(port)
+
+
+def _start(folder: Path, verb: str) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "nbfilter", "--config", str(folder / "nbfilter.toml"), verb]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NBFILTER_")}
-    with log.open("wb") as output, subprocess.Popen(command, stderr=output, env=environment) as run:
+    with (folder / f"{verb}.log").open("wb") as output:
+        return subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+
+
+@contextmanager
+def _running(folder: Path, verb: str, when_ready: str) -> Iterator[str]:
+    """Run a verb that goes on, and give what the pattern finds in its output."""
+    log = folder / f"{verb}.log"
+    with _start(folder, verb) as run:
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS
-            while not (ready := re.search(r"(?s)on 127.0.0.1:(\d+).*ready with", log.read_text())):
+            while not (ready := re.search(when_ready, log.read_text())):
                 if run.poll() is not None or time.monotonic() > deadline:
-                    raise NbfilterError(f"the daemon did not start: {log.read_text()[-500:]}")
+                    raise NbfilterError(f"`{verb}` did not start: {log.read_text()[-500:]}")
                 time.sleep(0.05)
-            yield int(ready[1])
+            yield ready[1]
         finally:
             run.terminate()
 
 
 def _relay_and_mark(model: Model, client: smtplib.SMTP, arrivals: SimpleQueue[bytes]) -> None:
     def relay(raw: bytes) -> Arrival:
-        client.sendmail("alice@example.org", "bob@example.com", re.sub(rb"\r?\n", b"\r\n", raw))
+        sender = read_excerpt(raw).sender
+        client.sendmail(
+            sender if sender.isascii() else "", "bob@example.com", re.sub(rb"\r?\n", b"\r\n", raw)
+        )
         return Arrival.of(arrivals.get())
 
     relayed = [(label, raw, relay(raw)) for label, raw in _sample("holdout")]
@@ -149,10 +178,17 @@ def _relay_and_mark(model: Model, client: smtplib.SMTP, arrivals: SimpleQueue[by
 
 
 def _keep_serving(folder: Path, port: int, arrivals: SimpleQueue[bytes]) -> None:
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if missing := missing_extra():
+            console = f"There is no console, as {missing}."
+        else:
+            link = stack.enter_context(_running(folder, "console", r"(http://\S+)\n"))
+            _start(folder, "report").wait()
+            console = f"The console shows this mail. Its link works once:\n   {link}"
         click.echo(
             f"\nStill serving. Send mail to 127.0.0.1:{port}, or try other verbs, such as\n"
             f"   nbfilter --config {shlex.quote(str(folder / 'nbfilter.toml'))} status\n"
+            f"{console}\n"
             "Ctrl-C stops the demo and removes its folder.\n"
         )
         while True:

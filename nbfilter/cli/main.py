@@ -32,6 +32,7 @@ VERBS = {
     "retrain": ("maintain", "Rebuild the model from its ledger."),
     "evaluate": ("evaluate", "Measure precision and recall on held-out mail."),
     "report": ("report", "Evaluate, compare with the last run, and write or mail a page."),
+    "console": ("console", "Serve the web console, to review and correct."),
     "status": ("maintain", "Show what the model has learned."),
     "doctor": ("doctor", "Check that everything works."),
     "config": ("config", "Print the settings in force, or mail server config to paste."),

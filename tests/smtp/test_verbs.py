@@ -6,11 +6,12 @@ import smtplib
 import subprocess
 from pathlib import Path
 
+import httpx
 import pytest
 
 from nbfilter import config
 from tests.support.cli import NBFILTER, run
-from tests.support.servers import PATIENCE, is_listening
+from tests.support.servers import PATIENCE, is_listening, wait_for
 
 
 @pytest.fixture
@@ -85,6 +86,11 @@ def test_the_demo_keeps_serving_until_it_is_stopped():
             port = int(next(re.search(r":(\d+)", x)[1] for x in demo.stdout if "Still" in x))
             file = Path(next(demo.stdout).split()[2])
             assert run("--config", str(file), "status").exit_code == 0
+            link = next(line.strip() for line in demo.stdout if "/login" in line)
+            with httpx.Client(follow_redirects=True, trust_env=False, timeout=PATIENCE) as browser:
+                browser.get(link)
+                messages = link.partition("/login")[0] + "/messages"
+                wait_for(lambda: "bob@example.com" in browser.get(messages).text)
             with smtplib.SMTP("127.0.0.1", port, "client.test", PATIENCE) as client:
                 client.sendmail("a@x.test", "b@x.test", b"Subject: Mine\r\n\r\nHello.\r\n")
             assert "Mine" in next(line for line in demo.stdout if "got" in line)

@@ -1,0 +1,184 @@
+"""What the message log costs, and how quick the console is when the log is full."""
+
+import asyncio
+import random
+import socket
+import statistics
+import threading
+import time
+from email.utils import formatdate
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+from msgspec.structs import replace
+
+import nbfilter
+from benchmarks.mail import INDEX, split
+from benchmarks.markdown import figure, print_head, print_row
+from benchmarks.speed.meter import Cost, of_server
+from nbfilter.batches import batched
+from nbfilter.daemon.entries import entry_of
+from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
+from nbfilter.decision.lists import parse_entry
+from nbfilter.features.header_digest import header_digest
+from nbfilter.frontends.backend import Backend
+from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.settings import Limits
+from nbfilter.messagelog.entry import Search
+from nbfilter.messagelog.log import DAY, MessageLog
+from nbfilter.messagelog.settings import LogSettings
+from nbfilter.sources.files import Reader
+from nbfilter.values import Envelope, Vote
+from tests.support.console import Console
+from tests.support.daemon import Daemon
+from tests.support.logged import entry
+from tests.support.sink import Sink
+
+USERS, SENDERS, DOMAINS, ROWS_TO_A_MARK, LIST_ENTRIES = 200, 50_000, 5000, 200, 10_000
+MESSAGES, LOADS = 3000, 7
+
+
+def fill(db, training, held_out, rows):
+    """A site's last 29 days, in which the held-out mail comes again and again under new names."""
+    nbfilter.init(db)
+    choose, now, marks = random.Random(1), time.time(), []
+    with nbfilter.open(db) as model, MessageLog.open(str(db), create=True) as log:
+        model.teach(Vote(raw, label, source="train") for label, raw in training)
+        model.lists.add(parse_entry("allow", f"@listed{n}.example") for n in range(LIST_ENTRIES))
+        judged = [(label, entry(model, raw, keep="all")) for label, raw in held_out]
+
+        def made(n, label, original):
+            when, sender = now - 29 * DAY * (1 - n / rows), choose.randrange(SENDERS)
+            sender = f"s{sender}@d{sender % DOMAINS}.example"
+            names = {b"message-id": b"<%d@x>" % n, b"date": formatdate(when).encode()}
+            excerpt = original.excerpt._replace(
+                fields=original.excerpt.fields | names, key=choose.randbytes(16), sender=sender
+            )
+            user = f"user{choose.randrange(USERS)}@example.com"
+            if n % ROWS_TO_A_MARK == 0:
+                marks.append(Vote(excerpt, label, "mark", user, "imapsieve", cast_at=when + 60))
+            is_kept = original.verdict == "spam" and when > now - 14 * DAY
+            return replace(
+                original, time=when, id=f"{choose.getrandbits(48):012x}", queue_id=f"Q{n}",
+                message_id=f"<{n}@x>", sender=sender, envelope_sender=sender, recipients=[user],
+                header_digest=header_digest(excerpt), excerpt=excerpt if is_kept else None,
+            )  # fmt: skip
+
+        for batch in batched(enumerate(islice(cycle(judged), rows)), 20_000):
+            log.writer.add([made(n, *pair) for n, pair in batch])
+        model.teach(marks)
+
+
+def time_pages(db, folder):
+    with MessageLog.open(str(db)) as log:
+        spam, ham = (next(log.search(Search(verdict=one))).id for one in ("spam", "ham"))
+    past = time.strftime("%Y-%m-%d", time.localtime(time.time() - 20 * DAY))
+    searches = [
+        "id=Q5", "id=nothing", "sender=s7@d7.example", "sender=@d7.example&verdict=unsure",
+        "recipient=user7@example.com", "recipient=@example.com&verdict=unscored",
+        "recipient=user7@example.com&sender=@d7.example", f"until={past}",
+    ]  # fmt: skip
+    paths = ["/?days=1", "/?days=7", "/?days=30", "/messages"]
+    paths += [f"/messages?{search}" for search in searches]
+    paths += [f"/messages/{spam}", f"/messages/{ham}", "/review", "/lists", "/lists?search=77"]
+    paths += ["/learning", "/learning/undo?source=imapsieve", "/try", "/reports"]
+    print_head("Pages", "Page", "CPU ms, median", "Wall ms, median", "Wall ms, slowest")
+    with Console(db, folder) as console, console.logged_in(console.link) as client:
+
+        def load():
+            start = time.perf_counter()
+            client.get(path).raise_for_status()
+            return Cost(1, 0, time.perf_counter() - start)
+
+        for path in paths:
+            costs = [of_server([console.process.pid], load) for _ in range(LOADS)]
+            cpu, wall = ([1000 * getattr(one, name) for one in costs] for name in ("cpu", "wall"))
+            middles = map(statistics.median, (cpu, wall))
+            print_row(f"`{path}`", *map(figure, (*middles, max(wall))))
+
+
+async def workers_share(db, raws):
+    """The CPU seconds of what a worker does for the log, each time just after it has judged."""
+    sending, receiving = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    details = {"queue_id": "4XyZ1k2m3N", "client": "192.0.2.1", "reply": "250 Ok: queued as 4XyZ"}
+    envelope, keeping, seconds = Envelope(["bob@example.com"], "a@example.org"), LogSettings(), 0
+
+    def discard():
+        while receiving.recv(2 * BATCH_BYTES):
+            pass
+
+    (reader := threading.Thread(target=discard)).start()
+    with sending, receiving, nbfilter.open(db) as model:
+        backend, outbox = Backend(model.decider(), Limits(), Observer()), Outbox(sending, print)
+        for raw in raws:
+            judgement = backend.judge(raw, envelope)
+            start = time.thread_time()
+            outbox.put(entry_of(judgement, "delivered", details, keeping))
+            seconds += time.thread_time() - start
+        sending.send(b"")
+        reader.join()
+    return seconds
+
+
+def time_logging(db, raws):
+    """The worker's share is too small to tell from two runs of the daemon, so it is timed alone."""
+    with Sink() as sink, Daemon(db, next_hop=sink.address) as daemon, daemon.connect() as client:
+
+        def send(some):
+            wanted, start = daemon.metric("log_rows_total") + len(some), time.perf_counter()
+            for n, raw in enumerate(some):
+                client.sendmail(f"s{n}@example.org", f"user{n % USERS}@example.com", raw)
+            wall = time.perf_counter() - start
+            while daemon.metric("log_rows_total") + daemon.metric("log_dropped_total") < wanted:
+                time.sleep(0.2)
+            return Cost(len(some), 0, wall)
+
+        send(raws[:50])
+        recorder = of_server(daemon.children("recorder"), lambda: send(raws))
+        dropped, end = daemon.metric("log_dropped_total"), time.time() + 3 + random.random() * 2
+        while time.time() < end:
+            client.sendmail("a@example.org", "bob@example.com", raws[0])
+        client.quit()
+        daemon.kill()
+    with MessageLog.open(str(db)) as log:
+        lost = end - next(log.search(Search())).time
+        last = list(log.search(Search(sender="@example.org", recipient="@example.com"), 10**4))
+    sent = [one for one in last if one.recipients != ["bob@example.com"]][: len(raws)]
+    worker = asyncio.run(workers_share(db, raws)) / len(raws)
+    print_head("The log", "Figure", "Value")
+    print_row("Messages a second", figure(len(raws) / recorder.wall))
+    print_row(
+        "Share whose text is kept", f"{sum(bool(one.excerpt) for one in sent) / len(sent):.0%}"
+    )
+    print_row("CPU ms a message in the worker", figure(1000 * worker))
+    print_row("CPU ms a message in the recorder", figure(1000 * recorder.cpu_each))
+    print_row("Rows dropped", f"{dropped:.0f}")
+    print_row("Seconds of the log that a kill lost", figure(lost))
+
+
+@click.command()
+@click.argument("index", type=INDEX)
+@click.option("--rows", default=1_000_000, help="In the log before anything is timed.")
+@click.option(
+    "--keep", type=click.Path(path_type=Path), help="A folder to fill once and use again."
+)
+@click.option("--only", type=click.Choice(["pages", "log"]))
+def main(index, rows, keep, only):
+    """Train on the first 70% of INDEX, fill the log with the rest, and time both."""
+    training, held_out = split([(label, one.raw) for label, one in Reader().index(str(index))])
+    with TemporaryDirectory() as scratch:
+        db = (folder := keep or Path(scratch)).absolute() / "model.db"
+        if not db.exists():
+            fill(db, training, held_out, rows)
+        print(f"The log takes {Path(f'{db}-messages').stat().st_size / 1e6:,.0f} MB.")
+        if only != "log":
+            time_pages(db, folder.absolute())
+        if only != "pages":
+            raws = [b"\r\n".join(raw.splitlines()) + b"\r\n" for _, raw in held_out]
+            time_logging(db, list(islice(cycle(raws), MESSAGES)))
+
+
+if __name__ == "__main__":
+    main()

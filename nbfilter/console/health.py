@@ -1,0 +1,44 @@
+"""What `doctor` says. It can take seconds, so no page waits for it."""
+
+import logging
+import threading
+import time
+
+from nbfilter.config import Config
+from nbfilter.setup.checks import examine
+from nbfilter.setup.diagnosis import Diagnosis
+
+log = logging.getLogger("nbfilter")
+
+_FRESH_SECONDS = 30
+_PATIENCE_SECONDS = 0.05
+
+
+class Health:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._thread: threading.Thread | None = None
+        self._latest: tuple[float, list[Diagnosis]] = 0, []
+
+    def latest(self) -> tuple[float, list[Diagnosis], bool]:
+        """When it was checked, what was found, and whether a new check is under way."""
+        thread = self.refresh()
+        thread.join(_PATIENCE_SECONDS)
+        is_checking = thread.is_alive()
+        return *self._latest, is_checking
+
+    def refresh(self) -> threading.Thread:
+        is_old = time.time() - self._latest[0] > _FRESH_SECONDS
+        if not self._thread or (is_old and not self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._check, daemon=True)
+            self._thread.start()
+        return self._thread
+
+    def _check(self) -> None:
+        try:
+            found = list(examine(self._config))
+        except Exception as error:
+            log.exception("the health check failed")
+            text = f"the check itself failed with {type(error).__name__}"
+            found = [Diagnosis("warn", "health", text, "run `nbfilter doctor` as root")]
+        self._latest = time.time(), found

@@ -1,0 +1,76 @@
+"""Who taught what, and taking votes back."""
+
+import time
+from typing import Any, get_args
+
+from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
+from nbfilter.console.messages import moment, pattern
+from nbfilter.errors import ConfigError
+from nbfilter.learning.lessons import uses_junk_as_bin
+from nbfilter.values import ADMINISTRATOR, SOURCES, Kind, Selection
+
+_FILTERS = ("user", "sender", "source", "kind", "since", "until")
+# No address, and no login of a system: both have no spaces.
+_THE_ADMINISTRATOR = "the administrator"
+
+
+def show(desk: Desk, asked: Asked) -> Page:
+    model = desk.model
+    voters = [(voter, uses_junk_as_bin(voter)) for voter in model.opinions.voters()]
+    voters.sort(key=lambda pair: (not pair[1], -pair[0].messages))
+    values = {
+        "voters": voters[:PAGE_ROWS],
+        "more_voters": max(len(voters) - PAGE_ROWS, 0),
+        "not_ready_reason": model.scorer().not_ready_reason,
+        "sources": SOURCES,
+        "kinds": get_args(Kind),
+    }
+    return Page("learning.html", values | _votes(desk, asked, _selection(desk, asked)))
+
+
+def preview(desk: Desk, asked: Asked) -> Page:
+    # What is cast while the preview is being read must not be undone unseen.
+    now = time.time()
+    selection = _to_undo(desk, asked, now)
+    values = {"count": desk.model.opinions.count(selection), "previewed_at": repr(now)}
+    return Page("undo.html", values | _votes(desk, asked, selection))
+
+
+def undo(desk: Desk, asked: Asked) -> Done:
+    try:
+        selection = _to_undo(desk, asked, float(asked("previewed_at")))
+    except ValueError:
+        raise ConfigError("look at the preview first") from None
+    return Done("/learning", f"Votes taken back: {desk.model.undo(selection):,}.")
+
+
+def _votes(desk: Desk, asked: Asked, selection: Selection) -> dict[str, Any]:
+    votes = list(desk.model.history(selection, PAGE_ROWS + 1))
+    return {
+        "form": {name: asked(name) for name in _FILTERS},
+        "administrator": _THE_ADMINISTRATOR,
+        "votes": votes[:PAGE_ROWS],
+        "has_more": len(votes) > PAGE_ROWS,
+    }
+
+
+def _selection(desk: Desk, asked: Asked) -> Selection:
+    if not all(asked(name).isprintable() for name in _FILTERS):
+        raise ConfigError("a search cannot hold control characters")
+    user = desk.config.feedback.user(asked("user")) or None
+    return Selection(
+        ADMINISTRATOR if asked("user") == _THE_ADMINISTRATOR else user,
+        pattern(asked("sender").strip("<>").lower()) or None,
+        asked("source") or None,
+        asked("kind") or None,  # type: ignore[arg-type]
+        moment(asked("since")),
+        moment(asked("until")),
+    )
+
+
+def _to_undo(desk: Desk, asked: Asked, previewed_at: float) -> Selection:
+    selection = _selection(desk, asked)
+    if selection == Selection():
+        raise ConfigError("say which votes to take back, as by their user, sender or time")
+    until = previewed_at if selection.until is None else min(selection.until, previewed_at)
+    return selection._replace(until=until)

@@ -1,0 +1,83 @@
+"""From a page's values to HTML. Every value is escaped and made printable on its way in."""
+
+import time
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from nbfilter.console.desk import Page
+from nbfilter.evaluation import page as report_page
+from nbfilter.values import printable
+
+SECTIONS = {
+    "/": "Overview",
+    "/messages": "Messages",
+    "/review": "Review",
+    "/lists": "Lists",
+    "/learning": "Learning",
+    "/try": "Try",
+    "/reports": "Reports",
+}
+
+
+def _read(package: str, name: str) -> str:
+    return files(f"nbfilter.{package}").joinpath("templates", name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+
+
+_STYLE = _read("evaluation", "page.css") + _read("console", "console.css")
+_KEYS = _read("console", "keys.js")
+# Nothing is ever fetched. Only this very style and this very script are in force.
+POLICY = (
+    f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_KEYS)}; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def _shown(value: object) -> object:
+    """Control characters, such as those that turn text around, are shown by their codes."""
+    return printable(value) if type(value) is str else value
+
+
+def _link(path: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def _when(seconds: float) -> str:
+    return time.strftime("%-d %b %H:%M", time.localtime(seconds))
+
+
+def _exactly(seconds: float) -> str:
+    return time.strftime("%-d %b %Y, %H:%M:%S %Z", time.localtime(seconds))
+
+
+_TEMPLATES = report_page.environment("nbfilter.console", "nbfilter.evaluation", finalize=_shown)
+_TEMPLATES.filters |= {"when": _when, "exactly": _exactly}
+_TEMPLATES.globals |= {
+    "style": Markup(_STYLE),
+    "keys_script": Markup(_KEYS),
+    "sections": SECTIONS,
+    "link": _link,
+}
+
+
+def compile_all() -> None:
+    for name in jinja2.PackageLoader("nbfilter.console").list_templates():
+        if name.endswith(".html"):
+            _TEMPLATES.get_template(name)
+
+
+def render(page: Page, path: str, csrf_token: str | None, notice: str) -> str:
+    """Without a token nobody is logged in."""
+    section = "/" + path.lstrip("/").partition("/")[0]
+    return _TEMPLATES.get_template(page.template).render(
+        page.values, section=section, csrf_token=csrf_token, notice=notice
+    )
