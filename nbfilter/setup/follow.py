@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from nbfilter.config import Config
-from nbfilter.daemon.health import StatusFile
 from nbfilter.dialing import MailClient
 from nbfilter.errors import NbfilterError, SetupError
 from nbfilter.mail.body import GTUBE
+from nbfilter.messagelog.entry import Entry
+from nbfilter.messagelog.log import MessageLog
 from nbfilter.setup import programs
 from nbfilter.setup.diagnosis import Diagnosis, failure
 from nbfilter.setup.dovecot import Dovecot
@@ -26,6 +27,7 @@ PATIENCE = 30.0
 
 _TEXT = "This message from `nbfilter doctor --send` tests the spam filter. You can delete it."
 _MOST_HOPS = 5
+_LOG_DELAY = 5.0
 _UNFILTERED = Diagnosis("FAIL", "filtered", "it did not pass nbfilter", "mend what fails above")
 
 
@@ -39,7 +41,7 @@ def follow(config: Config, to: str, as_spam: bool) -> Iterator[Diagnosis]:
 
 
 def _follow(postfix: Postfix, config: Config, to: str, as_spam: bool) -> Iterator[Diagnosis]:
-    log, began = _log_from_now(postfix), time.time()
+    log = _log_from_now(postfix)
     message_id = make_msgid(domain=postfix.value("myhostname"))
     reply = _send(postfix, to, message_id, as_spam)
     if as_spam and "refused as spam" in reply:
@@ -54,8 +56,11 @@ def _follow(postfix: Postfix, config: Config, to: str, as_spam: bool) -> Iterato
         return
     if copy := _stored_copy(config, recipient, message_id):
         yield from _judge_copy(config, copy, as_spam)
-    elif _wait(lambda: _has_judged_since(config, began), 3):
-        yield Diagnosis("ok", "filtered", "the daemon judged mail meanwhile; see X-Nbfilter in it")
+    elif not config.log.days:
+        text = "cannot tell, as the message log is off"
+        yield Diagnosis("warn", "filtered", text, "look for X-Nbfilter in the message")
+    elif entries := _wait(lambda: _logged(config, message_id), _LOG_DELAY):
+        yield Diagnosis("ok", "filtered", f"verdict={entries[0].verdict}; id={entries[0].id}")
     else:
         yield _UNFILTERED
 
@@ -170,9 +175,9 @@ def _judge_copy(config: Config, copy: dict[str, str], as_spam: bool) -> Iterator
         yield Diagnosis("ok", "mailbox", f"it is in {mailbox}")
 
 
-def _has_judged_since(config: Config, when: float) -> bool:
-    health = StatusFile(config.state_dir).read()
-    return bool(health and (health.last_message or 0) >= when)
+def _logged(config: Config, message_id: str) -> list[Entry]:
+    with MessageLog.open(config.db) as log:
+        return log.with_id(message_id)
 
 
 def _wait(condition: Callable[[], T], seconds: float) -> T:

@@ -46,7 +46,7 @@ def test_a_message_is_followed_through_the_queue_twice(model_path):
         site.daemon.start()
         said = site.run("doctor", "--send", "bob@example.org")
         assert re.search(rf"delivered +to bob@example.org by \S+:{sink.port}", said)
-        assert b"X-Nbfilter" in sink.messages[0].data
+        assert re.search(r"filtered .*(id=\w+)", said)[1].encode() in sink.messages[0].data
 
 
 def test_the_config_that_the_first_release_printed(model_path):
