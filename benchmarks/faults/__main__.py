@@ -29,6 +29,7 @@ def main(messages: int, connections: int, rounds: int) -> None:
     tally = outcome.tally
     print_head(f"{messages:,} messages over {connections} connections", "", "Count")
     counts = {**outcome.faults, "training runs": outcome.trainings, "retries": outcome.retries}
+    counts["rows in the message log"] = outcome.logged
     for name, value in (counts | tally._asdict()).items():
         print_row(name.replace("_", " "), f"{value:,}")
     print_head("Memory (PSS, MB) after the last fault", "", *map(str, range(1, 11)))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from benchmarks.faults.load import Load, Tally
 from benchmarks.faults.next_hop import NextHop
+from nbfilter.messagelog.log import MessageLog
 from tests.support.daemon import Daemon, memory
 from tests.support.mail import ham, spam
 from tests.support.servers import wait_for
@@ -28,6 +29,7 @@ def _kill_child(daemon: Daemon, role: str) -> None:
 FAULTS: dict[str, Callable[[Daemon, NextHop], object]] = {
     "worker killed": lambda daemon, _: _kill_child(daemon, "worker"),
     "keeper killed": lambda daemon, _: _kill_child(daemon, "keeper"),
+    "recorder killed": lambda daemon, _: _kill_child(daemon, "recorder"),
     "daemon killed": lambda daemon, _: (daemon.kill(), daemon.start()),
     "next hop killed": lambda _, next_hop: next_hop.crash(),
     "daemon restarted": lambda daemon, _: (daemon.stop(), daemon.start()),
@@ -40,6 +42,8 @@ class Outcome(NamedTuple):
     retries: int
     faults: Counter[str]
     trainings: int
+    logged: int
+    """Rows in the message log. A kill loses the last few, and a retry adds one."""
     memory: list[tuple[int, int]]
     """Bytes of the workers and of the whole daemon, at ten points after the last fault."""
 
@@ -80,7 +84,10 @@ def run(model: Path, messages: int, connections: int, faults: Sequence[str]) -> 
         if trainer.failure or (bug := re.search(r".* (\w+ failed:|internal:).*", daemon.log())):
             raise RuntimeError(trainer.failure or bug[0])
         tally = load.tally(next_hop.arrivals())
-    return Outcome(tally, load.retries, Counter(faults), trainer.rounds, samples)
+        daemon.stop()
+    with MessageLog.open(str(model)) as log:
+        logged = sum(1 for _ in log.briefs(0))
+    return Outcome(tally, load.retries, Counter(faults), trainer.rounds, logged, samples)
 
 
 class Trainer(threading.Thread):

@@ -1,12 +1,14 @@
 """Runs inside the container, as its users and their correspondents would.
 
-The first argument names one of the last four functions, and the rest are its arguments.
+The first argument names one of the last five functions, and the rest are its arguments.
 """
 
 import imaplib
 import smtplib
 import sys
 import time
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 PASSWORD = "correct-horse"
@@ -48,5 +50,12 @@ def count(user, folder, *keys):
         print(len(imap.search(None, *keys or ["ALL"])[1][0].split()) if found else 0)
 
 
+def browse(link, page):
+    browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+    browser.open(link)
+    print(browser.open(urllib.parse.urljoin(link, page)).read().decode())
+
+
 if __name__ == "__main__":
-    {"send": send, "fill": fill, "move": move, "count": count}[sys.argv[1]](*sys.argv[2:])
+    jobs = {job.__name__: job for job in (send, fill, move, count, browse)}
+    jobs[sys.argv[1]](*sys.argv[2:])

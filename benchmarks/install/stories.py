@@ -39,6 +39,11 @@ def fresh(server: Server) -> Iterator[str]:
     _a_move_teaches(server)
     yield "A move to Junk teaches"
 
+    server.run("systemctl start nbfilter-console")
+    link = "$(nbfilter console --link | grep -o 'http[^ ]*')"
+    server.wait_until(f'{CLIENT} browse "{link}" /messages | grep -q {BOB}')
+    yield "The console starts under its unit, and lists the mail"
+
     _timers_run(server)
     yield "The timers run `sync` and mail the report"
 

@@ -14,6 +14,7 @@ def test_kills_lose_and_alter_nothing(model_path):
 def test_sigterm_and_sighup_send_nothing_twice(model_path):
     outcome = run(model_path, 2000, 50, ["daemon restarted", "daemon reloaded"])
     assert outcome.tally == Tally(2000, 0, 0, 0, 0, 0, 0)
+    assert outcome.logged == 2000
 
 
 def test_the_tally_sees_each_kind_of_harm():
