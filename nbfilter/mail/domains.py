@@ -1,8 +1,12 @@
-"""Registered domains, by the Public Suffix List: `example.co.uk` for `www.example.co.uk`."""
+"""Registered domains, by the Public Suffix List: `example.co.uk` for `www.example.co.uk`.
+
+The list comes from a library. That library's parser would add a tenth to the start of
+`nbfilter filter`, and its look-up as much to each message.
+"""
 
 from functools import cache, lru_cache
 
-from publicsuffixlist import PSLFILE, PublicSuffixList
+from publicsuffixlist import PSLFILE
 
 MAX_HOST = 253
 
@@ -11,21 +15,24 @@ MAX_HOST = 253
 def registered_domain(host: bytes) -> bytes:
     """Takes lower case. A host that has none, being a public suffix itself, is returned whole."""
     host = host.strip(b".")
-    if host.count(b".") < 2:
+    labels = host.split(b".")
+    if len(labels) < 3 or b"" in labels:
         return host
-    rules = _rules_under(host.rpartition(b".")[2])
-    return (rules.privatesuffix(host.decode("latin-1")) or "").encode("latin-1") or host
-
-
-@lru_cache(maxsize=512)
-def _rules_under(top_level: bytes) -> PublicSuffixList:
-    """Parsing the whole list would add a tenth to the start of `nbfilter filter`."""
-    pieces = _whole_list().split(b".%b\n" % top_level)[:-1]
-    rules = [b"%b.%b" % (piece[piece.rfind(b"\n") + 1 :], top_level) for piece in pieces]
-    return PublicSuffixList(rules, accept_encoded_idn=False)
+    rules, suffix = _rules(), host
+    # The longest rule decides, and the domain has one label more (publicsuffix.org/list).
+    for start, label in enumerate(labels):
+        if b"!" + suffix in rules:
+            return suffix
+        if b"*." + suffix in rules:
+            return b".".join(labels[max(start - 2, 0) :])
+        if suffix in rules:
+            break
+        suffix = suffix[len(label) + 1 :]
+    return b".".join(labels[max(start - 1, 0) :])
 
 
 @cache
-def _whole_list() -> bytes:
+def _rules() -> frozenset[bytes]:
+    """Comments are among them, but no host looks like one."""
     with open(PSLFILE, "rb") as file:
-        return file.read()
+        return frozenset(file.read().splitlines())

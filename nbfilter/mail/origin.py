@@ -6,7 +6,6 @@ or a private network give no words, so it does not matter how far into the site 
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from ipaddress import IPv6Address
 
 from nbfilter.mail.domains import MAX_HOST, registered_domain
 
@@ -22,17 +21,19 @@ _NAMES = frozenset(name.encode() for name in FIELDS)
 _HOST = rb"[\w.-]{1,%d}+" % MAX_HOST
 _ADDRESS_OR_URL = re.compile(rb"(?:@|://)(%b)" % _HOST)
 _SIGNER = re.compile(rb";\s*+d\s*+=\s*+(%b)" % _HOST)
-_HOP = re.compile(rb"from (\S++.*?) by ([\w.-]*+)")
+_SERVER = re.compile(rb"[\w.-]*+")
 _PICKED_UP = re.compile(rb" with (?:utf8)?(?:lmtp|imap|pop)")
 # Postfix and Sendmail write `(name [address])`, Exim `name ([address] helo=...)`, and Exchange and
 # qmail `name (address)`. The address that counts is the last: a greeting can pose as one before it.
 _CLIENT = re.compile(
-    rb".*(?<!helo=)(?<!helo )(?<!helo \[)[\[(](?:ipv6:)?([\d.]{7,15}|[\da-f]*+:[\da-f:]++)[\])]"
+    rb".*[\[(](?<!helo[= ].)(?<!helo \[.)(?:ipv6:)?([\d.]{7,15}|[\da-f]*+:[\da-f:]++)[\])]"
 )
 _NOT_PUBLIC = re.compile(
     rb"(?:0|10|127|169\.254|172\.(?:1[6-9]|2\d|3[01])|100\.(?:6[4-9]|[7-9]\d|1[01]\d|12[0-7])"
     rb"|192\.168|192\.0\.2|198\.51\.100|203\.0\.113)\."
 )
+# Global unicast, without the ranges for protocols and for documentation (RFC 4291, 2928, 3849).
+_PUBLIC_IPV6 = re.compile(r"(?!2001:0[01]|2001:0db8)[23]")
 _SHOWN_HOST = re.compile(rb"(?:^|@|://)((?:[a-z\d-]{1,63}+\.){1,8}[a-z]{2,24}+)(?:$|[/:>)\"'])")
 _NAME_WORD = re.compile(rb"[a-z]{3,}")
 
@@ -55,23 +56,25 @@ def read_origin(
     anchors: Iterable[tuple[str, str]],
 ) -> bytes:
     """Takes the fields from the top down, the decoded From field and its domain, and the links."""
-    values: dict[bytes, list[bytes]] = {}
+    values: dict[bytes, list[bytes]] = {name: [] for name in _NAMES}
     for name, value in fields:
-        if name in _NAMES:
-            values.setdefault(name, []).append(value[:_MAX_VALUE_BYTES].lower())
+        if name in values:
+            values[name].append(value[:_MAX_VALUE_BYTES].lower())
     own = registered_domain(domain)
     words = [b"from:" + own, *_display_name(author.lower(), own)] if own else []
-    for path in values.get(b"return-path", ())[:1]:
-        words.append(b"envelope:" + b"".join(_domains(_ADDRESS_OR_URL.findall(path)[-1:])))
+    for path in values[b"return-path"][:1]:
+        found = _ADDRESS_OR_URL.findall(path)
+        words.append(b"envelope:" + (_domain(found[-1]) if found else b""))
     for name in (b"sender", b"list-unsubscribe"):
-        for value in values.get(name, ())[:1]:
-            words += [b"%b:%b" % (name, d) for d in _domains(_ADDRESS_OR_URL.findall(value)[:2])]
-    for signature in values.get(b"dkim-signature", ())[:MAX_SIGNERS]:
-        words += [b"signer:" + d for d in _domains(_SIGNER.findall(b";" + signature)[:1])]
-    words += _hops(values.get(b"received", [])[:MAX_RECEIVED_FIELDS])
-    words += [b"link:" + d for d in _domains(hosts)]
+        for value in values[name][:1]:
+            words += [name + b":" + _domain(host) for host in _ADDRESS_OR_URL.findall(value)[:2]]
+    for signature in values[b"dkim-signature"][:MAX_SIGNERS]:
+        if signer := _SIGNER.search(b";" + signature):
+            words.append(b"signer:" + _domain(signer[1]))
+    words += _hops(values[b"received"][:MAX_RECEIVED_FIELDS])
+    words += [b"link:" + _domain(host) for host in hosts]
     addresses = [(text, host) for text, host in anchors if "." in text][:MAX_SHOWN_LINKS]
-    if any(
+    if addresses and any(
         _shows_another(text.strip().lower().encode(), host.encode()) for text, host in addresses
     ):
         words.append(b"link_shows_another_domain")
@@ -84,9 +87,9 @@ def without_links(origin: bytes, hosts: Iterable[bytes]) -> bytes:
     return b" ".join(word for word in origin.split() if word not in ends)
 
 
-def _domains(hosts: Iterable[bytes]) -> Iterator[bytes]:
+def _domain(host: bytes) -> bytes:
     """All numeric addresses count as one domain."""
-    return (b"numeric" if host[-1:].isdigit() else registered_domain(host) for host in hosts)
+    return b"numeric" if host[-1:].isdigit() else registered_domain(host)
 
 
 def _shows_another(text: bytes, host: bytes) -> bool:
@@ -107,28 +110,33 @@ def _hops(received: list[bytes]) -> Iterator[bytes]:
     left = MAX_HOPS
     for value in received:
         line = b" ".join(value.split())
-        hop = _HOP.match(line)
-        client = hop and _CLIENT.match(hop[1])
-        if not (hop and client and (networks := _networks(client[1]))) or _PICKED_UP.search(line):
+        sent, by, rest = line[len(b"from ") :].partition(b" by ")
+        client = by and line.startswith(b"from ") and _CLIENT.match(sent)
+        if not (client and (networks := _networks(client[1]))) or _PICKED_UP.search(line):
             continue
-        before = hop[1][: client.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
-        name = before[max(map(before.rfind, (b" ", b"(", b"@"))) + 1 :][-MAX_HOST:]
+        before = sent[: client.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
+        name = before.rpartition(b" ")[2].rpartition(b"(")[2].rpartition(b"@")[2][-MAX_HOST:]
         domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
-        if domain != registered_domain(hop[2][-MAX_HOST:]):
+        server = _SERVER.match(rest)
+        if server and domain != registered_domain(server[0][-MAX_HOST:]):
             yield b"host:" + domain
-            yield from (b"network:" + network for network in networks)
+            for network in networks:
+                yield b"network:" + network
             if not (left := left - 1):
                 return
 
 
-def _networks(address: bytes) -> list[bytes]:
+def _networks(address: bytes) -> tuple[bytes, ...]:
     """From the widest to the narrowest. None for an address that is not public."""
     if b":" not in address:
         parts = address.split(b".")
-        public = len(parts) == 4 and not _NOT_PUBLIC.match(address)
-        return [b".".join(parts[:count]) for count in (1, 2, 3)] if public else []
+        if len(parts) != 4 or _NOT_PUBLIC.match(address):
+            return ()
+        return parts[0], b".".join(parts[:2]), b".".join(parts[:3])
+    from socket import AF_INET6, inet_pton  # Slow to import, but ten times as fast as `ipaddress`.
+
     try:
-        parsed = IPv6Address(address.decode())
-    except ValueError:
-        return []
-    return [parsed.exploded[:end].encode() for end in (9, 14)] if parsed.is_global else []
+        in_full = inet_pton(AF_INET6, address.decode()).hex(":", 2)
+    except OSError:
+        return ()
+    return (in_full[:9].encode(), in_full[:14].encode()) if _PUBLIC_IPV6.match(in_full) else ()

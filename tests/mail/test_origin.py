@@ -63,6 +63,11 @@ def test_a_client_on_ipv6_or_without_a_name():
     }  # fmt: skip
 
 
+@pytest.mark.parametrize("address", ["::1", "fe80::1", "fd00::1", "2001:db8::1", "2a00:::1"])
+def test_an_ipv6_address_that_is_not_public_gives_no_words(address):
+    assert not hop_words(f"from x (a.example.org [IPv6:{address}]) by mx.example.com")
+
+
 def test_a_milter_a_proxy_and_a_mailbox_read_the_same_origin():
     sent = SENT + message()
     at_proxy = b"Received: from o (out.shop.example [8.8.4.4])\n\tby mx.example.com\n" + sent
