@@ -22,6 +22,16 @@ class TooCostlyError(Exception):
     pass
 
 
+def css_steps(text: str) -> int:
+    return 15 + len(text) // 10 + 12 * text.count(";") + 30 * text.count("(")
+
+
+def selector_passes(selector: str) -> int:
+    """The steps that it takes for each hundred elements."""
+    combinators = len(selector.split()) - 1 + sum(map(selector.count, ">+~:"))
+    return 1 + len(selector) // 20 + 8 * combinators + 120 * selector.count("(")
+
+
 class Budget:
     def __init__(self) -> None:
         self._tags, self._steps = MAX_TAGS, MAX_STEPS
@@ -36,14 +46,6 @@ class Budget:
             raise TooCostlyError
         self._tags -= tags
         self.spend(100 + tags * tags // 1000)
-
-    def spend_on_css(self, text: str) -> None:
-        self.spend(15 + len(text) // 10 + 12 * text.count(";") + 30 * text.count("("))
-
-    def spend_on_selector(self, selector: str, elements: int) -> None:
-        combinators = len(selector.split()) - 1 + sum(map(selector.count, ">+~:"))
-        passes = 1 + len(selector) // 20 + 8 * combinators + 120 * selector.count("(")
-        self.spend(5 + passes * elements // 100)
 
     def spend_on_attributes(self, document: Document, source_bytes: int, scans: int) -> None:
         """For reading all attributes so many times. Copies can make them longer than the page."""

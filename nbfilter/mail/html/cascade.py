@@ -1,15 +1,15 @@
 """Which declarations apply to which element, and the look that they add up to."""
 
 import re
-from copy import copy
 from functools import partial
 from typing import NamedTuple, cast
 
+import msgspec
 from turbohtml import Doctype, Document, Element
 from turbohtml.convert import css_specificity
 
 from nbfilter.mail.html import css, units
-from nbfilter.mail.html.budget import Budget
+from nbfilter.mail.html.budget import Budget, css_steps, selector_passes
 from nbfilter.mail.html.look import BLOCKS, Look
 from nbfilter.mail.html.memo import Memo
 
@@ -34,7 +34,7 @@ _DEFAULTS = {
     # Its text is painted by `fill`, over shapes.
     "svg": "background-image:url();text-fill-color:#000;",
 }
-_STYLED_BY_NATURE = frozenset(("a", "font", *_PAINTED, *_DRAWN, *_DEFAULTS))
+_STYLED_BY_NATURE = frozenset(("a", "font", "table", "body", *_DRAWN, *_DEFAULTS))
 _VARIABLE = re.compile(r"var\( ?(--[^ ,()]+) ?(?:,([^()]*(?:\([^()]*\))?) ?)?\)")
 _MAX_VARIABLE_DEPTH = 4
 _SELECTOR = re.compile(r"""(?:[^,(\[]|\((?:[^()]|\([^()]*\))*\)?|\[[^\]]*\]?)+""")
@@ -60,7 +60,7 @@ class Cascade:
         self.quirks = doctype is None or bool(doctype.public_id and not doctype.system_id)
         self._styles = css.STYLES[self.quirks]
         self._all_rules: list[css.Rule] = []
-        for sheet in document.iter_elements("style"):
+        for sheet in document.select("style"):
             if (sheet.attr("type") or "text/css").lower() == "text/css":
                 text, media = sheet.text, sheet.attr("media")
                 budget.spend(len(text) // 4 + 5 * (text.count("{") + text.count("}")))
@@ -72,8 +72,11 @@ class Cascade:
         self._steps: dict[tuple[Look, str, str], Step] = {}
         self._rules: list[css.Rule] = []
         self._declared: dict[Element, str] = {}
-        self._hidden = dict.fromkeys(document.select("[hidden],[popover]"), "display:none;")
         self._color_values: set[str] = set()
+        self._by_attributes = {
+            element: self._from_attributes(element)
+            for element in document.select("[hidden],[popover],[bgcolor],[background]")
+        }
         self._link_color: str | None = None
         self.turn_to(SCREENS[0])
 
@@ -81,7 +84,7 @@ class Cascade:
         """Whether the rules in force have changed."""
         rules = self._all_rules
         if queries := {query for rule in rules for query in rule.media}:
-            self.budget.spend_on_css(";".join(queries))
+            self.budget.spend(css_steps(";".join(queries)))
             unmet = {query for query in queries if not _HOLDS[screen][query]}
             rules = [rule for rule in rules if unmet.isdisjoint(rule.media)]
         has_changed = rules != self._rules
@@ -102,9 +105,8 @@ class Cascade:
             return None
         key = outer, tag, text
         if (step := self._steps.get(key)) is None:
-            self.budget.spend(len(text) // 4)
-            essence = css.ESSENCES[text]
-            self.budget.spend_on_css(essence)
+            essence, steps = _ESSENCES[text]
+            self.budget.spend(steps)
             if "--" in essence:
                 step = self._step_with_variables(outer, tag, essence)
             else:
@@ -114,15 +116,15 @@ class Cascade:
 
     def _step_with_variables(self, outer: Look, tag: str, essence: str) -> Step:
         own = {name: value for name, value in self._styles[essence].items() if name[:2] == "--"}
-        outer = copy(outer)
-        outer.variables = variables = {**outer.variables, **own}
+        variables = {**outer.variables, **own}
+        outer = msgspec.structs.replace(outer, variables=variables)
         self.budget.spend(20 + len(variables) // 10)
         return _step(outer, tag, self._styles[self._substitute(essence, variables)])
 
     def _substitute(self, declarations: str, variables: dict[str, str]) -> str:
         def value_of(use: re.Match[str]) -> str:
             value = variables.get(use[1]) or use[2] or "unset"
-            self.budget.spend_on_css(value)
+            self.budget.spend(css_steps(value))
             return value
 
         for _ in range(_MAX_VARIABLE_DEPTH):
@@ -133,7 +135,7 @@ class Cascade:
         return declarations
 
     def _apply_rules(self) -> dict[Element, str]:
-        found = self._hidden.copy()
+        found = self._by_attributes.copy()
         matched = [
             (*match, rule.declarations + ";")
             for rule in self._rules
@@ -149,27 +151,31 @@ class Cascade:
         if (found := self._matches.get(selectors)) is None:
             found = []
             try:
-                for one in _SELECTOR.findall(selectors) if "," in selectors else [selectors]:
-                    self.budget.spend_on_selector(one, self._size)
-                    if ":" in one and _PSEUDO_ELEMENT.search(one):
-                        continue
-                    if elements := self.document.select(one):
+                for one, passes in _SELECTORS[selectors]:
+                    self.budget.spend(5 + passes * self._size // 100)
+                    if one and (elements := self.document.select(one)):
                         self.budget.spend(len(elements) // 10)
-                        found.append((css_specificity(one)[0], elements))
+                        found.append((_SPECIFICITIES[one], elements))
             except ValueError:  # As in a browser, one bad selector drops its whole rule.
                 found = []
             self._matches[selectors] = found
         return found
 
-    def _by_nature(self, element: Element, tag: str) -> str:
-        """What a browser's own sheet sets, and attributes such as `bgcolor`."""
-        if tag in _PAINTED:
+    def _from_attributes(self, element: Element) -> str:
+        text = ""
+        if element.tag in _PAINTED:
             text = self._color(element, "bgcolor", "background-color")
             if element.attr("background"):
                 text += "background-image:url();"
-            if tag == "table" and self.quirks:
-                text += f"font-size:medium;color:{css.BODY_COLOR};"
-            return text + self._color(element, "text") if tag == "body" else text
+        is_hidden = element.attr("hidden") is not None or element.attr("popover") is not None
+        return text + "display:none;" if is_hidden else text
+
+    def _by_nature(self, element: Element, tag: str) -> str:
+        """What a browser's own sheet sets, and the attributes that only one tag has."""
+        if tag == "table":
+            return f"font-size:medium;color:{css.BODY_COLOR};" if self.quirks else ""
+        if tag == "body":
+            return self._color(element, "text")
         if tag == "font":
             resized = (element.attr("size") or "")[-1:].isdigit()  # To 10 pixels at the least.
             return self._color(element, "color") + ("font-size:medium;" if resized else "")
@@ -199,6 +205,20 @@ def _step(outer: Look, tag: str, style: css.Style) -> Step:
     display = style.get("display", "inline-block")
     is_block = tag in BLOCKS if "inline-" in display else display not in ("inline", "contents")
     return look, (is_block or tag == "br") and not look.removed
+
+
+def _essence(text: str) -> tuple[str, int]:
+    """With the steps that it takes to find and to parse."""
+    essence = css.essence(text)
+    return essence, len(text) // 4 + css_steps(essence)
+
+
+def _selectors(text: str) -> list[tuple[str, int]]:
+    """Each of a list, with its passes. That of a pseudo-element is empty: it selects no text."""
+    return [
+        ("" if _PSEUDO_ELEMENT.search(one) else one, selector_passes(one))
+        for one in (_SELECTOR.findall(text) if "," in text else [text])
+    ]
 
 
 def _svg_style(element: Element) -> str:
@@ -236,4 +256,7 @@ def _has(feature: str, screen: Screen) -> bool:
     return excess <= 0 if found[1] == "max" or found[3][0] == "<" else excess == 0
 
 
+_ESSENCES = Memo(_essence)
+_SELECTORS = Memo(_selectors)
+_SPECIFICITIES: Memo[tuple[int, int, int]] = Memo(lambda one: css_specificity(one)[0])
 _HOLDS = {screen: Memo(partial(_holds, screen=screen)) for screen in SCREENS}

@@ -148,7 +148,7 @@ def _rules(sheet: str) -> Iterator[Rule]:
             blocks.append(within if holds else None)
 
 
-def _essence(declarations: str) -> str:
+def essence(declarations: str) -> str:
     """Without what cannot matter. Most blocks then look alike, and are parsed once."""
     text = _OPAQUE.sub(_defuse, declarations).lower()
     return text if _MOVES.search(text) else "".join(_COMMON.findall(";" + text))
@@ -238,7 +238,6 @@ def _font_size(value: str, quirks: bool) -> Length | None:
 
 
 RULES = Memo(lambda sheet: list(_rules(sheet)))
-ESSENCES = Memo(_essence)
 # These are looked up by whether the page has quirks, and then by the text's essence.
 STYLES = [Memo(partial(_style, quirks=quirks)) for quirks in (False, True)]
 _DECLARATIONS = [Memo(partial(_declaration, quirks=quirks)) for quirks in (False, True)]

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+import msgspec
+
 from nbfilter.mail.html import units
 from nbfilter.mail.html.css import BODY_COLOR, INHERIT, Style
 from nbfilter.mail.html.units import Color
@@ -99,33 +101,35 @@ _ARGUMENT = re.compile(r"[^ ,]+")
 _PAGE_PIXELS = 1000
 
 
-class Look:
-    """What an element hands down to its content. The class's values are those of a blank page."""
+class Look(msgspec.Struct, eq=False, gc=False):
+    """What an element hands down to its content. The defaults are those of a blank page."""
 
-    removed = False
+    removed: bool = False
     """By `display: none`, which no descendant can undo."""
-    cut_off = False
-    overflows = False
+    cut_off: bool = False
+    overflows: bool = False
     """Cut off unless it is taken out of the flow."""
-    visible = True
-    opacity = 1.0
-    font_pixels = units.MEDIUM_FONT
-    scale = 1.0
-    left = top = indent = 0.0
-    color: Color = (0, 0, 0, 1)
-    body_color = color
+    visible: bool = True
+    opacity: float = 1.0
+    font_pixels: float = units.MEDIUM_FONT
+    scale: float = 1.0
+    left: float = 0.0
+    top: float = 0.0
+    indent: float = 0.0
+    color: Color = (0.0, 0.0, 0.0, 1.0)
+    body_color: Color = color
     fill: Color | None = None
     """Takes the colour's place where it is set."""
-    behind: Color | None = (1, 1, 1, 1)
+    behind: Color | None = (1.0, 1.0, 1.0, 1.0)
     """None where it is not known."""
-    outlined = False
+    outlined: bool = False
 
     variables: Mapping[str, str] = {}
 
-    shown = True
-    is_final = False
+    shown: bool = True
+    is_final: bool = False
     """Text is hidden in a way that nothing inside can undo."""
-    takes_room = True
+    takes_room: bool = True
     """Text that cannot be seen still parts the words beside it if it leaves a gap."""
 
     def inside(self, tag: str, style: Style) -> "Look":
@@ -133,8 +137,7 @@ class Look:
         is_shifted = self.left or self.top or "-" in get("margin-left", "") + get("margin-top", "")
         if not is_shifted and _TELLING.isdisjoint(style):
             return self
-        look = Look()
-        look.__dict__ = self.__dict__.copy()
+        look = msgspec.structs.replace(self)
         if get("display") == "none":
             look.removed = True
         if size := get("font-size"):
@@ -162,14 +165,22 @@ class Look:
             or look.top < -MAX_SHIFT_PIXELS
         )
         look.is_final = look.removed or look.cut_off or look.opacity < MIN_CONTRAST
-        look.shown = look.takes_room and look.visible and look._legibility() >= MIN_CONTRAST
+        look.shown = look.takes_room and look.visible and look._is_legible()
         return look
 
-    def _legibility(self) -> float:
+    def _is_legible(self) -> bool:
+        """Whether the text stands out from what is behind it, in red, in green or in blue."""
         if self.outlined:
-            return self.opacity
-        color = self.fill or self.color
-        return self.opacity * (_contrast(color, self.behind) if self.behind else color[3])
+            return self.opacity >= MIN_CONTRAST
+        red, green, blue, alpha = self.fill or self.color
+        strength = self.opacity * alpha
+        if (behind := self.behind) is None:
+            return strength >= MIN_CONTRAST
+        return (
+            strength * abs(red - behind[0]) >= MIN_CONTRAST
+            or strength * abs(green - behind[1]) >= MIN_CONTRAST
+            or strength * abs(blue - behind[2]) >= MIN_CONTRAST
+        )
 
     def _place(self, tag: str, style: Style) -> None:
         get = style.get
@@ -274,12 +285,6 @@ def _is_clipped(style: Style, floats: bool) -> bool:
         if shape in ("circle", "ellipse", "polygon") and sizes:
             return not any(sizes) and (shape != "polygon" or not re.search("[1-9]", arguments))
     return False
-
-
-def _contrast(color: Color, behind: Color) -> float:
-    """The largest difference in red, green or blue, from 0 to 1."""
-    red, green, blue, alpha = color
-    return alpha * max(abs(red - behind[0]), abs(green - behind[1]), abs(blue - behind[2]))
 
 
 def _over(paint: Color, behind: Color | None) -> Color | None:
