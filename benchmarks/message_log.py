@@ -19,7 +19,7 @@ from benchmarks.mail import INDEX, split
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.speed.meter import Cost, of_server
 from nbfilter.batches import batched
-from nbfilter.daemon.entries import entry_of
+from nbfilter.daemon.entries import LogFeed
 from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
 from nbfilter.decision.lists import parse_entry
 from nbfilter.features.header_digest import header_digest
@@ -111,12 +111,14 @@ async def workers_share(db, raws):
 
     (reader := threading.Thread(target=discard)).start()
     with sending, receiving, nbfilter.open(db) as model:
-        backend, outbox = Backend(model.decider(), Limits(), Observer()), Outbox(sending, print)
+        backend = Backend(model.decider(), Limits(), Observer())
+        feed = LogFeed(keeping, Outbox(sending, print), print)
         for raw in raws:
             judgement = backend.judge(raw, envelope)
             start = time.thread_time()
-            outbox.put(entry_of(judgement, "delivered", details, keeping))
+            feed.add(judgement, "delivered", details)
             seconds += time.thread_time() - start
+        feed.flush()
         sending.send(b"")
         reader.join()
     return seconds

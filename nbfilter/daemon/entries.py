@@ -1,9 +1,11 @@
 """What a worker hands to the message log."""
 
+import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from nbfilter.daemon.outbox import Outbox
 from nbfilter.features.header_digest import header_digest
 from nbfilter.frontends.observer import Disposition, Judgement
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
@@ -19,8 +21,54 @@ _QUEUED_AS = re.compile(r"(?:queued as |OK id=)([\w-]{1,40})")
 _NAMING_FIELDS = FieldFinder(["from", "message-id"])
 
 
+_DELAY_SECONDS = 0.4
+_MOST_HELD, _MOST_HELD_BYTES = 64, 2**20
+
+
+class LogFeed:
+    """It makes entries in batches: right after a message, with cold caches, one costs thrice."""
+
+    def __init__(self, keep: LogSettings, outbox: Outbox, lost: Callable[[str], object]) -> None:
+        """`lost` is told of a message for which no entry could be made."""
+        self._keep = keep
+        self._outbox = outbox
+        self._lost = lost
+        self._held: list[tuple[float, Judgement, Disposition, Mapping[str, str]]] = []
+        self._held_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(
+        self, judgement: Judgement, disposition: Disposition, details: Mapping[str, str]
+    ) -> None:
+        """Only from the event loop. It neither waits nor raises."""
+        if self._keep.days:
+            self._held.append((time.time(), judgement, disposition, details))
+            self._held_bytes += len(judgement.raw)
+            if len(self._held) >= _MOST_HELD or self._held_bytes > _MOST_HELD_BYTES:
+                self._make_entries()
+            if not self._timer:
+                self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        self._timer = None
+        self._make_entries()
+        self._outbox.flush()
+
+    def _make_entries(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        for when, judgement, disposition, details in held:
+            try:
+                self._outbox.put(entry_of(when, judgement, disposition, details, self._keep))
+            except Exception as error:  # Its text could quote the message.
+                self._lost(f"id={judgement.id} is not logged, after {type(error).__name__}")
+
+
 def entry_of(
-    judgement: Judgement, disposition: Disposition, details: Mapping[str, str], keep: LogSettings
+    when: float,
+    judgement: Judgement,
+    disposition: Disposition,
+    details: Mapping[str, str],
+    keep: LogSettings,
 ) -> Entry:
     """`details` are those of the log line."""
     decision, envelope, raw = judgement.decision, judgement.envelope, judgement.raw
@@ -43,7 +91,7 @@ def entry_of(
     # Up to the blank line, which is found much sooner than the header's exact end.
     header = raw[: max(raw.find(b"\r\n\r\n", 0, 65_536), 0)] or header_of(raw)
     return Entry(
-        time.time(),
+        when,
         judgement.id,
         _short(details.get("queue_id", "")),
         queued[1] if queued else "",

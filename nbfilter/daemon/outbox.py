@@ -31,11 +31,7 @@ def channel() -> tuple[socket.socket, socket.socket]:
 
 
 class Outbox:
-    def __init__(
-        self, end: socket.socket, dropped: Callable[[int], object], delay: float = _DELAY_SECONDS
-    ) -> None:
-        self._delay = delay
-        self._timer: asyncio.TimerHandle | None = None
+    def __init__(self, end: socket.socket, dropped: Callable[[int], object]) -> None:
         self._end = end
         self._dropped = dropped
         self._batch: list[msgspec.Raw] = []
@@ -49,14 +45,10 @@ class Outbox:
             return
         if self._size + len(encoded) > BATCH_BYTES:
             self.flush()
-        if not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(self._delay, self._flush_when_due)
+        if not self._batch:
+            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
         self._batch.append(msgspec.Raw(encoded))
         self._size += len(encoded)
-
-    def _flush_when_due(self) -> None:
-        self._timer = None
-        self.flush()
 
     def flush(self) -> None:
         batch, self._batch, self._size = self._batch, [], 0

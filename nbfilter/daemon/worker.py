@@ -16,7 +16,7 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
-from nbfilter.daemon.entries import entry_of
+from nbfilter.daemon.entries import LogFeed
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import Outbox
 from nbfilter.decision.decide import Decider
@@ -30,16 +30,14 @@ from nbfilter.frontends.observer import Disposition, Fault, Judgement, Observer
 from nbfilter.frontends.settings import Listener
 
 HEARTBEAT = 0.5
-# Each batch wakes the recorder, so the log's are sent less often than the keeper's.
-_LOG_DELAY_SECONDS = 0.4
 
 
 class Counting(Observer):
-    def __init__(self, row: Row, config: Config, entries: Outbox) -> None:
+    def __init__(self, row: Row, config: Config, to_recorder: socket.socket) -> None:
         self._row = row
         self._log = LineHandler(config.serve.log_format)
-        self._keeping = config.log
-        self._entries = entries
+        outbox = Outbox(to_recorder, partial(row.add, "log_dropped"))
+        self.log_feed = LogFeed(config.log, outbox, self._not_logged)
 
     def log_line(self, line: str, fields: Mapping[str, object]) -> None:
         # Going through `logging` would cost more than the write.
@@ -56,12 +54,11 @@ class Counting(Observer):
         row.add("scoring_seconds", judgement.seconds)
         row.add("bytes", len(judgement.raw))
         row["last_message"] = time.time()
-        if self._keeping.days:
-            try:
-                self._entries.put(entry_of(judgement, disposition, details, self._keeping))
-            except Exception as error:  # The message's own fate must not depend on it.
-                row.add("log_dropped")
-                self.fault("internal", f"id={judgement.id} is not logged: {type(error).__name__}")
+        self.log_feed.add(judgement, disposition, details)
+
+    def _not_logged(self, cause: str) -> None:
+        self._row.add("log_dropped")
+        self.fault("internal", cause)
 
     def fault(self, fault: Fault, cause: str) -> None:
         super().fault(fault, cause)
@@ -87,9 +84,9 @@ class Worker:
         self._row = row
         self._channel = channel
         self._outbox = Outbox(to_keeper, partial(row.add, ("fault", "dropped")))
-        self._entries = Outbox(to_recorder, partial(row.add, "log_dropped"), _LOG_DELAY_SECONDS)
+        self._observer = Counting(row, config, to_recorder)
         self._model_file: int | None = None
-        self._backend = backend_of(config, Counting(row, config, self._entries))
+        self._backend = backend_of(config, self._observer)
         self._backend.spool = Spool(spool_path(config.state_dir)).drop
         self._backend.remember = self._outbox.put
         if config.feedback.spam_addresses or config.feedback.ham_addresses:
@@ -112,7 +109,7 @@ class Worker:
             server.close()
         await self._backend.admission.drain()
         self._outbox.flush()
-        self._entries.flush()
+        self._observer.log_feed.flush()
 
     def _take_model(self) -> None:
         while (parcel := handover.receive(self._channel)) and parcel.files:

@@ -20,7 +20,10 @@ HOUR, DAY = 3600, 86_400
 WAIT = 30.0
 
 _ROWS_AT_ONCE = 100
+_BLOCK_ROWS = 10_000
 _MOST_COPIES = 100
+# By so many rows, one that a worker or relay held back can be away from the others of its time.
+_OUT_OF_ORDER = 5000
 _STEPS = msgspec.json.Decoder(tuple[Step, ...])
 _EXCERPT = msgspec.msgpack.Decoder(Excerpt)
 _ENTRIES = "SELECT log.*, excerpt FROM log LEFT JOIN log_texts USING (number)"
@@ -120,8 +123,8 @@ class MessageLog:
     def briefs(self, since: float) -> Iterator[Brief]:
         """Incoming mail, without the attempts that were deferred."""
         low, high = self._span(Search(since=since))
-        for first in range(low, high + 1, terms.BLOCK_ROWS):
-            span = [first, first + terms.BLOCK_ROWS, since]
+        for first in range(low, high + 1, _BLOCK_ROWS):
+            span = [first, first + _BLOCK_ROWS, since]
             sql = f"{_BRIEFS} AND number >= ? AND number < ? AND time + 0 >= ?"
             yield from map(Brief._make, self._query(sql, span))
 
@@ -159,11 +162,11 @@ class MessageLog:
             sql = f"SELECT number, time FROM log WHERE number IN ({_places(piece)})"
             timely = (number for number, time in self._query(sql, piece) if since <= time < until)
             for entry in self.with_numbers(sorted(timely, reverse=True)):
-                if terms.terms_of(entry, self._domain).issuperset(sought):
+                if set(sought).issubset(terms.terms_of(entry, self._domain)):
                     yield entry
 
     def _span(self, search: Search) -> tuple[int, int]:
-        """The numbers between which it lies. Rows are only nearly in the order of their times."""
+        """The numbers between which it lies."""
         low, high = (self._one(f"SELECT {end}(number) FROM log") for end in ("min", "max"))
         first = last = 0
         if search.since is not None:
@@ -174,8 +177,8 @@ class MessageLog:
             sql = "SELECT number FROM log WHERE time < ? ORDER BY time DESC LIMIT 1"
             if not (last := self._one(sql, search.until)):
                 return 1, 0
-            high = min(high, last + terms.BLOCK_ROWS)
-        return max(low, first - terms.BLOCK_ROWS), min(high, (search.before or high + 1) - 1)
+            high = min(high, last + _OUT_OF_ORDER)
+        return max(low, first - _OUT_OF_ORDER), min(high, (search.before or high + 1) - 1)
 
     def _one(self, sql: str, *values: float) -> int:
         rows = self._query(sql, values)

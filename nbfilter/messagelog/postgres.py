@@ -1,6 +1,6 @@
 """The log in PostgreSQL, where all relays write to one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nbfilter.store.postgres import Postgres
@@ -11,7 +11,7 @@ class LogTables(Postgres):
     writer_lock = int.from_bytes(b"nbfi-log")
     format_table = "log_format"
 
-    def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         with self._errors(), self._connected().cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)

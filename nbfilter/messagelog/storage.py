@@ -5,7 +5,7 @@ in no backup, and whoever first writes to it makes it.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from nbfilter.store.database import Database
@@ -15,7 +15,7 @@ SUFFIX = "-messages"
 
 
 class LogDatabase(Database, Protocol):
-    def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         """In the store's quickest way."""
 
 
@@ -59,7 +59,14 @@ def _format_1(database: Database) -> None:
         )""",
         """CREATE INDEX doubtful_texts ON log_texts (certainty, number DESC, message_key)
             WHERE certainty IS NOT NULL""",
-        "CREATE TABLE log_terms (posting {id} PRIMARY KEY)",
+        # terms.py explains these.
+        """CREATE TABLE log_terms (
+            bucket INTEGER NOT NULL,
+            first_row BIGINT NOT NULL,
+            last_row BIGINT NOT NULL,
+            postings {bytes} NOT NULL
+        )""",
+        "CREATE INDEX log_terms_by_bucket ON log_terms (bucket, last_row, first_row)",
         # The name is a verdict, `rejected`, `dropped`, or an entry of the lists.
         """CREATE TABLE log_counts (
             name TEXT NOT NULL,

@@ -1,108 +1,136 @@
 """The index by which the log is searched.
 
-An ordinary index of ids or addresses changes a page of its own for each new row, which costs more
-CPU than all the rest of the log. So the rows are taken in blocks, and each block has its own small
-index: new rows touch only the last, a search asks each in turn, and old ones are dropped whole.
+A row has about a dozen terms: its ids, its verdict, and its addresses with their domains. To put
+each into a database's own index would cost more CPU than all the rest of the log.
 
-All of them are one table of numbers. Each number is a block, the hash of a term, and a row's place
-in the block. Hashes can collide, so a search checks what it finds.
+So a posting is one number, made of the hash of a term and the number of a row, and the postings of
+each write are stored as one loose piece. Every few thousand rows the loose pieces are dealt into
+buckets by their hashes. A search reads the loose pieces and one bucket's. Hashes can collide, so it
+checks what it finds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nbfilter.decision.patterns import matching
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.store.database import Database
 from nbfilter.values import printable, user_id
 
-_PLACE_BITS, _HASH_BITS = 13, 28
-BLOCK_ROWS = 1 << _PLACE_BITS
-_PLACE = BLOCK_ROWS - 1
-_BLOCK_SHIFT = _PLACE_BITS + _HASH_BITS
-_HASH = (1 << _HASH_BITS) - 1
+Postings = NDArray[np.uint64]
+
+LOOSE_ROWS = 8192
+_NUMBER_BITS, _BUCKET_BITS = 36, 6
+_NUMBER = (1 << _NUMBER_BITS) - 1
+_BUCKET_SHIFT = 64 - _BUCKET_BITS
+_LOOSE = 1 << _BUCKET_BITS
 
 
-def terms_of(entry: Entry, domain: str) -> set[str]:
+def terms_of(entry: Entry, domain: str) -> list[str]:
     """`domain` is that of users whose names have none."""
-    terms = {f"i{_bare(id)}" for id in _ids(entry) if id}
-    terms.add(f"v{entry.verdict}")
+    ids = entry.id, entry.queue_id, entry.next_queue_id, entry.message_id
+    terms = ["i" + id.strip("<>").lower() for id in ids if id]
+    terms.append("v" + entry.verdict)
     if entry.disposition == "rejected":
-        terms.add("vrejected")
-    terms.update(_address_terms("s", entry.sender))
+        terms.append("vrejected")
+    terms += _address_terms("s", entry.sender)
     if entry.envelope_sender != entry.sender:
-        terms.update(_address_terms("s", entry.envelope_sender))
+        terms += _address_terms("s", entry.envelope_sender)
     if entry.reason == "authenticated":
-        terms.update(_address_terms("s", entry.user))
+        terms += _address_terms("s", entry.user)
     for recipient in entry.recipients:
-        terms.update(_recipient_terms(recipient, domain))
+        terms += _recipient_terms(recipient, domain)
     return terms
 
 
 def terms_sought(search: Search, domain: str) -> list[str]:
-    terms = [f"i{_bare(printable(search.id.strip()))}"] if search.id else []
+    terms = ["i" + printable(search.id.strip()).strip("<>").lower()] if search.id else []
     if search.sender:
         terms += _address_terms("s", printable(search.sender.strip()))[:1] or ["s"]
     if search.recipient:
         terms += _recipient_terms(printable(search.recipient), domain)[:1] or ["r"]
-    return terms + [f"v{search.verdict}"] * bool(search.verdict)
+    return terms + [f"v{printable(search.verdict or '')}"] * bool(search.verdict)
 
 
-def postings(number: int, terms: set[str]) -> set[int]:
-    """What the table holds for one row."""
-    row = _block_start(number) | number & _PLACE
-    return {row | (crc32(term.encode()) & _HASH) << _PLACE_BITS for term in terms}
+def postings(numbers: Iterable[int], terms: Sequence[list[str]]) -> Postings:
+    """For rows with these numbers, and these terms each."""
+    hashes = np.fromiter(map(crc32, map(str.encode, chain.from_iterable(terms))), np.uint64)
+    rows = np.fromiter(numbers, np.uint64).repeat(list(map(len, terms)))
+    return hashes << np.uint64(_NUMBER_BITS) | rows
+
+
+def add(database: Database, new: Postings) -> None:
+    _store(database, _LOOSE, new)
+    [(first, last)] = database.query(
+        "SELECT (SELECT min(last_row) FROM log_terms WHERE bucket = ?),"
+        " (SELECT max(last_row) FROM log_terms WHERE bucket = ?)",
+        [_LOOSE, _LOOSE],
+    )
+    if len(new) and last - min(first, int(new[0]) & _NUMBER) >= LOOSE_ROWS:
+        loose = np.sort(_read(database, "bucket = ?", [_LOOSE]))
+        database.query("DELETE FROM log_terms WHERE bucket = ?", [_LOOSE])
+        starts = (loose >> _BUCKET_SHIFT).searchsorted(np.arange(1, _LOOSE, dtype=np.uint64))
+        for bucket, piece in enumerate(np.split(loose, starts)):
+            _store(database, bucket, piece)
 
 
 def candidates(database: Database, terms: Sequence[str], low: int, high: int) -> Iterator[int]:
     """The numbers of the rows that may have all the terms, from `high` down to `low`."""
-    hashes = [postings(0, {term}).pop() for term in terms]
-    if len(hashes) > 1:
-        hashes.sort(key=lambda one: _frequency(database, one, max(high - BLOCK_ROWS, low)))
-    rarest, *others = hashes
-    sql = "SELECT posting FROM log_terms AS rarest WHERE posting BETWEEN ? AND ?" + (
-        " AND EXISTS (SELECT 1 FROM log_terms WHERE posting = rarest.posting + ?)" * len(others)
-    )
-    steps = [other - rarest for other in others]
-    for first in range(high & ~_PLACE, (low & ~_PLACE) - 1, -BLOCK_ROWS):
-        start = _block_start(first) | rarest
-        span = start + max(low - first, 0), start + min(high - first, _PLACE)
-        for (posting,) in database.query(f"{sql} ORDER BY posting DESC", [*span, *steps]):
-            yield first | posting & _PLACE
+    has_all = np.ones(max(high + 1 - low, 0), bool)
+    for start in postings([0], [list(terms)]).tolist():
+        where = "bucket IN (?, ?) AND last_row >= ? AND first_row <= ?"
+        found = _read(database, where, [start >> _BUCKET_SHIFT, _LOOSE, low, high])
+        has_this = np.zeros_like(has_all)
+        has_this[found[(found >= start + low) & (found <= start + high)] - (start + low)] = True
+        if not (has_all := has_all & has_this).any():
+            break
+    return map(int, np.flatnonzero(has_all)[::-1] + low)
+
+
+def drop(database: Database, going: Postings) -> None:
+    for bucket in {_LOOSE, *(going >> _BUCKET_SHIFT).tolist()}:
+        _filter(database, bucket, _NUMBER, lambda piece: ~np.isin(piece, going))
 
 
 def drop_before(database: Database, number: int) -> None:
-    start = _block_start(number)
-    database.query("DELETE FROM log_terms WHERE posting < ?", [start])
-    database.query(
-        f"DELETE FROM log_terms WHERE posting < ? AND (posting & {_PLACE}) < ?",
-        [start + (1 << _BLOCK_SHIFT), number & _PLACE],
-    )
+    for bucket in range(_LOOSE + 1):
+        database.query("DELETE FROM log_terms WHERE bucket = ? AND last_row < ?", [bucket, number])
+        _filter(database, bucket, number, lambda piece: piece & _NUMBER >= number)
 
 
-def _frequency(database: Database, hashed: int, number: int) -> int:
-    start = _block_start(number) | hashed
-    sql = "SELECT count(*) FROM log_terms WHERE posting BETWEEN ? AND ?"
-    return int(database.query(sql, [start, start + _PLACE])[0][0])
+def _filter(
+    database: Database, bucket: int, before: int, stays: Callable[[Postings], NDArray[np.bool]]
+) -> None:
+    """Rewrite the pieces that begin before that row."""
+    where, values = "FROM log_terms WHERE bucket = ? AND first_row < ?", [bucket, before]
+    if rows := database.query(f"SELECT postings {where}", values):
+        database.query(f"DELETE {where}", values)
+        for (stored,) in rows:
+            piece = np.frombuffer(stored, "<u8")
+            _store(database, bucket, piece[stays(piece)])
 
 
-def _block_start(number: int) -> int:
-    return number >> _PLACE_BITS << _BLOCK_SHIFT
+def _store(database: Database, bucket: int, piece: Postings) -> None:
+    if len(piece):
+        numbers = piece & _NUMBER
+        row = bucket, int(numbers.min()), int(numbers.max()), piece.astype("<u8").tobytes()
+        database.query("INSERT INTO log_terms VALUES (?, ?, ?, ?)", row)
 
 
-def _ids(entry: Entry) -> tuple[str, ...]:
-    return entry.id, entry.queue_id, entry.next_queue_id, entry.message_id
-
-
-def _bare(id: str) -> str:
-    return id.strip("<>").lower()
+def _read(database: Database, where: str, values: Sequence[int]) -> Postings:
+    rows = database.query(f"SELECT postings FROM log_terms WHERE {where}", values)
+    return np.frombuffer(b"".join([piece for (piece,) in rows]), "<u8")
 
 
 @lru_cache(maxsize=4096)
 def _address_terms(role: str, address: str) -> list[str]:
     # A domain of a hundred labels must not fill the index. Its last ones are those that people ask.
-    patterns = matching(_bare(address))
+    patterns = matching(address.strip("<>").lower())
     return [role + pattern for pattern in patterns[:3] + patterns[3:][-4:]]
 
 

@@ -22,7 +22,7 @@ ERASED = "(erased)"
 
 _ROWS_AT_ONCE = 5000
 # What a row and a term take on disk besides their text, indexes included.
-_ROW_BYTES, _TERM_BYTES = 130, 16
+_ROW_BYTES, _TERM_BYTES = 130, 9
 
 _JSON, _MSGPACK = msgspec.json.Encoder().encode, msgspec.msgpack.Encoder().encode
 
@@ -35,15 +35,14 @@ class LogWriter:
     def add(self, entries: Sequence[Entry], dropped: int = 0) -> None:
         """All or none. `dropped` is how many were lost since the last that were added."""
         database, rows, texts = self._database, [], []
-        postings: list[int] = []
+        row_terms: list[list[str]] = []
         counts: Counter[tuple[str, int]] = Counter()
         with database.writing():
             number, written = self._last("log")
             _, text_written = self._last("log_texts")
             for entry in sorted(entries, key=lambda entry: entry.time):
                 number += 1
-                found = terms.postings(number, terms.terms_of(entry, self._domain))
-                postings += found
+                row_terms.append(found := terms.terms_of(entry, self._domain))
                 columns = _columns(entry)
                 written += _ROW_BYTES + _TERM_BYTES * len(found) + len(_MSGPACK(columns))
                 rows.append((number, written, *columns))
@@ -61,7 +60,9 @@ class LogWriter:
                 counts["dropped", int(time.time() // HOUR)] = dropped
             database.insert("log", rows)
             database.insert("log_texts", texts)
-            database.insert("log_terms", zip(sorted(postings)))
+            terms.add(
+                database, terms.postings(range(number + 1 - len(rows), number + 1), row_terms)
+            )
             database.execute_many(
                 "INSERT INTO log_counts VALUES (?, ?, ?) ON CONFLICT (name, hour)"
                 " DO UPDATE SET messages = log_counts.messages + excluded.messages",
@@ -92,8 +93,13 @@ class LogWriter:
         with self._database.writing():
             received = {entry.number: entry for entry in log.search(Search(recipient=user))}
             sent = {entry.number: entry for entry in log.search(Search(sender=user))}
-            for number, entry in (received | sent).items():
+            erased = received | sent
+            lost_terms = [
                 self._erase(entry, None if number in sent else self._without(user, entry))
+                for number, entry in erased.items()
+            ]
+            if erased:
+                terms.drop(self._database, terms.postings(erased, lost_terms))
             ending = f" for {user}"
             query(
                 "DELETE FROM log_counts WHERE substr(name, length(name) - ? + 1) = ?",
@@ -102,7 +108,7 @@ class LogWriter:
             for made_at, users in query("SELECT made_at, users FROM log_reports"):
                 if user in users.split("\n"):
                     query("DELETE FROM log_reports WHERE made_at = ?", [made_at])
-        return len(received | sent)
+        return len(erased)
 
     def add_report(
         self, made_at: float, state: str, headline: str, users: Sequence[str], page: str
@@ -146,11 +152,12 @@ class LogWriter:
         deciding = ERASED if entry.user == user else entry.user
         return replace(entry, recipients=others, steps=steps, user=deciding)
 
-    def _erase(self, entry: Entry, rest: Entry | None) -> None:
+    def _erase(self, entry: Entry, rest: Entry | None) -> list[str]:
+        """Returns the terms that the row no longer has."""
         database, number = self._database, entry.number
-        postings = terms.postings(number, terms.terms_of(entry, self._domain))
+        lost = set(terms.terms_of(entry, self._domain))
         if rest:
-            postings -= terms.postings(number, terms.terms_of(rest, self._domain))
+            lost.difference_update(terms.terms_of(rest, self._domain))
             database.query(
                 "UPDATE log SET user_id = ?, recipients = ?, steps = ? WHERE number = ?",
                 [rest.user, *_columns(rest)[-2:], number],
@@ -158,7 +165,7 @@ class LogWriter:
         else:
             for table in ("log", "log_texts"):
                 database.query(f"DELETE FROM {table} WHERE number = ?", [number])
-        database.execute_many("DELETE FROM log_terms WHERE posting = ?", zip(postings))
+        return list(lost)
 
 
 def _columns(entry: Entry) -> tuple[object, ...]:

@@ -2,23 +2,34 @@
 
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import httpx
 import pytest
+import trustme
 
 import nbfilter
 from nbfilter.console import login
 from nbfilter.console.app import routes
 from tests.support.cli import run
-from tests.support.console import Console
+from tests.support.console import Console, csrf_token
+from tests.support.servers import (
+    PATIENCE,
+    PrivateServer,
+    free_port,
+    program_for_root,
+    public_folder,
+)
 
 ROOT = Path(__file__).parents[2]
 ROUTES = [(method, re.sub(r"{.*}", "1", path)) for method, path, _ in routes(None)]
 ROUTES += [("POST", "/logout")]
-DOCUMENTED = re.search(r"```toml\n(.*?)```", (ROOT / "docs/console.md").read_text(), re.S)[1]
+MANUAL = (ROOT / "docs/console.md").read_text()
+DOCUMENTED = re.search(r"```toml\n(.*?)```", MANUAL, re.S)[1]
 
 
 @pytest.fixture(scope="module")
@@ -112,11 +123,47 @@ def test_the_host_is_checked(client, host, status):
     assert (answer.status_code, client.csrf_token in answer.text) == (status, status == 200)
 
 
-def test_behind_a_tls_proxy_the_cookie_is_only_for_tls(console):
-    with console.client() as proxy:
-        answer = proxy.get(new_link(console), headers={"Host": "console.example.com"})
-    assert "; Secure" in answer.headers["set-cookie"]
-    assert answer.headers["location"] == "/"
+class Nginx(PrivateServer):
+    """With the documented server block."""
+
+    def __init__(self, console, certificate):
+        self._program = program_for_root("nginx")
+        self.folder, self.port = public_folder(), free_port()
+        certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / "pem")
+        block = re.search(r"```nginx\n(.*?)```", MANUAL, re.S)[1]
+        block = re.sub(r"/etc/ssl/[\w/.]+", str(self.folder / "pem"), block)
+        block = block.replace("10081", str(console.port))
+        block = block.replace("listen 443", f"listen 127.0.0.1:{self.port}")
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        scratch = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+        (self.folder / "conf").write_text(
+            f"daemon off; pid pid; events {{}} http {{ access_log off; {scratch} {block} }}"
+        )
+        (self.folder / "log").touch()
+
+    def __enter__(self):
+        files = ["-p", self.folder, "-c", "conf", "-e", self.folder / "log"]
+        return self._start([self._program, *files], self.port)
+
+
+def test_behind_the_documented_tls_proxy(console):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    with (
+        Nginx(console, authority.issue_cert("127.0.0.1")) as proxy,
+        httpx.Client(
+            base_url=f"https://127.0.0.1:{proxy.port}",
+            headers={"Host": "console.example.com"},
+            verify=context,
+            trust_env=False,
+            timeout=PATIENCE,
+        ) as browser,
+    ):
+        answer = browser.get(new_link(console))
+        assert "; Secure" in answer.headers["set-cookie"] and answer.headers["location"] == "/"
+        form = {"csrf_token": csrf_token(browser)}
+        large = {"file": ("large.eml", b"Subject: Large one\n\n" + b"word\n" * 500_000)}
+        assert "Large one" in browser.post("/try", data=form, files=large).text
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,10 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
             recipients=[choose(["Bob+tag@Example.com", "bob"] + ["ann@example.org"] * 20)],
             verdict=choose(["ham", "spam"]),
         )
-        for n in range(terms.BLOCK_ROWS + 500)
+        for n in range(terms.LOOSE_ROWS + 500)
     ]
-    log.writer.add(rows[:100])
-    log.writer.add(rows[100:])
+    for part in (rows[:100], rows[100:-200], rows[-200:]):
+        log.writer.add(part)
     senders = {"A@x.org": ("a@", "a+"), "@x.org": ("a", "b"), "b@x.org": ()}
     for (sender, starts), to, verdict, since in product(
         senders.items(), [None, "bob@example.com"], [None, "spam"], [None, NOW - 900]
@@ -92,6 +92,12 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
     assert ids(log, since=rows[5].time, until=rows[7].time) == [rows[6].id, rows[5].id]
     assert ids(log, sender="bounces@relay.test", before=3) == [rows[1].id, rows[0].id]
     assert ids(log, id=f"550 5.7.1 Message refused as spam (id {rows[9].id})") == [rows[9].id]
+    tidy(log, now=rows[4000].time + DAY, days=1)
+    log.writer.erase("bob")
+    left = [one for one in rows[4000:] if one.recipients == ["ann@example.org"]]
+    assert ids(log, verdict="ham") == [one.id for one in reversed(left) if one.verdict == "ham"]
+    [(size,)] = log._query("SELECT sum(length(postings)) FROM log_terms")
+    assert size == 8 * sum(len(terms.terms_of(one, "")) for one in left)
 
 
 def test_a_hash_that_collides_finds_nothing(log, model, monkeypatch):

@@ -44,5 +44,9 @@ class Console:
         """A client with a session, and its `csrf_token`."""
         with self.client() as client:
             assert client.get(link[link.index("/login") :]).status_code == 303
-            client.csrf_token = re.search(r'csrf_token" value="(.*?)"', client.get("/try").text)[1]
+            client.csrf_token = csrf_token(client)
             yield client
+
+
+def csrf_token(client):
+    return re.search(r'csrf_token" value="(.*?)"', client.get("/try").text)[1]

@@ -1,5 +1,7 @@
 """Entries for the message log, made as a worker makes them."""
 
+import time
+
 from msgspec.structs import replace
 
 from nbfilter.daemon.entries import entry_of
@@ -14,7 +16,7 @@ from nbfilter.values import Envelope
 def entry(model, raw, to=("bob@example.com",), keep="spam", trial=False, **changes):
     backend = Backend(model.decider(), Limits(), Observer())
     judgement = backend.judge(raw, Envelope(to, "bounces@relay.test", trial=trial))
-    return replace(entry_of(judgement, "delivered", {}, LogSettings(keep)), **changes)
+    return replace(entry_of(time.time(), judgement, "delivered", {}, LogSettings(keep)), **changes)
 
 
 def log(location, *entries):
