@@ -90,7 +90,8 @@ def unix_socket(server: Server) -> Iterator[str]:
     drop_in, commands = re.findall(r"(?s)```\w+\n(.*?)```", section)[:2]
     _drop_in(server, "nbfilter.socket", drop_in)
     server.run(f"{commands}systemctl stop nbfilter")
-    server.run(f"{CLIENT} send {BOB} {CORPUS}/holdout/ham/001.eml; systemctl is-active nbfilter")
+    server.run(f"{CLIENT} send {BOB} {CORPUS}/holdout/ham/001.eml")
+    server.wait_until("systemctl is-active nbfilter")
     assert "it is in Junk" in server.run(TEST_SPAM)
     yield "It works under socket activation too, and mail starts the daemon"
 

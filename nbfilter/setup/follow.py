@@ -1,5 +1,6 @@
 """`doctor --send`: one test message, followed from Postfix's door to the mailbox."""
 
+import os
 import re
 import smtplib
 import time
@@ -93,7 +94,7 @@ def _send(postfix: Postfix, to: str, message_id: str, as_spam: bool) -> str:
             with suppress(OSError):
                 client.quit()
     except smtplib.SMTPResponseException as error:
-        return f"{error.smtp_code} {error.smtp_error!r}"
+        code, text = error.smtp_code, os.fsencode(error.smtp_error)
     except OSError as error:
         return str(error)
     return f"{code} {text.decode(errors='replace')}"

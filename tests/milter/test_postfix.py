@@ -119,7 +119,7 @@ def test_while_nbfilter_is_down_mail_waits_or_passes():
     with Postfix(snippets.milter(Listener(listen=listen))) as postfix:
         with pytest.raises(smtplib.SMTPResponseException) as refusal:
             postfix.send(ham(1000))
-        assert refusal.value.smtp_code == 451
+        assert refusal.value.smtp_code in (421, 451), "it depends on Postfix's version"
     lenient = re.search(r"smtpd_milters = \{.*", DOCS)[0].replace("127.0.0.1:10030", listen)
     with Sink() as sink, Postfix(lenient, relay=sink.port) as postfix:
         postfix.send(ham(1000))

@@ -31,7 +31,7 @@ def test_a_socket_that_postfix_cannot_use(model_path):
         site.configure(listener(listen=f"unix:{path}"))
         site.daemon.start()
         failed = lines_of(site.run("doctor", "--send", "bob@example.org", status=1), "FAIL")
-        assert "postfix may not connect" in failed and "did not take it: 451" in failed
+        assert "postfix may not connect" in failed and "did not take it: 4" in failed
         site.configure(listener(listen=f"unix:{path}", socket_group="postfix"))
         site.daemon.reload()
         site.run("doctor")

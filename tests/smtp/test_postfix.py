@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.cli import run
 from tests.support.daemon import Daemon
-from tests.support.dovecot import Dovecot
+from tests.support.dovecot import Dovecot, version
 from tests.support.mail import GTUBE, ham, message, spam
 from tests.support.postfix import Postfix
 from tests.support.servers import free_port, is_listening, program_for_root, wait_for
@@ -132,6 +132,8 @@ def test_postfix_to_dovecot(model_path):
     *_, listener, sieve = blocks(LMTP)
     port = free_port()
     extra = with_ports(listener, None, port)
+    if version() != "2.3":
+        extra = extra.replace("address =", "listen =")  # As the guide says.
     # The alias makes Bob a repeated recipient.
     main = (
         "virtual_mailbox_domains = example.test\n"
