@@ -62,7 +62,7 @@ def test_only_our_headers_change(start):
     assert ours.startswith(b"X-Spam-Status: No, ")
     assert re.split(rb"\r\n(?!\t)", rest, maxsplit=1)[1] == crlf(original)
     (queue_id,) = postfix.wait_for_log(r"(\w+): client=")
-    daemon.wait_for_log(f"queue_id={queue_id} sender=alice@example.org")
+    daemon.wait_for_log(f"queue_id={queue_id} client=127.0.0.1 sender=alice@example.org")
     assert f"milter on {daemon.address} answers" in daemon.run("doctor").stdout.decode()
 
 
