@@ -20,10 +20,11 @@ from nbfilter.decision.scorer import Scorer
 from nbfilter.decision.settings import Rulebook
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
-from nbfilter.learning.replica import Replica
+from nbfilter.learning.replica import Replica, Update
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.store.database import WAIT, Database
 from nbfilter.store.facts import StoredFacts
+from nbfilter.store.journal import Head
 from nbfilter.store.ledger import Ledger, stored_user
 from nbfilter.store.location import is_url, redact
 from nbfilter.store.opening import connect, create
@@ -142,9 +143,13 @@ class Model:
     def close(self) -> None:
         self._database.close()
 
-    def version(self) -> object:
+    def version(self) -> Head:
         """Compares unequal whenever the weights may have changed."""
-        return self._replica.stamp()
+        return self._replica.version()
+
+    def since(self, version: Head | None) -> Update:
+        """For whoever keeps a copy of the state. Valid until this model is next used."""
+        return self._replica.since(version)
 
     def authserv_ids(self) -> tuple[str, ...]:
         return self._settings_in_force().authserv_ids or ()

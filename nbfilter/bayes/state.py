@@ -73,10 +73,18 @@ class State:
     def load(cls, buffer: Buffer) -> Self:
         """Copies nothing until the state changes. Raises ValueError if the buffer is damaged."""
         words = np.frombuffer(buffer, "<i8")
+        if not len(words) or words[0] != _checksum(words[1:]):
+            raise ValueError("wrong checksum")
+        return cls.over(buffer)
+
+    @classmethod
+    def over(cls, buffer: Buffer) -> Self:
+        """As `load`, without the checksum, which changes to a writable buffer leave stale."""
+        words = np.frombuffer(buffer, "<i8")
         column = 1 << (SLOT_BITS - 1)
         ends = np.cumsum([1, _TOTALS, 3 * calibration.BINS, _COLUMNS * column, column])
-        if len(words) != ends[-1] or words[0] != _checksum(words[1:]):
-            raise ValueError("wrong checksum")
+        if len(words) != ends[-1]:
+            raise ValueError("wrong size")
         _, totals, histograms, table, fresh = np.split(words, ends[:-1])
         table = table.view("<i4").reshape(-1, _COLUMNS)
         return cls(totals, histograms.reshape(3, -1), table, fresh.view("<i4"))

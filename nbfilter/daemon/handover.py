@@ -1,8 +1,9 @@
-"""How one copy of what decisions need reaches every worker: as sealed files in memory.
+"""How one copy of what decisions need reaches every worker: as files in memory.
 
 The keeper writes them and sends their descriptors to the supervisor, which passes them on to the
 workers and keeps them for those yet to start. They map them. The kernel frees a file when the last
-one lets go. A parcel has all its files, but only those that changed are new.
+one lets go. A parcel has all its files, but only those that changed are new. The model's
+files are used in turn: see shared_state.py.
 """
 
 import fcntl
@@ -18,7 +19,7 @@ from nbfilter.bayes.state import Buffer
 Part = Literal["model", "facts", "news"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
-_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 
 
 class News(msgspec.Struct):
@@ -43,12 +44,12 @@ def channel() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
 
 
-def seal(part: Part, dump: Buffer) -> int:
+def seal(part: Part, dump: Buffer, writable: bool = False) -> int:
     fd = os.memfd_create(f"nbfilter-{part}", os.MFD_ALLOW_SEALING)
     try:
         with open(fd, "wb", closefd=False) as file:
             file.write(dump)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _FIXED_SIZE | (0 if writable else fcntl.F_SEAL_WRITE))
     except OSError:
         os.close(fd)
         raise

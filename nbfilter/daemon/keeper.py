@@ -8,24 +8,26 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import get_args
 
 import msgspec
 
-from nbfilter.bayes.state import Buffer
+from nbfilter.bayes.state import Buffer, Change
 from nbfilter.config import Config
 from nbfilter.daemon import handover, outbox
 from nbfilter.daemon.board import FIGURES, KEEPER, MESSAGES, Board, Job
 from nbfilter.daemon.cache import ModelCache
 from nbfilter.daemon.handover import PARTS, News, Parcel, Part
+from nbfilter.daemon.shared_state import SharedState
 from nbfilter.decision.facts import FactReplica, FactTable
 from nbfilter.decision.scorer import Scorer
 from nbfilter.errors import MissingModelError, NbfilterError, StoreError
 from nbfilter.evaluation.history import latest_figures
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.model import Model
+from nbfilter.store.journal import Head
 from nbfilter.store.location import is_url
 from nbfilter.values import Verdict
 
@@ -65,9 +67,11 @@ class Keeper:
         self._spool = Spool(spool_path(config.state_dir))
         self._cache = ModelCache(config) if is_url(config.db) else None
         self._model: Model | None = None
-        self._version: object = None
+        self._shared: SharedState | None = None
+        self._version: Head | None = None
+        """That of the shared state."""
         self._written: int | None = None
-        self._lacking: str | None = None
+        self._not_ready_reason: str | None = None
         self._errors: dict[Job, str] = {}
         self._next_learning = 0.0
         self._next_chores = 0.0
@@ -110,7 +114,6 @@ class Keeper:
         if self._model is None:
             config = self._config
             self._model = Model.open(config.db, config.model, config.thresholds, wait=LOCK_WAIT)
-            self._version = object()
             if self._replica:
                 self._model.facts.go_on_from(self._replica)
             self._replica = self._model.facts
@@ -143,33 +146,45 @@ class Keeper:
             return None
 
     def _publish_changes(self, model: Model) -> None:
-        version, facts = model.version(), model.facts.table()
+        (version, state, changes), facts = model.since(self._version), model.facts.table()
+        if changes == [] and facts is self._facts:
+            return
         dumps: dict[Part, Buffer] = {}
-        if version != self._version:
-            dumps["model"] = model.scorer().dump()
         if not self._facts or facts.rows is not self._facts.rows:
             dumps["facts"] = facts.rows.data.cast("B")
-        if dumps or facts is not self._facts:
-            dumps["news"] = msgspec.msgpack.encode(News(model.authserv_ids(), dict(facts.recent)))
-            self._publish(dumps)
-            self._version, self._facts = version, facts
-            if self._cache:
-                self._cache.hold(dumps)
+        dumps["news"] = msgspec.msgpack.encode(News(model.authserv_ids(), dict(facts.recent)))
+        self._version = None  # After a failure from here on, all is published afresh.
+        if changes is None:
+            dumps["model"] = state.dump()
+        self._publish(dumps, changes or ())
+        if self._cache:
+            self._cache.hold(dumps, changes or (), state)
+        self._version, self._facts = version, facts
 
-    def _publish(self, dumps: Mapping[Part, Buffer]) -> None:
-        lacking = self._lacking
-        if "model" in dumps:
-            lacking = Scorer.load(dumps["model"], self._config.model).not_ready_reason
+    def _publish(self, dumps: Mapping[Part, Buffer], changes: Sequence[Change] = ()) -> None:
         for part, dump in dumps.items():
-            old, self._files[part] = self._files.get(part), handover.seal(part, dump)
-            if old is not None:
-                os.close(old)
-        self._row["model_ready"] = lacking is None
-        self._row.add("model_loads", "model" in dumps)
+            if part == "model":
+                self._shared = SharedState(dump)
+            else:
+                self._replace_file(part, handover.seal(part, dump))
+        assert self._shared
+        if changes:
+            self._shared.apply(changes)
+        reason = self._not_ready_reason
+        if changes or "model" in dumps:
+            self._replace_file("model", self._shared.lend())
+            self._row.add("model_loads")
+            reason = Scorer(self._shared.state, self._config.model).not_ready_reason
+        self._row["model_ready"] = reason is None
         handover.send(self._channel, Parcel(tuple(self._files[part] for part in PARTS)))
-        if lacking != self._lacking:
-            self._lacking = lacking
-            log.warning("%s", lacking or "the model has learned enough to tag mail")
+        if reason != self._not_ready_reason:
+            self._not_ready_reason = reason
+            log.warning("%s", reason or "the model has learned enough to tag mail")
+
+    def _replace_file(self, part: Part, fd: int) -> None:
+        old, self._files[part] = self._files.get(part), fd
+        if old is not None:
+            os.close(old)
 
     def _publish_cached(self) -> bool:
         if self._cache is None:

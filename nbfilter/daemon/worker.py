@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 import uvloop
 
+from nbfilter.bayes.state import State
 from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.board import SCORING_BOUNDS, Row
@@ -121,10 +122,10 @@ class Worker:
     def _decider(self, model_fd: int, facts_fd: int, news_fd: int) -> Decider:
         config, scorer = self._config, self._backend.decider.scorer
         news = msgspec.msgpack.decode(handover.view(news_fd)[:], type=handover.News)
-        # A file that is still mapped keeps its number, so an equal number means the same file.
+        # A file that is still mapped keeps its number and its content.
         if (model_file := os.fstat(model_fd).st_ino) != self._model_file:
             settings = config.model.with_authserv_ids(news.authserv_ids)
-            scorer = Scorer.load(handover.view(model_fd), settings)
+            scorer = Scorer(State.over(handover.view(model_fd)), settings)
             self._model_file = model_file
         facts = FactTable.load(handover.view(facts_fd), news.recent_facts)
         return Decider(scorer, facts, config.thresholds, config.rulebook)

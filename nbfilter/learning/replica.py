@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from nbfilter.bayes.state import Change, State
 from nbfilter.errors import StoreError
 from nbfilter.features import hashing
 from nbfilter.store.database import Database
 from nbfilter.store.journal import MAX_CHANGES, Head, Journal
+
+
+class Update(NamedTuple):
+    version: Head
+    state: State
+    changes: list[Change] | None
+    """Those that lead here from an earlier version. None if only the whole state does."""
 
 
 class Edit:
@@ -38,15 +46,22 @@ class Replica:
         self._journal = Journal(database)
         self._held: tuple[Head, State] | None = None
 
-    def stamp(self) -> int:
-        return self._journal.head().stamp
+    def version(self) -> Head:
+        return self._journal.head()
 
-    def current(self) -> tuple[int, State]:
-        """The latest state, with its stamp."""
-        if not self._held or self._held[0].stamp != self.stamp():
+    def current(self) -> tuple[Head, State]:
+        """The latest state, with its version."""
+        if not self._held or self._held[0] != self.version():
             with self._database.reading():
-                self._held = self._catch_up(self._journal.head())
-        return self._held[0].stamp, self._held[1]
+                self._held = self._catch_up(self.version())
+        return self._held
+
+    def since(self, known: Head | None) -> Update:
+        with self._database.reading():
+            version, state = self.current()
+            if version == known:
+                return Update(version, state, [])
+            return Update(version, state, self._journal.changes_since(known) if known else None)
 
     @contextmanager
     def editing(self, afresh: bool = False) -> Iterator[Edit]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from nbfilter.bayes.state import Change, State
+from nbfilter.bayes.state import Buffer, Change, State
 from nbfilter.errors import DamagedModelError
 from nbfilter.store.database import Database
 
@@ -67,7 +67,10 @@ class Journal:
         sequence = old.sequence + (len(changes) if changes else 1)
         checkpointed = old.checkpointed
         if changes:
-            query("INSERT INTO changes VALUES (?, ?, ?)", [sequence, old.stamp, _encode(changes)])
+            query(
+                "INSERT INTO changes VALUES (?, ?, ?)",
+                [sequence, old.stamp, encode_changes(changes)],
+            )
         if not changes or old.sequence == 0 or sequence - checkpointed > MAX_CHANGES:
             query(
                 "DELETE FROM changes WHERE sequence <= ?", [checkpointed if changes else sequence]
@@ -114,13 +117,7 @@ class Journal:
 
     def _decode(self, rows: list[tuple[int, bytes]]) -> list[Change]:
         try:
-            return [
-                Change(label, np.frombuffer(slots, "<u4"), *rest)  # type: ignore[arg-type]
-                for _, data in rows
-                for label, slots, *rest in msgspec.msgpack.decode(
-                    zlib.decompress(data), type=list[_Stored]
-                )
-            ]
+            return [change for _, data in rows for change in decode_changes(data)]
         except zlib.error:
             raise self._damaged() from None
 
@@ -131,6 +128,14 @@ class Journal:
         )
 
 
-def _encode(changes: Sequence[Change]) -> bytes:
+def decode_changes(data: Buffer) -> list[Change]:
+    stored = msgspec.msgpack.decode(zlib.decompress(data), type=list[_Stored])
+    return [
+        Change(label, np.frombuffer(slots, "<u4"), *rest)  # type: ignore[arg-type]
+        for label, slots, *rest in stored
+    ]
+
+
+def encode_changes(changes: Sequence[Change]) -> bytes:
     stored = [(c.label, c.slots.astype("<u4").tobytes(), *c[2:]) for c in changes]
     return zlib.compress(msgspec.msgpack.encode(stored), level=0)  # For zlib's checksum.

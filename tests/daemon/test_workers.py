@@ -50,6 +50,10 @@ def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, 
         wait_for(lambda: len(set.union(*map(mapped_models, workers))) == 1)
         assert {verdict(daemon, sink, ham(1000)) for _ in range(12)} == {"spam"}
         assert daemon.metric("messages_total", verdict="spam") == 12
+        with nbfilter.open(model_path) as model:
+            model.mark(ham(1001), "spam")
+        # The first file is used again, so the mark has copied nothing.
+        wait_for(lambda: set.union(*map(mapped_models, workers)) == {first})
 
 
 @pytest.mark.parametrize("role", ["worker", "keeper", "monitor"])
