@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import islice
@@ -239,9 +239,11 @@ class Model:
         """The votes, newest first."""
         return self._audit.history(islice(self._ledger.votes(_normalised(selection)), limit))
 
-    def lessons(self) -> Iterator[tuple[Excerpt, Label, set[Kind]]]:
-        """Each with the kinds of the votes on it, in the order first learned."""
-        return self._audit.lessons()
+    def lessons(
+        self, shares: Mapping[Label, float] | None = None
+    ) -> Iterator[tuple[Excerpt, Label, set[Kind]]]:
+        """Each with the kinds of its votes, in the order first learned. `shares` draws a sample."""
+        return self._audit.lessons(shares)
 
     def note_holdings(self, holdings: Sequence[Holdings]) -> None:
         self._teacher.note_holdings(holdings)

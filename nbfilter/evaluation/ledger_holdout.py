@@ -9,6 +9,10 @@ from nbfilter.model import Model
 from nbfilter.values import Selection, Vote
 
 FRACTION = 0.2
+# The work is that of learning the sample, so a large ledger gives only about so many lessons.
+MOST_LESSONS = 10_000
+# A rare class keeps more than its share, or there would be too little of it to learn and measure.
+LEAST_OF_A_CLASS = 1_000
 STALE_SECONDS = 60 * 86_400
 
 _TOO_FEW = (
@@ -23,14 +27,25 @@ def ledger_holdout(model: Model) -> ScoredSet:
     sample, so marks are left out of it on a site that observes nothing.
     """
     observes = next(model.history(Selection(kind="observed"), limit=1), None) is not None
-    scored = ScoredSet(
+    counts = model.status().lessons
+    share = MOST_LESSONS / max(sum(counts.values()), 1)
+    shares = {
+        label: min(1, max(share, LEAST_OF_A_CLASS / max(count, 1)))
+        for label, count in counts.items()
+    }
+    method = (
         f"The newest {FRACTION:.0%} of the {'lessons' if observes else 'training mail'} of each "
-        "class, scored by a model that learned all the rest.",
-        explain=True,
+        "class, scored by a model that learned all the rest."
     )
+    if min(shares.values()) < 1:
+        method += (
+            f" The ledger is large, so both parts come from a random {shares['ham']:.0%} "
+            f"of its ham and {shares['spam']:.0%} of its spam."
+        )
+    scored = ScoredSet(method, explain=True)
 
     def lessons(sampled: bool) -> Labelled:
-        for excerpt, label, kinds in model.lessons():
+        for excerpt, label, kinds in model.lessons(shares):
             if sampled == (observes or "training" in kinds):
                 yield label, Specimen(f"the ledger: key {excerpt.key.hex()}", excerpt)
 

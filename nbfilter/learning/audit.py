@@ -1,7 +1,7 @@
 """Looking through the ledger: who taught what, and whether it all adds up. It never writes."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nbfilter.batches import batched
 from nbfilter.bayes.state import HAM, Change, State
@@ -36,8 +36,16 @@ class Audit:
                 _entry(one, *found[one.message_id]) for one in batch if one.message_id in found
             )
 
-    def lessons(self) -> Iterator[tuple[Excerpt, Label, set[Kind]]]:
-        for message, excerpt in self._with_excerpts(self._ledger.messages()):
+    def lessons(
+        self, shares: Mapping[Label, float] | None
+    ) -> Iterator[tuple[Excerpt, Label, set[Kind]]]:
+        def is_drawn(message: Message) -> bool:
+            if not message.label:
+                return False
+            # Keys are hashes, so this is a fair draw, and the same one each time.
+            return not shares or int.from_bytes(message.key[:4]) < shares[message.label] * 2**32
+
+        for message, excerpt in self._with_excerpts(filter(is_drawn, self._ledger.messages())):
             if excerpt and message.label:
                 yield excerpt, message.label, {vote.kind for vote in message.votes}
 

@@ -13,6 +13,7 @@ import pytest
 import trustme
 
 import nbfilter
+from nbfilter.evaluation import ledger_holdout
 from nbfilter.evaluation.history import latest_figures
 from nbfilter.values import Vote
 from tests.support.cli import run
@@ -99,6 +100,17 @@ def test_harm_done_by_feedback_shows(report, model):
 def test_an_old_ledger_is_pointed_out(report, model, days, warned):
     model.teach(Vote(raw, "ham") for raw in dated(ham, [7000], time.time() - days * 86_400))
     assert ("The sample is getting old" in report().stdout) == warned
+
+
+def test_a_large_ledger_is_sampled_and_the_report_says_so(report, monkeypatch):
+    whole = json.loads(report("--json").stdout)
+    assert "random" not in report().stdout
+    monkeypatch.setattr(ledger_holdout, "MOST_LESSONS", 200)
+    monkeypatch.setattr(ledger_holdout, "LEAST_OF_A_CLASS", 10)
+    sample = json.loads(report("--json").stdout)
+    for right, wrong in (("tp", "fn"), ("tn", "fp")):
+        assert 0.35 < (sample[right] + sample[wrong]) / (whole[right] + whole[wrong]) < 0.65
+    assert "a random 50% of its ham and 50% of its spam" in " ".join(report().stdout.split())
 
 
 def test_a_ledger_too_small_to_split_gives_no_figures(empty_model_path):
