@@ -11,7 +11,8 @@ from nbfilter.mail.tokens import without_comments
 
 _MAX_DELIVERY_HOPS = 3
 
-_RECEIVED = re.compile(rb"\n(?i:received):([^\n]{0,2000}(?:\n[ \t][^\n]{0,2000}){0,50})")
+# The whole field: cut short, it could end before the server's own clauses.
+_RECEIVED = re.compile(rb"\n(?i:received):([^\n]*+(?:\n[ \t][^\n]*+)*+)")
 _CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++\S++\s++with\s++([\w-]++)")
 _BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
 _WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")

@@ -135,6 +135,7 @@ DELIVERY = "Return-Path: <a@b>\nReceived: from mx.test ([::1])\n\tby imap.test w
         (DELIVERY + STRANGER + DELIVERY + LOGGED_IN, None),
         (DELIVERY.replace("LMTP", "LMTPA") + STRANGER, None),
         (STRANGER.replace("unknown", "x) by y with ESMTPSA ("), None),
+        (STRANGER.replace("pc", f"pc by y with ESMTPSA {'x' * 2000}"), None),
         (STRANGER.replace("<bob", '<" with ESMTPSA "'), None),
         ("Received: by mx.test (Postfix, from userid 33)\n" + LOGGED_IN, None),
         ("Subject: quoted\n\n" + LOGGED_IN, None),
