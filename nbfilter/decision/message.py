@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nbfilter.features.fingerprint import fingerprint
-from nbfilter.mail.authentication import Identity, identity, site_checks
+from nbfilter.mail.authentication import ODD_AUTHOR, Identity, identity, site_checks
 from nbfilter.mail.headers import MAX_HEADER_BYTES
 from nbfilter.values import Excerpt, Mail, Step, printable
 
@@ -20,7 +20,8 @@ class Message:
         self.start = mail[:MAX_HEADER_BYTES] if isinstance(mail, bytes) else b""
         """It holds the header. For a mere excerpt it is empty, so rules and answers go unseen."""
         if before_checks:
-            checks = tuple(check for check in excerpt.checks if "_pass" not in check[1])
+            # No pass can be the site's yet, and so none can make up for an odd From field.
+            checks = tuple(c for c in excerpt.checks if "_pass" not in c[1] and c != ODD_AUTHOR)
             excerpt = excerpt._replace(checks=checks)
         self.excerpt = excerpt
         self.sender = printable(self.excerpt.sender)

@@ -85,5 +85,5 @@ def _traits(excerpt: Excerpt) -> Iterator[bytes]:
         if what := _ROUTE.get(kind):
             yield what[0]
             yield what[1] % value
-    if excerpt.checks:
+    if any(server for server, _ in excerpt.checks):
         yield b"the field Authentication-Results"

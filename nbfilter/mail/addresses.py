@@ -4,6 +4,7 @@ They are read before any encoded word is decoded, so that no display name can po
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from nbfilter.mail.tokens import QUOTED, without_comments
@@ -16,6 +17,22 @@ _USUAL = re.compile(r'\s*+(?:"[^"\\]*+"|[^"(<,;:]*+)\s*+<([\w.+=-]++@[\w.-]*\w)>
 _MAILBOX = re.compile(rf"(?:{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
 _WORD = re.compile(rf"<([^<>]*+)>?|((?:{QUOTED}|[^\s\"<]++)++)", re.S)
 _ADDRESS = re.compile(rf"({QUOTED}|[^\s\"@]++)@([^\s\"@]++)", re.S)
+
+_ATOM = rb"[\w.!#$%&'*+/=?^`{|}~-]++"
+_BARE = rb"%b@(?:[\w-]{1,63}+\.)*+[\w-]{1,63}+" % _ATOM
+_COMMENT = rb'\([^"()\\]*+\)'
+_NAME = rb'(?:[^"(),:;<>\[\]\\]++|"(?:[^"\\]++|\\.)*+"|%b)*+' % _COMMENT
+_PLAIN = re.compile(rb"(?:%b<(%b)>|\s*+(%b))\s*+(?:%b\s*+)?" % (_NAME, _BARE, _BARE, _COMMENT))
+_MAX_PLAIN_BYTES = 998
+
+
+def plain_author(fields: Sequence[bytes]) -> str:
+    """The address in these From fields, if every program that checks mail would read it alike."""
+    if len(fields) != 1 or len(fields[0]) > _MAX_PLAIN_BYTES:
+        return ""
+    plain = _PLAIN.fullmatch(fields[0])
+    address = (plain[1] or plain[2]).decode().lower() if plain else ""
+    return address if len(address) <= MAX_ADDRESS else ""
 
 
 def addresses(value: bytes) -> list[str]:

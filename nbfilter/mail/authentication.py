@@ -22,6 +22,8 @@ MAX_RESULTS = 48
 
 SEVERAL_AUTHORS = "", "several_authors"
 """Our own finding, which needs no authserv-id to be believed."""
+ODD_AUTHOR = "", "odd_author"
+"""Ours too. OpenDMARC gives no result for a From field such as `x, boss@example.org`."""
 
 # For each method, the properties that name the domain that it checked.
 _DOMAIN_IN = {
@@ -64,6 +66,8 @@ def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | No
 def site_checks(checks: Checks, authserv_ids: Collection[str]) -> set[str]:
     """The results that the site believes. `authserv_ids` are in lower case."""
     believed = {word for server, word in checks if not server or server in authserv_ids}
+    if not authserv_ids:  # There are no checks to evade.
+        believed.discard(ODD_AUTHOR[1])
     if "dmarc_pass_aligned" in believed and believed & _DMARC_WITHOUT_PASS:
         # A message has one DMARC result. The site failed to remove a forged field.
         return {word for word in believed if "_pass" not in word}
@@ -83,7 +87,7 @@ def identity(believed: set[str]) -> Identity:
     if believed & {"dmarc_pass_aligned", "dkim_pass_aligned", "spf_pass_aligned"}:
         return "verified"
     # A broken signature is no failure: it counts as none (RFC 6376, section 6.1).
-    return "failed" if "spf_fail_aligned" in believed else "unknown"
+    return "failed" if believed & {"spf_fail_aligned", ODD_AUTHOR[1]} else "unknown"
 
 
 def _words(statements: list[str], domain: str) -> Iterator[str]:

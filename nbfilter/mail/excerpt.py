@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection
 
 from nbfilter.mail import mime, origin
-from nbfilter.mail.addresses import addresses, domain_of
-from nbfilter.mail.authentication import SEVERAL_AUTHORS, read_checks
+from nbfilter.mail.addresses import addresses, domain_of, plain_author
+from nbfilter.mail.authentication import ODD_AUTHOR, SEVERAL_AUTHORS, read_checks
 from nbfilter.mail.body import GTUBE, Body
 from nbfilter.mail.dates import parse_date
 from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
@@ -106,9 +106,12 @@ def key_of(raw: bytes) -> bytes:
 def _authorship(
     fields: list[tuple[bytes, bytes]], authserv_ids: Collection[str] | None
 ) -> tuple[str, Checks]:
-    authors = [address for name, value in fields if name == b"from" for address in addresses(value)]
-    sender = authors[0] if authors else ""
-    checks: Checks = (SEVERAL_AUTHORS,) if authors.count(sender) < len(authors) else ()
+    values = [value for name, value in fields if name == b"from"]
+    checks: Checks = ()
+    sender = plain_author(values)
+    if not sender and (authors := [address for value in values for address in addresses(value)]):
+        sender = authors[0]
+        checks = (SEVERAL_AUTHORS if len(set(authors)) > 1 else ODD_AUTHOR,)
     if results := [value for name, value in fields if name == b"authentication-results"]:
         checks += read_checks(results, domain_of(sender), authserv_ids)
     return sender, checks

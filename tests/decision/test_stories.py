@@ -18,6 +18,7 @@ from tests.support.servers import PATIENCE, free_port, public_folder, wait_for
 from tests.support.sink import Sink
 
 NAMES = ("partner", "answer", "boss", "rescue", "forged", "sender", "postmaster", "other")
+DOMAINS = ("partner.example", "firm.example")
 USERS = {name: f"{name}@example.test" for name in NAMES}
 NBFILTER = """
 [site]
@@ -53,7 +54,7 @@ class Site:
         ports = {"milter": milter, "lmtp": lmtp, "dovecot": self.dovecot.lmtp_port}
         self.daemon = Daemon(db, config=NBFILTER.format(id=AUTHSERV_ID, **ports))
         connect(self.dovecot, folder / "state", config=["--config", str(self.daemon.config_file)])
-        self.checkers = stack.enter_context(checkers(folder, ["partner.example", "firm.example"]))
+        self.checkers = stack.enter_context(checkers(folder, DOMAINS))
         main = self.checkers.main_cf.replace("10030", str(milter))
         self.outside = stack.enter_context(Sink())
         self.postfix = Postfix(main + POSTFIX.format(lmtp=lmtp, auth=auth), relay=self.outside.port)
@@ -118,6 +119,7 @@ def test_a_partner_is_never_junked_and_a_forged_pass_earns_nothing(site):
         checked(offer, "pass", AUTHSERV_ID),
         checked(offer, "pass", "other.example"),
         claim + offer,
+        offer.replace(b"From: ", b"From: x, "),
         site.checkers.signed(offer, "firm.example"),
     ):
         assert site.fate(forged, user) == "refused"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.addresses import addresses
+from nbfilter.mail.addresses import addresses, plain_author
 from nbfilter.mail.authentication import identity, site_checks
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.received import login_in
@@ -83,6 +83,46 @@ def test_a_pass_that_the_site_contradicts_is_forged():
 def test_a_second_author_fails_whatever_passed():
     for second in (", eve@partner.example", "\nFrom: eve@partner.example"):
         assert identity_of(PASS, sender="ann@partner.example" + second) == "failed"
+
+
+@pytest.mark.parametrize(
+    "sender",
+    [
+        "Smith, Ann <ann@partner.example>",
+        "Ann\nFrom: ann@partner.example",
+        "<> <ann@partner.example>",
+        "[Ann <ann@partner.example>",
+        "ann@partner.example x",
+        "ann@partner.example\N{NO-BREAK SPACE}",
+        "ann@\N{KELVIN SIGN}.partner.example",
+        "ann@x..partner.example",
+        f"{'x' * 2100} <ann@partner.example>",
+    ],
+)
+def test_a_from_field_that_may_escape_the_checks_fails_unless_it_is_verified(sender):
+    assert identity_of(sender=sender) == "failed"
+    assert identity_of("mx.test; dkim=pass header.d=partner.example", sender=sender) == "verified"
+    excerpt = read_excerpt(f"From: {sender}\n\n".encode())
+    assert identity(site_checks(excerpt.checks, [])) == "unknown"
+
+
+@pytest.mark.parametrize(
+    "sender",
+    [
+        "ann@partner.example (Ann Smith)",
+        '"Smith, \\"Ann\\"" (Sales)\n <o\'ann+x@partner.example>\r',
+        "=?utf-8?q?J=C3=BCrgen?= M. Müller <ann@partner.example>",
+        "ann@partner.example <ann@partner.example>",
+    ],
+)
+def test_usual_from_fields_do_not_fail(sender):
+    assert identity_of(sender=sender) == "unknown"
+
+
+@given(st.lists(st.sampled_from([*'()"\\;@<>., ', "<a@b.c>", "D@e.f", '"x"', "(y)"]), max_size=5))
+def test_a_plain_author_is_the_only_address(pieces):
+    value = "".join(pieces).encode()
+    assert not (author := plain_author([value])) or addresses(value) == [author]
 
 
 def test_an_international_domain_matches_its_ascii_form():
