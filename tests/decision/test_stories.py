@@ -18,7 +18,7 @@ from tests.support.servers import PATIENCE, free_port, public_folder, wait_for
 from tests.support.sink import Sink
 
 NAMES = ("partner", "answer", "boss", "rescue", "forged", "sender", "postmaster", "other")
-DOMAINS = ("partner.example", "firm.example")
+DOMAINS = ("partner.example", "firm.example", "example.org")
 USERS = {name: f"{name}@example.test" for name in NAMES}
 NBFILTER = """
 [site]
@@ -123,6 +123,12 @@ def test_a_partner_is_never_junked_and_a_forged_pass_earns_nothing(site):
         site.checkers.signed(offer, "firm.example"),
     ):
         assert site.fate(forged, user) == "refused"
+
+
+def test_a_forged_subdomain_of_an_allowed_domain_fails(site):
+    assert site.daemon.run("allow", "@example.org").returncode == 0
+    site.catch_up()
+    assert site.fate(spam(1012, sender="sales@new.example.org"), USERS["partner"]) == "refused"
 
 
 def test_a_forged_pass_does_not_verify_a_domain_without_dmarc(site):
