@@ -28,9 +28,8 @@ def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
         return None
     copy = user, message.fingerprint, message.sender
     latest = max(_latest(facts, *copy, identity) for identity in message.filed_under)
-    if message.identity == "verified":
-        # The copy that was rescued may have lost its checks, or have come before there were any.
-        rescued = _latest(facts, *copy, "unknown")
+    if message.gains_from:
+        rescued = _latest(facts, *copy, message.gains_from)
         latest = max(latest, rescued if LABELS[rescued % 2] == "ham" else 0)
     return LABELS[latest % 2] if latest else None
 

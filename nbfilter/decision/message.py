@@ -29,8 +29,14 @@ class Message:
         self.identity = identity(self.checks)
         self.filed_under: tuple[Identity, ...] = (self.identity,)
         """Where the marks and records that speak of it are."""
-        if before_checks and self.identity == "unknown":
-            self.filed_under = ("unknown", "verified")
+        self.gains_from: Identity | None = None
+        """Where only those in its favour count."""
+        if self.identity == "verified":
+            # Mail that is surely the sender's deserves what mail that may have been has earned.
+            self.gains_from = "unknown"
+        elif before_checks and self.identity == "unknown":
+            # It may yet fail, as did the mail that was rescued. What was junked may be forged.
+            self.filed_under, self.gains_from = ("unknown", "verified"), "failed"
         self.score: Score | None = None
         """The model's, once it is known."""
         self.findings: list[Step] | None = None

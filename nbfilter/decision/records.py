@@ -103,10 +103,9 @@ def _record(facts: Facts, owner: str, message: Message) -> Record:
     value = 0
     for identity in message.filed_under:
         value += facts.get(record_key(owner, message.sender, identity))
-    if message.identity == "verified":
-        # Mail that is surely the sender's deserves what mail that may have been has earned.
-        unknown = facts.get(record_key(owner, message.sender, "unknown"))
-        value += unknown % JUNKED if _unpacked(unknown).is_good else 0
+    if message.gains_from:
+        other = facts.get(record_key(owner, message.sender, message.gains_from))
+        value += other % JUNKED if _unpacked(other).is_good else 0
     return _unpacked(value)
 
 

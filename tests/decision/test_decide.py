@@ -235,6 +235,21 @@ def test_ahead_of_the_sites_checks_no_pass_is_believed_and_a_rescue_still_holds(
     assert outcome(site, spam(1001), BOB, before_checks=True) == ("pass", "marked")
 
 
+@pytest.mark.parametrize(
+    ("sender", "result"), [(ANN, "fail"), (f"Smith, Ann <{ANN}>", "pass"), (f"x, {ANN}", "none")]
+)
+def test_ahead_of_the_sites_checks_a_rescue_holds_whatever_they_will_say(site, sender, result):
+    site.mark(checked(spam(1000, sender=sender), result), "ham", BOB)
+    for number, reason in ((1000, "marked"), (1001, "record")):
+        raw = spam(number, sender=sender)
+        assert outcome(site, raw, BOB, before_checks=True) == ("pass", reason)
+
+
+def test_ahead_of_the_sites_checks_a_junked_forgery_does_no_harm(site):
+    site.mark(checked(ham(1000, sender=BOSS), "fail"), "spam", BOB)
+    assert outcome(site, ham(1001, sender=BOSS), BOB, before_checks=True) == ("pass", "model")
+
+
 def test_one_copy_has_the_mildest_verdict_but_postmaster_shields_nobody(model_path):
     rulebook = Rulebook(policies=(Policy(POSTMASTER, tag=900), Policy(CAROL, reject=900)))
     with nbfilter.open(model_path, rulebook=rulebook) as model:
