@@ -160,7 +160,8 @@ class Sync:
         balance = memory.files_spam + sum(1 if in_junk else -1 for _, in_junk in tagged)
         memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
         for trace, _ in tagged:
-            trace.was_filed = balance >= 0
+            # A sender can write another filter's tag, of a kind that nothing here files.
+            trace.was_filed = balance >= 0 and trace.tagger == "nbfilter"
         return copies
 
     def _votes(

@@ -56,6 +56,7 @@ def test_erased_correspondents_stay_away(sync, model):
     [
         (TRIAL, "cur/1:2,S", []),
         (TRIAL.replace(b"trial", b"inbox"), "cur/1:2,S", []),
+        (TRIAL + b"X-Spam: Yes\n", "cur/1:2,S", []),  # The sender may have written that.
         (TRIAL, "cur/1:2,RS", [("ham", "observed")]),
         (TRIAL, ".Junk/cur/1:2,S", [("spam", "mark")]),
         (TRIAL + b"X-Spam-Flag: YES\n", ".Junk/cur/1:2,", [("spam", "observed")]),
