@@ -24,6 +24,7 @@ _COMMENT = rb'\([^"()\\]*+\)'
 _NAME = rb'(?:[^"(),:;<>\[\]\\]++|"(?:[^"\\]++|\\.)*+"|%b)*+' % _COMMENT
 _PLAIN = re.compile(rb"(?:%b<(%b)>|\s*+(%b))\s*+(?:%b\s*+)?" % (_NAME, _BARE, _BARE, _COMMENT))
 _MAX_PLAIN_BYTES = 998
+_LAST_BRACKETS = re.compile(rb"<([^<>]*+)>[\s)]*+\Z")
 
 
 def plain_author(fields: Sequence[bytes]) -> str:
@@ -45,6 +46,13 @@ def addresses(value: bytes) -> list[str]:
     else:
         found = [a for box in _MAILBOX.findall(without_comments(text)) for a in _in_mailbox(box)]
     return [address for address in found if len(address) <= MAX_ADDRESS]
+
+
+def authors(value: bytes) -> list[str]:
+    """Of one From field. If it has no proper address, mail programs show what ends it in <>."""
+    if (found := addresses(value)) or not (last := _LAST_BRACKETS.search(value)):
+        return found
+    return addresses(last[1].replace(b'"', b""))
 
 
 def domain_of(address: str) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 
 from nbfilter.mail import mime, origin
-from nbfilter.mail.addresses import addresses, domain_of, plain_author
+from nbfilter.mail.addresses import authors, domain_of, plain_author
 from nbfilter.mail.authentication import ODD_AUTHOR, SEVERAL_AUTHORS, read_checks
 from nbfilter.mail.body import GTUBE, Body
 from nbfilter.mail.dates import parse_date
@@ -109,9 +109,9 @@ def _authorship(
     values = [value for name, value in fields if name == b"from"]
     checks: Checks = ()
     sender = plain_author(values)
-    if not sender and (authors := [address for value in values for address in addresses(value)]):
-        sender = authors[0]
-        checks = (SEVERAL_AUTHORS if len(set(authors)) > 1 else ODD_AUTHOR,)
+    if not sender and (named := [address for value in values for address in authors(value)]):
+        sender = named[0]
+        checks = (SEVERAL_AUTHORS if len(set(named)) > 1 else ODD_AUTHOR,)
     if results := [value for name, value in fields if name == b"authentication-results"]:
         checks += read_checks(results, domain_of(sender), authserv_ids)
     return sender, checks

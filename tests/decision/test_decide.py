@@ -58,6 +58,25 @@ def test_the_most_specific_entry_wins(site):
     assert outcome(site, ham(1000, sender="a@notexample.org"), BOB) == ("pass", "model")
 
 
+@pytest.mark.parametrize(
+    ("sender", "is_its_address"),
+    [
+        (f'Ann <"{ANN}">', True),
+        (f"Ann,(<{ANN}>)", True),
+        (f'"Ann <{ANN}>', True),
+        (f"Ann <{ANN} Smith>", True),
+        (f'"Ann <{ANN}>"', False),
+        (f'"Ann <{ANN}>" <>', False),
+        (f"eve@example.org (<{ANN}>)", False),
+    ],
+)
+def test_a_broken_from_field_is_blocked_but_not_allowed(site, sender, is_its_address):
+    site.lists.add([parse_entry("block", ANN, BOB), parse_entry("allow", ANN, CAROL)])
+    raw = ham(1000, sender=sender)
+    assert outcome(site, raw, BOB)[1] == ("blocked" if is_its_address else "model")
+    assert outcome(site, raw, CAROL)[1] == "model"
+
+
 def test_only_the_sites_block_refuses(site):
     raw = ham(1000, sender=ANN)
     site.lists.add([parse_entry("block", ANN, "@example.com")])
