@@ -84,7 +84,7 @@ def is_answer(facts: Facts, user: str, message: Message) -> bool:
     """Whether the message names a letter from this user to its sender."""
     fields = message.excerpt.fields
     ids = _message_ids(fields.get(b"in-reply-to", b""))[:2]
-    if field := _REFERENCES.search(message.start, 0, _GLANCE_BYTES):
+    if field := _REFERENCES.search(b"\n" + message.start[:_GLANCE_BYTES]):
         thread = _message_ids(field[1])
         ids += thread[:1] + thread[-_MAX_REFERENCES:]
     if not ids:

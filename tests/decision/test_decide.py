@@ -125,6 +125,12 @@ def test_an_answer_holds_for_its_user_and_its_recipients_alone(site):
     assert outcome(site, spam(1000, sender="eve@example.net", **answer), BOB)[0] == "reject"
 
 
+def test_references_count_in_the_first_line_too(site):
+    write(site)  # A milter is shown no Received line above it.
+    raw = b"References: <1@example.com>\n" + spam(1000, sender=ANN)
+    assert outcome(site, raw, BOB) == ("pass", "reply")
+
+
 def test_a_correspondents_other_mail_is_trusted_as_far_as_it_is_verified(site):
     write(site, f"{ANN}, {BOB}")
     raw = spam(1000, sender=ANN)
