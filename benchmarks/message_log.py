@@ -41,12 +41,17 @@ MESSAGES, LOADS = 3000, 7
 
 
 def fill(db, training, held_out, rows):
-    """A site's last 29 days, in which the held-out mail comes again and again under new names."""
     nbfilter.init(db)
-    choose, now, marks = random.Random(1), time.time(), []
-    with nbfilter.open(db) as model, MessageLog.open(str(db), create=True) as log:
+    with nbfilter.open(db) as model:
         model.teach(Vote(raw, label, source="train") for label, raw in training)
         model.lists.add(parse_entry("allow", f"@listed{n}.example") for n in range(LIST_ENTRIES))
+    fill_log(db, held_out, rows)
+
+
+def fill_log(db, held_out, rows):
+    """A site's last 29 days, in which the held-out mail comes again and again under new names."""
+    choose, now, marks = random.Random(1), time.time(), []
+    with nbfilter.open(db) as model, MessageLog.open(str(db), create=True) as log:
         judged = [(label, entry(model, raw, keep="all")) for label, raw in held_out]
 
         def made(n, label, original):
@@ -71,9 +76,13 @@ def fill(db, training, held_out, rows):
         model.teach(marks)
 
 
-def time_pages(db, folder):
+def newest_id(db, verdict):
     with MessageLog.open(str(db)) as log:
-        spam, ham = (next(log.search(Search(verdict=one))).id for one in ("spam", "ham"))
+        return next(log.search(Search(verdict=verdict))).id
+
+
+def page_paths(db):
+    """By a name that is the same for every log."""
     past = time.strftime("%Y-%m-%d", time.localtime(time.time() - 20 * DAY))
     searches = [
         "id=Q5", "id=nothing", "sender=s7@d7.example", "sender=@d7.example&verdict=unsure",
@@ -82,8 +91,13 @@ def time_pages(db, folder):
     ]  # fmt: skip
     paths = ["/?days=1", "/?days=7", "/?days=30", "/messages"]
     paths += [f"/messages?{search}" for search in searches]
-    paths += [f"/messages/{spam}", f"/messages/{ham}", "/review", "/lists", "/lists?search=77"]
+    paths += ["/review", "/lists", "/lists?search=77"]
     paths += ["/learning", "/learning/undo?source=imapsieve", "/try", "/reports"]
+    messages = {f"/messages/{one.upper()}": newest_id(db, one) for one in ("spam", "ham")}
+    return {path: path for path in paths} | {k: f"/messages/{id}" for k, id in messages.items()}
+
+
+def time_pages(db, folder):
     print_head("Pages", "Page", "CPU ms, median", "Wall ms, median", "Wall ms, slowest")
     with Console(db, folder) as console, console.logged_in(console.link) as client:
 
@@ -92,7 +106,7 @@ def time_pages(db, folder):
             client.get(path).raise_for_status()
             return Cost(1, 0, time.perf_counter() - start)
 
-        for path in paths:
+        for path in page_paths(db).values():
             costs = [of_server([console.process.pid], load) for _ in range(LOADS)]
             cpu, wall = ([1000 * getattr(one, name) for one in costs] for name in ("cpu", "wall"))
             middles = map(statistics.median, (cpu, wall))

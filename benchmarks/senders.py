@@ -30,15 +30,15 @@ def _letter(number: int, people: list[str]) -> bytes:
     return f"From: {user}\nTo: {', '.join(people)}\nMessage-ID: <{number}@x>\n\n".encode()
 
 
-def _fill(model: nbfilter.Model, senders: list[str]) -> None:
+def fill(model: nbfilter.Model, senders: list[str], entries: int, correspondents: int) -> None:
     """A tenth of the real senders are listed for somebody, and half are correspondents."""
-    patterns = senders[::10] + [f"@d{n}.example" for n in range(ENTRIES - len(senders[::10]))]
+    patterns = senders[::10] + [f"@d{n}.example" for n in range(entries - len(senders[::10]))]
     model.lists.add(
         parse_entry("allow", pattern, USERS[1 + n % 199])
         for n, pattern in enumerate(patterns)
         if pattern.isascii() and '"' not in pattern
     )
-    made = (f"p{n}@example.net" for n in range(CORRESPONDENTS))
+    made = (f"p{n}@example.net" for n in range(correspondents))
     letters = [_letter(0, [sender]) for sender in senders[::2]]
     letters += [_letter(*each) for each in enumerate(batched(made, TO_A_LETTER))]
     for batch in batched(letters, 20_000):
@@ -60,7 +60,8 @@ def main(index: Path) -> None:
         nbfilter.init(path := Path(work, "model.db"))
         with nbfilter.open(path) as model:
             model.teach(Vote(one.raw, one.label) for one in training[::4])
-            _fill(model, sorted({read_excerpt(raw).sender for raw in raws} - {""}))
+            senders = sorted({read_excerpt(raw).sender for raw in raws} - {""})
+            fill(model, senders, ENTRIES, CORRESPONDENTS)
             print_head("100,000 list entries and a million correspondents", "What", "Cost")
             print_row("The model's file", f"{model.status().size_bytes / 1e6:.0f} MB")
             print_row("Reading all facts", f"{_cpu(model.facts.table):.1f} s")

@@ -1,6 +1,11 @@
-"""rspamd with its stock Bayes classifier on Redis, and no other rule or module."""
+"""rspamd with its stock Bayes classifier on Redis, and no other rule or module.
+
+Both run in the Debian root that RSPAMD_ROOT names, or else in this host's own.
+"""
 
 import json
+import os
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -10,14 +15,15 @@ from typing import NamedTuple
 import click
 
 from benchmarks.mail import Mail
-from benchmarks.peers.processes import HOST, PATIENCE, free_port, program, server
+from benchmarks.peers.processes import HOST, PATIENCE, Command, free_port, program, server
 
 CUTOFFS = (0.05, 0.95)
 """Bayes gives no verdict, but past these it deems a message to be ham or spam already."""
 
 CONFIG = """
 options {{
-    filters = ""; url_tld = "$SHAREDIR/effective_tld_names.dat"; hs_cache_dir = "{cache}";
+    filters = ""; hs_cache_dir = "/mnt";
+    url_tld = "/usr/share/publicsuffix/public_suffix_list.dat";
 }}
 logging {{ type = "console"; level = "notice"; }}
 actions {{ reject = 15; add_header = 6; }}
@@ -27,6 +33,11 @@ worker "controller" {{
 }}
 group "statistics" {{ .include "$CONFDIR/scores.d/statistics_group.conf" }}
 .include "$CONFDIR/statistic.conf"
+"""
+
+_IN_ROOT = """
+[ "$0" = / ] || { mount --rbind /dev "$0/dev" && mount --rbind /proc "$0/proc"; } || exit
+mount --bind "$1" "$0/mnt" && shift && exec chroot "$0" "$@"
 """
 
 
@@ -63,19 +74,32 @@ class Rspamd(NamedTuple):
             return response.status, response.read()
 
 
+def version() -> str:
+    command = [program("chroot"), _root(), "dpkg-query", "-Wf=${Version}", "rspamd"]
+    return subprocess.check_output(command, text=True).partition("-")[0]
+
+
 @contextmanager
 def running(folder: Path, cache: Path) -> Iterator[Rspamd]:
-    """Instances that share a `cache` compile their patterns once, which takes ten seconds."""
-    redis_port = free_port()
-    redis = [program("redis-server"), "--bind", HOST, "--port", str(redis_port), "--save", ""]
-    with server([*redis, "--dir", folder], redis_port, folder / "redis.log") as redis_pid:
-        port, config = free_port(), folder / "rspamd.conf"
-        config.write_text(
-            CONFIG.format(
-                host=HOST, port=port, redis_port=redis_port, patience=PATIENCE, cache=cache
-            )
+    """`folder` lies in `cache`. Instances that share that compile their patterns only once."""
+    if not Path(_root(), "usr/bin/rspamd").exists():
+        raise click.ClickException(f"there is no rspamd in {_root()}; see docs/benchmarks.md")
+
+    def in_root(*command: str | Path) -> Command:
+        return [program("unshare"), "--mount", "sh", "-c", _IN_ROOT, _root(), cache, *command]
+
+    inside, redis_port = "/mnt" / folder.relative_to(cache), free_port()
+    redis = ["redis-server", "--bind", HOST, "--port", str(redis_port), "--save", ""]
+    with server(in_root(*redis, "--dir", inside), redis_port, folder / "redis.log") as redis_pid:
+        port = free_port()
+        (folder / "rspamd.conf").write_text(
+            CONFIG.format(host=HOST, port=port, redis_port=redis_port, patience=PATIENCE)
         )
-        private = [f"--var={name}={folder}" for name in ("DBDIR", "RUNDIR", "LOCAL_CONFDIR")]
-        command = [program("rspamd"), "--no-fork", "--insecure", f"--config={config}", *private]
-        with server(command, port, folder / "rspamd.log") as pid:
+        private = [f"--var={name}={inside}" for name in ("DBDIR", "RUNDIR", "LOCAL_CONFDIR")]
+        command = ["rspamd", "--no-fork", "--insecure", f"--config={inside}/rspamd.conf", *private]
+        with server(in_root(*command), port, folder / "rspamd.log") as pid:
             yield Rspamd(port, [pid, redis_pid])
+
+
+def _root() -> str:
+    return os.path.abspath(os.environ.get("RSPAMD_ROOT", "/"))

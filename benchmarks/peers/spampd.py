@@ -12,6 +12,10 @@ from benchmarks.peers.processes import HOST, program, server
 SYSLOG_PORT = 514
 
 
+def is_installed() -> bool:
+    return Path("/usr/sbin/spampd").exists()
+
+
 @contextmanager
 def running(port: int, next_hop: int) -> Iterator[int]:
     """Gives its process id."""

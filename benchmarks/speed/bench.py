@@ -1,18 +1,28 @@
 """What the sections share: the mail, a folder, and nbfilter as its users run it."""
 
+import shutil
 import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
-from benchmarks import mail
+import click
+
+import nbfilter
+from benchmarks import mail, senders
 from benchmarks.mail import Mail
 from benchmarks.peers.processes import Command
-from benchmarks.speed import meter
+from benchmarks.speed import made_mail, meter
 from benchmarks.speed.meter import Cost
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.values import Vote
 
 NBFILTER = Path(sys.executable).with_name("nbfilter")
+USER = senders.USERS[0]
+"""All the timed mail is for this one."""
+# For each lesson of a site:
+LIST_ENTRIES, CORRESPONDENTS, MARKS = 5, 50, 0.25
 
 
 class Site:
@@ -26,7 +36,13 @@ class Site:
         self.run("init")
 
     def configure(self, tables: str = "") -> None:
-        self.config.write_text(f'state_dir = "."\n{tables}')
+        self.config.write_text(
+            f'state_dir = "."\n[setup]\nleave_alone = ["postfix", "dovecot"]\n{tables}'
+        )
+
+    def copy(self, folder: Path) -> "Site":
+        shutil.copyfile(self.db, folder / "model.db")
+        return Site(folder)
 
     def command(self, *args: str | Path) -> Command:
         return [NBFILTER, "--config", self.config, "--db", self.db, *args]
@@ -36,8 +52,9 @@ class Site:
 
 
 class Bench:
-    def __init__(self, folder: Path, small: Path, modern: Path) -> None:
+    def __init__(self, folder: Path, small: Path, modern: Path, size: int) -> None:
         self.folder = folder
+        self.size = size
         self.small = mail.load(small, folder / "small")
         self.modern = mail.load(modern, folder / "modern")
         self.older, self.newer = mail.split(self.small)
@@ -56,7 +73,34 @@ class Bench:
             site.run("train", "--index", self.index(self.older))
         return site
 
+    def site_of(self, lessons: int) -> Site:
+        site = self.new_site()
+        self.train_on_variants(site, lessons)
+        return site
+
+    def train_on_variants(self, site: Site, lessons: int) -> Cost:
+        sources = made_mail.write_variants(self.older, lessons, site.folder / "lessons")
+        cost = site.run("train", *sources, messages=lessons)
+        shutil.rmtree(site.folder / "lessons")
+        with nbfilter.open(site.db) as model:
+            if (learned := sum(model.status().lessons.values())) < lessons * 0.99:
+                raise click.ClickException(f"only {learned:,} of {lessons:,} lessons were learned")
+        return cost
+
+    def fill(self, site: Site, size: int) -> None:
+        """With the lists, correspondents and users' marks of a site of this size."""
+        real = {read_excerpt(each.raw).sender for each in self.newer[:size]} - {""}
+        marks = enumerate(made_mail.variants(self.older, int(MARKS * size), "marks"))
+        with nbfilter.open(site.db) as model:
+            senders.fill(model, sorted(real), LIST_ENTRIES * size, CORRESPONDENTS * size)
+            model.teach(
+                Vote(raw, label, "mark", senders.USERS[number % len(senders.USERS)])
+                for number, (label, raw) in marks
+            )
+
     @cached_property
     def site(self) -> Site:
-        """Trained on the older mail, and not to be taught more."""
-        return self.new_site(trained=True)
+        """Trained on the older mail and filled, and not to be taught more."""
+        site = self.new_site(trained=True)
+        self.fill(site, self.size)
+        return site

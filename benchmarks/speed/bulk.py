@@ -1,15 +1,13 @@
 """Whole commands on many messages, beside bogofilter, and the library."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import nbfilter
 from benchmarks.mail import Mail
 from benchmarks.peers.bogofilter import Bogofilter
 from benchmarks.speed import made_mail, meter
-from benchmarks.speed.bench import Bench
+from benchmarks.speed.bench import USER, Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
@@ -20,14 +18,6 @@ def measure(bench: Bench) -> Iterator[Target]:
     print_costs_head("In bulk")
     yield from _classify(bench)
     yield _train(bench)
-    everything = bench.small + bench.modern
-    site = bench.new_site()
-    print_cost("`sync`, first run", site.run("sync", _maildir(bench), messages=len(everything)))
-    print_cost("`retrain`", site.run("retrain", messages=len(everything)))
-    held_out = bench.index(bench.newer)
-    print_cost(
-        "`evaluate`", bench.site.run("evaluate", "--index", held_out, messages=len(bench.newer))
-    )
     _library(bench)
 
 
@@ -36,7 +26,7 @@ def _classify(bench: Bench) -> Iterator[Target]:
     peer.train(bench.older)
 
     def ours(mails: Sequence[Mail]) -> Cost:
-        return bench.site.run("classify", mails[0].path.parent, messages=len(mails))
+        return bench.site.run("classify", "--user", USER, mails[0].path.parent, messages=len(mails))
 
     def theirs(mails: Sequence[Mail]) -> Cost:
         return meter.of_command(*peer.scoring(mails), len(mails))
@@ -64,17 +54,6 @@ def _compare(work: str, costs: dict[str, Cost], limit: float) -> Target:
         print_cost(f"{work}: {name}", cost)
     ratio = costs["bogofilter"].cpu_each / costs["nbfilter"].cpu_each
     return Target(f"{work}: rate per CPU second / bogofilter's", ratio, limit, at_least=True)
-
-
-def _maildir(bench: Bench) -> Path:
-    """All the mail as one user's: the ham read, and the spam in Junk."""
-    root = bench.new_folder() / "bob@example.org"
-    folders = {"ham": root / "cur", "spam": root / ".Junk/cur"}
-    for folder in folders.values():
-        folder.mkdir(parents=True)
-    for number, mail in enumerate(bench.small + bench.modern):
-        os.link(mail.path, folders[mail.label] / f"{number}:2,S")
-    return root
 
 
 def _library(bench: Bench) -> None:

@@ -13,6 +13,7 @@ import click
 
 from benchmarks.peers.processes import HOST, PATIENCE
 from benchmarks.speed import meter
+from benchmarks.speed.bench import USER
 from tests.support import milter, spamd
 
 Send = Callable[[bytes], object]
@@ -45,7 +46,7 @@ def smtp_fresh(port: int) -> Client:
 
 
 def milter_fresh(port: int) -> Client:
-    offer, envelope = milter.offer(), milter.envelope()
+    offer, envelope = milter.offer(), milter.envelope([USER.encode()])
 
     def send(content: bytes) -> None:
         with milter.MilterClient(port) as client:
@@ -63,7 +64,7 @@ def spamd_check(port: int) -> Client:
         answer = spamd.ask(port, request)
         _expect(b"\r\nSpam: " in answer, answer)
 
-    return connecting_each_time(send, partial(spamd.request, "CHECK"))
+    return connecting_each_time(send, lambda raw: spamd.request("CHECK", raw, f"User: {USER}"))
 
 
 @contextmanager
@@ -80,7 +81,7 @@ def _smtp_session(port: int, hello: bytes) -> Iterator[Send]:
 
         def transact(data: bytes) -> None:
             say(b"MAIL FROM:<ann@example.org>\r\n")
-            say(b"RCPT TO:<bob@example.org>\r\n")
+            say(b"RCPT TO:<%b>\r\n" % USER.encode())
             say(b"DATA\r\n", b"354")
             say(data)
 

@@ -1,7 +1,7 @@
 """nbfilter's daemon with all four protocols, and the next hops that it relays to."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,9 @@ import click
 
 from benchmarks.peers.processes import HOST, PATIENCE, free_port, program, server
 from benchmarks.speed.bench import Site
+from benchmarks.speed.meter import Cost
+from nbfilter.messagelog.entry import Search
+from nbfilter.messagelog.log import MessageLog
 
 LISTENER = """
 [[listener]]
@@ -24,6 +27,21 @@ class Daemon(NamedTuple):
     ports: dict[str, int]
     """By protocol."""
     next_hop: int
+    site: Site
+
+    def with_its_log(self, work: Callable[[], Cost]) -> Cost:
+        """Returns only once the work's messages are in the log, as that costs CPU too."""
+        before, cost = self._logged(), work()
+        deadline = time.monotonic() + PATIENCE
+        while self._logged() < before + cost.messages:
+            if time.monotonic() > deadline:
+                raise click.ClickException("nbfilter did not log all mail, so its figures are void")
+            time.sleep(0.05)
+        return cost
+
+    def _logged(self) -> int:
+        with MessageLog.open(str(self.site.db)) as log:
+            return next((entry.number for entry in log.search(Search(), 1)), 0)
 
 
 @contextmanager
@@ -38,7 +56,7 @@ def running(site: Site) -> Iterator[Daemon]:
         log = site.folder / "log"
         with server(site.command("serve"), ports["smtp"], log) as pid:
             _wait_until_ready(log)
-            yield Daemon(pid, ports, smtp_sink)
+            yield Daemon(pid, ports, smtp_sink, site)
         site.configure()
     if b"verdict=unscored" in log.read_bytes():
         raise click.ClickException("nbfilter passed mail unscored, so its figures are void")

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple, TypeVar
@@ -55,15 +56,17 @@ def in_turns(
     return {name: total([of_round[name] for of_round in costs]) for name in rivals}
 
 
-def of_command(command: Command, input: bytes = b"", messages: int = 1) -> Cost:
+def of_command(
+    command: Command, input: bytes = b"", messages: int = 1, statuses: Sequence[int] = (0,)
+) -> Cost:
     """The whole process, from its start."""
     # A child's peak starts from its parent's size, so GNU time, which is small, is the parent.
     with NamedTemporaryFile() as peak:
-        timed = [program("time"), "--format=%M", f"--output={peak.name}", *command]
+        timed = [program("time"), "--quiet", "--format=%M", f"--output={peak.name}", *command]
         cpu, start = _cpu_of_ended_children(), time.perf_counter()
         done = subprocess.run(timed, input=input, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         cpu, wall = _cpu_of_ended_children() - cpu, time.perf_counter() - start
-        if done.returncode:
+        if done.returncode not in statuses:
             words = " ".join(map(str, command))
             raise click.ClickException(f"{words} failed: {done.stderr.decode(errors='replace')}")
         return Cost(messages, cpu, wall, int(peak.read()) * 1024, [wall] if messages == 1 else [])
@@ -87,6 +90,14 @@ def of_server(pids: Sequence[int], work: Callable[[], Cost]) -> Cost:
     return cost._replace(cpu=sum(_walk(pids, _cpu)) - cpu, peak_bytes=sum(_walk(pids, _peak)))
 
 
+def since_start(pids: Sequence[int]) -> Cost:
+    return Cost(1, sum(_walk(pids, _cpu)), 0, sum(_walk(pids, _peak)))
+
+
+def bytes_written(pids: Sequence[int]) -> int:
+    return sum(_walk(pids, partial(_number, "io", "wchar")))
+
+
 def _walk(pids: Sequence[int], measure: Callable[[int], Value]) -> Iterator[Value]:
     for pid in pids:
         with suppress(OSError):  # It has just ended.
@@ -107,8 +118,12 @@ def _reset_peak(pid: int) -> int:
 
 
 def _peak(pid: int) -> int:
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) * 1024 if found else 0
+    return _number("status", "VmHWM", pid) * 1024
+
+
+def _number(file: str, name: str, pid: int) -> int:
+    found = re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())
+    return int(found[1]) if found else 0
 
 
 def _cpu_of_ended_children() -> float:

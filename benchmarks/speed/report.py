@@ -33,7 +33,7 @@ def print_cost(work: str, cost: Cost) -> None:
 
 
 def print_targets(targets: list[Target]) -> None:
-    print_head("Targets", "Ratio", "Measured", "Target", "Met")
+    print_head("Targets", "Figure", "Measured", "Target", "Met")
     for target in targets:
         limit = f"at {'least' if target.at_least else 'most'} {target.limit:.3g}"
         print_row(target.name, figure(target.value), limit, "yes" if target.met else "**no**")

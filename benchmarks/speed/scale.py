@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 
-import click
-
 import nbfilter
 from benchmarks.speed import made_mail, meter, startup
 from benchmarks.speed.bench import Bench, Site
@@ -49,12 +47,9 @@ def measure(bench: Bench) -> Iterator[Target]:
 
 def _fill(bench: Bench, site: Site, size: int) -> Cost:
     """Gives the cost of training; the users' marks come on top."""
-    lessons = made_mail.write_variants(bench.older, size, site.folder / "lessons")
-    cost = site.run("train", *lessons, messages=size)
+    cost = bench.train_on_variants(site, size)
     marks = zip(made_mail.variants(bench.older, len(USERS), "marks"), USERS, strict=True)
     with nbfilter.open(str(site.db)) as model:
-        if (learned := sum(model.status().lessons.values())) < size * 0.99:
-            raise click.ClickException(f"only {learned:,} of {size:,} lessons were learned")
         model.teach(Vote(raw, label, "mark", user) for (label, raw), user in marks)
     return cost
 

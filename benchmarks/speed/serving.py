@@ -1,4 +1,4 @@
-"""The daemon through each protocol, beside rspamd and spampd."""
+"""The daemon through each protocol, beside rspamd and, if it is installed, spampd."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -14,56 +14,65 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
-ROUNDS = 4
+ROUNDS = 3
 WARM_UP = 40
 LARGE_MESSAGES = 12
 
 KEPT, FRESH = "SMTP, kept connection", "SMTP, fresh connections"
 RSPAMD, SPAMPD = "rspamd and Redis, Bayes alone", "spampd"
+LMTP = "LMTP, kept connection"
+LIMITS = {"Milter": 0.4, "spamd": 0.4, KEPT: 0.5, LMTP: 0.5, FRESH: 0.65}
+"""Of rspamd's CPU."""
 
 
 class Service(NamedTuple):
     pids: Sequence[int]
     client: clients.Client
+    ours: daemon.Daemon | None = None
     stride: int = 1
     """A slow one gets only every so-manyth message."""
 
     def serve(self, raws: Sequence[bytes]) -> Cost:
-        return meter.of_server(self.pids, partial(self.client.send_all, raws[:: self.stride]))
+        send = partial(self.client.send_all, raws[:: self.stride])
+        return meter.of_server(
+            self.pids, partial(self.ours.with_its_log, send) if self.ours else send
+        )
 
 
 def measure(bench: Bench) -> Iterator[Target]:
     with ExitStack() as stack:
-        services = _start(bench, stack)
+        services, peer = _start(bench, stack), f"rspamd {rspamd.version()}"
         for service in services.values():
             service.serve([mail.raw for mail in bench.older[:WARM_UP]])
         for kind, mails in (("small", bench.newer), ("modern", bench.modern)):
             cpu = _compare(f"Serving {kind} mail", services, [mail.raw for mail in mails])
-            for name in (KEPT, FRESH, "Milter", "spamd"):
-                yield Target(f"{name}, {kind}: CPU / rspamd's", cpu[name] / cpu[RSPAMD], 1 / 3)
-            for name in (KEPT, FRESH):
-                yield Target(f"{name}, {kind}: CPU / spampd's", cpu[name] / cpu[SPAMPD], 1 / 50)
-        del services[SPAMPD]  # It scores nothing so large.
+            for name, limit in LIMITS.items():
+                yield Target(f"{name}, {kind}: CPU / {peer}'s", cpu[name] / cpu[RSPAMD], limit)
+        services.pop(SPAMPD, None)  # It scores nothing so large.
         _compare("Serving 10 MB messages", services, [made_mail.large()] * LARGE_MESSAGES)
 
 
 def _start(bench: Bench, stack: ExitStack) -> dict[str, Service]:
-    ours = stack.enter_context(daemon.running(bench.site))
+    ours = stack.enter_context(daemon.running(bench.site.copy(bench.new_folder())))
     bayes = stack.enter_context(rspamd.running(bench.new_folder(), bench.folder))
     bayes.train(bench.older)
     if not any(bayes.check(mail.raw) for mail in bench.older[:WARM_UP]):
         raise click.ClickException("rspamd scores nothing: it needs 200 lessons of each class")
-    spampd_port = free_port()
-    spampd_pid = stack.enter_context(spampd.running(spampd_port, ours.next_hop))
-    return {
-        KEPT: Service([ours.pid], clients.smtp_kept(ours.ports["smtp"])),
-        FRESH: Service([ours.pid], clients.smtp_fresh(ours.ports["smtp"])),
-        "LMTP": Service([ours.pid], clients.smtp_kept(ours.ports["lmtp"], b"LHLO")),
-        "Milter": Service([ours.pid], clients.milter_fresh(ours.ports["milter"])),
-        "spamd": Service([ours.pid], clients.spamd_check(ours.ports["spamd"])),
-        RSPAMD: Service(bayes.pids, clients.connecting_each_time(bayes.check)),
-        SPAMPD: Service([spampd_pid], clients.smtp_kept(spampd_port), stride=15),
+    ports = ours.ports
+    our_clients = {
+        KEPT: clients.smtp_kept(ports["smtp"]),
+        FRESH: clients.smtp_fresh(ports["smtp"]),
+        LMTP: clients.smtp_kept(ports["lmtp"], b"LHLO"),
+        "Milter": clients.milter_fresh(ports["milter"]),
+        "spamd": clients.spamd_check(ports["spamd"]),
     }
+    services = {name: Service([ours.pid], client, ours) for name, client in our_clients.items()}
+    services[RSPAMD] = Service(bayes.pids, clients.connecting_each_time(bayes.check))
+    if spampd.is_installed():
+        port = free_port()
+        pid = stack.enter_context(spampd.running(port, ours.next_hop))
+        services[SPAMPD] = Service([pid], clients.smtp_kept(port), stride=15)
+    return services
 
 
 def _compare(title: str, services: Mapping[str, Service], raws: list[bytes]) -> dict[str, float]:

@@ -31,7 +31,7 @@ def measure(bench: Bench) -> Iterator[Target]:
             print_cost(f"`train`, {name}", cost)
             running = stack.enter_context(daemon.running(site))
             pids = [running.pid] + [postgres.pid] * (name == "PostgreSQL")
-            relays[name] = Service(pids, clients.smtp_kept(running.ports["smtp"])).serve
+            relays[name] = Service(pids, clients.smtp_kept(running.ports["smtp"]), running).serve
         raws = [mail.raw for mail in bench.newer]
         costs = meter.in_turns(relays, [raws[first % 4 :: 4] for first in range(ROUNDS)])
         for name, site in sites.items():

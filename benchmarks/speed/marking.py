@@ -1,0 +1,48 @@
+"""What one mark costs the daemon, from the spool until a worker's verdict follows it."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import click
+
+from benchmarks.peers.processes import PATIENCE
+from benchmarks.speed import daemon, made_mail, meter
+from benchmarks.speed.bench import USER, Bench
+from benchmarks.speed.meter import Cost
+from benchmarks.speed.report import Target, print_cost, print_costs_head
+from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.values import Vote
+from tests.support import spamd
+
+MARKS = 20
+POLL_SECONDS = 0.05
+TABLE_MB = 20
+
+
+def measure(bench: Bench) -> Iterator[Target]:
+    site = bench.site.copy(bench.new_folder())
+    ham = [mail for mail in bench.newer if mail.label == "ham"]
+    costs, written = [], []
+    with daemon.running(site) as ours:
+        spool = Spool(spool_path(str(site.folder)))
+
+        def mark(raw: bytes) -> Cost:
+            request, start = spamd.request("CHECK", raw, f"User: {USER}"), time.perf_counter()
+            spool.drop(Vote(raw, "spam", "mark", "", "spamd"))
+            while b"Spam: True" not in spamd.ask(ours.ports["spamd"], request):
+                if time.perf_counter() > start + PATIENCE:
+                    raise click.ClickException("a mark did not reach the workers")
+                time.sleep(POLL_SECONDS)
+            wall = time.perf_counter() - start
+            return Cost(1, 0, wall, None, [wall])
+
+        for _, raw in made_mail.variants(ham, MARKS, "marking"):
+            before = meter.bytes_written([ours.pid])
+            costs.append(meter.of_server([ours.pid], partial(mark, raw)))
+            written.append(meter.bytes_written([ours.pid]) - before)
+    print_costs_head("Marks")
+    print_cost("A mark, and the checks that wait for it", meter.total(costs))
+    name = f"One mark: median MB written to files and memory (the table has {TABLE_MB})"
+    yield Target(name, statistics.median(written) / 1e6, TABLE_MB / 10)
