@@ -1,4 +1,4 @@
-"""A timeout that is cheap to push back, as a connection does at every command."""
+"""Timeouts that are cheap to push back, as a connection does at every command."""
 
 import asyncio
 import math
@@ -40,3 +40,25 @@ class Deadline:
             self.set(self._when)
         elif self._expired:
             self._expired()
+
+
+class SessionDeadline(Deadline):
+    """A client's two limits, in every protocol: on its silence, and on one whole message."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, message_seconds: float, expired: Callable[[], object]
+    ) -> None:
+        super().__init__(loop, expired)
+        self._message_seconds = message_seconds
+        self._message_due = math.inf
+
+    def time_message(self, under_way: bool) -> None:
+        """Start the message's clock or keep it running, or else reset it."""
+        if not under_way:
+            self._message_due = math.inf
+        elif self._message_due == math.inf:
+            self._message_due = self._loop.time() + self._message_seconds
+
+    def listen(self, patience: float) -> None:
+        """It is the client's turn, and it may be silent for so many seconds."""
+        self.set(min(self._loop.time() + patience, self._message_due))

@@ -1,12 +1,11 @@
 """What a milter and a spamd connection share: admission, deadlines and their part of memory."""
 
 import asyncio
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.deadline import Deadline
+from nbfilter.frontends.deadline import SessionDeadline
 from nbfilter.frontends.observer import Fault
 from nbfilter.frontends.settings import Listener
 from nbfilter.values import Vote
@@ -22,9 +21,9 @@ class Session(asyncio.Protocol):
         self.backend = backend
         self.admission, self.observer = backend.admission, backend.observer
         self._held = 0
-        self._loop = asyncio.get_running_loop()
-        self._deadline = Deadline(self._loop, self._time_out)
-        self._message_due = math.inf
+        self.deadline = SessionDeadline(
+            asyncio.get_running_loop(), self.admission.limits.message_seconds, self._time_out
+        )
         self._task: asyncio.Task[None] | None = None
 
     def receive(self, data: bytes) -> None:
@@ -43,7 +42,7 @@ class Session(asyncio.Protocol):
         if fault := self.admission.enter(self, self.listener, transport.get_extra_info("peername")):
             self.turn_away(fault)
         else:
-            self._listen()
+            self.deadline.listen(self.patience())
 
     def data_received(self, data: bytes) -> None:
         self._take_turn(self.receive, data)
@@ -55,21 +54,16 @@ class Session(asyncio.Protocol):
             # The error's text could quote the message.
             self.observer.fault("internal", f"{self.listener.protocol} met {type(error).__name__}")
             self.turn_away("internal")
-        self._listen()
+        self.deadline.listen(self.patience())
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._deadline.cancel()
+        self.deadline.cancel()
         self.hold(0)
         self.admission.leave(self)
 
     def wind_down(self) -> None:
         """A subclass's `patience` shortens while the worker drains."""
-        self._listen()
-
-    def time_message(self, under_way: bool) -> None:
-        """Keep the clock of `message_seconds` running, or reset it."""
-        due = self._loop.time() + self.admission.limits.message_seconds
-        self._message_due = min(due, self._message_due) if under_way else math.inf
+        self.deadline.listen(self.patience())
 
     def hold(self, size: int) -> bool:
         """Account for `size` bytes of mail in all. False if the worker has no room for them."""
@@ -92,10 +86,6 @@ class Session(asyncio.Protocol):
 
         self.transport.pause_reading()
         self._task = asyncio.create_task(wait())
-
-    def _listen(self) -> None:
-        """It is the client's turn, so its time runs."""
-        self._deadline.set(min(self._loop.time() + self.patience(), self._message_due))
 
     def _time_out(self) -> None:
         if not self.admission.draining:

@@ -70,7 +70,8 @@ class MilterSession(Session):
         except ProtocolError as error:
             self._hang_up(str(error))
             return
-        self.time_message(not answered and (conversation.in_message or conversation.buffered > 0))
+        under_way = conversation.in_message or conversation.buffered > 0
+        self.deadline.time_message(under_way and not answered)
         if conversation.ended or (
             answered and self.admission.draining and not conversation.in_message
         ):

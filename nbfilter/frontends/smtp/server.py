@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import aiosmtpd.smtp
 
 from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.deadline import Deadline
+from nbfilter.frontends.deadline import SessionDeadline
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp import tls
 from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
@@ -85,7 +85,8 @@ class Proxy(aiosmtpd.smtp.SMTP):
         )
         self._smtp_methods = {command: getattr(self, name) for command, name in _METHODS.items()}
         self._relay = Relay(service.next_hop, self._admission, self.loop)
-        self._deadline = Deadline(self.loop, self._time_out)
+        limits = self._admission.limits
+        self._deadline = SessionDeadline(self.loop, limits.message_seconds, self._time_out)
         self._timeout_handle = cast(Any, self._deadline)  # aiosmtpd cancels it with the connection
         self._is_greeted = self._is_listening = False
         self._needs_tls = service.tls is not None
@@ -95,7 +96,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._no_transaction = BAD_SEQUENCE
         """The reply to RCPT or DATA without one: no 5xx, if we deferred or dropped it."""
         self._inbound = Inbound(self.loop)
-        self._message_due = self._closing_time = math.inf
+        self._closing_time = math.inf
 
     def __dir__(self) -> list[str]:
         """aiosmtpd would inspect all that this lists, twice for every connection."""
@@ -159,8 +160,11 @@ class Proxy(aiosmtpd.smtp.SMTP):
     def _listen(self) -> None:
         """It is the client's turn, so its time runs."""
         self._is_listening = True
-        latest = self._message_due if self._relay.sender else self._closing_time
-        self._deadline.set(min(self.loop.time() + self._admission.limits.idle_seconds, latest))
+        patience, in_transaction = self._admission.limits.idle_seconds, bool(self._relay.sender)
+        if self._admission.draining and not in_transaction:
+            patience = min(patience, self._closing_time - self.loop.time())
+        self._deadline.time_message(in_transaction)
+        self._deadline.listen(patience)
 
     def _reset_timeout(self, duration: float | None = None) -> None:
         """aiosmtpd calls this as a command begins. The next hop's time is kept apart."""
@@ -293,7 +297,7 @@ class Proxy(aiosmtpd.smtp.SMTP):
         elif sender.declared_size > self._admission.limits.message_bytes:
             reply = too_big(self._admission)
         else:
-            self._message_due = self.loop.time() + self._admission.limits.message_seconds
+            self._deadline.time_message(False)  # After a pipelined RSET it still runs.
             reply = await self._relay.mail(sender)
         self._no_transaction = reply if reply.startswith(b"4") else BAD_SEQUENCE
         await self._answer(reply, may_hold=True)

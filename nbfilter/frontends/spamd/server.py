@@ -32,7 +32,7 @@ class SpamdSession(Session):
         super().__init__(listener, backend)
         self._reader: RequestReader | None = RequestReader(backend.admission.limits.message_bytes)
         self._answered = False
-        self.time_message(True)
+        self.deadline.time_message(True)
 
     def receive(self, data: bytes) -> None:
         """Empty `data` is the end of the client's input."""
