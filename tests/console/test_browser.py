@@ -6,12 +6,13 @@ import shutil
 import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import nbfilter
 from nbfilter.decision.lists import parse_entry
 from nbfilter.messagelog.log import DAY
 from nbfilter.values import Selection, Vote
+from tests.support.chromium import new_page
 from tests.support.cli import run
 from tests.support.console import Console
 from tests.support.logged import entry, log
@@ -57,11 +58,7 @@ def site(_trained, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab(site):
-    program = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=program, args=[rules])
-        page = browser.new_page(base_url=site.url)
+    with new_page(base_url=site.url) as page:
         page.set_default_timeout(PATIENCE * 1000)
         page.mishaps = []
         page.on("dialog", lambda dialog: (page.mishaps.append(dialog.message), dialog.dismiss()))
@@ -71,7 +68,6 @@ def tab(site):
         expect(page.get_by_role("alert")).to_contain_text("nbfilter console --link")
         page.goto(site.link)
         yield page
-        browser.close()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.chromium import Chromium
+from tests.support.chromium import new_page
 from tests.support.cli import run
 from tests.support.mail import spam
 from tests.support.samples import HAM, SPAM
@@ -18,10 +18,20 @@ CHARTS = {
 
 @pytest.fixture(scope="module")
 def browser():
-    with Chromium() as browser:
-        # The page must be safe without its Content-Security-Policy too.
-        browser.call("Page.setBypassCSP", enabled=True)
+    # The page must be safe without its Content-Security-Policy too.
+    with new_page(bypass_csp=True) as browser:
+        browser.asked_for = []
+        browser.on("request", lambda request: browser.asked_for.append(request.url))
         yield browser
+
+
+def load(browser, path, width=1200, scheme="light", media="screen"):
+    """Returns the other URLs that the file asked for."""
+    browser.set_viewport_size({"width": width, "height": 800})
+    browser.emulate_media(media=media, color_scheme=scheme)
+    browser.asked_for.clear()
+    browser.goto(path.as_uri())
+    return [url for url in browser.asked_for if url != path.as_uri()]
 
 
 @pytest.fixture
@@ -35,11 +45,11 @@ def page(model_path, folder, tmp_path):
 
 def test_the_browser_sees_requests(browser, tmp_path):
     (tmp_path / "raw.html").write_text(MARKUP)
-    assert browser.open(tmp_path / "raw.html") == [(tmp_path / "a.png").as_uri()]
+    assert load(browser, tmp_path / "raw.html") == [(tmp_path / "a.png").as_uri()]
 
 
 def test_mail_stays_text_and_nothing_is_loaded(browser, page):
-    assert browser.open(page) == []
+    assert load(browser, page) == []
     assert MARKUP in browser.evaluate("document.querySelector('#mistakes').innerText")
     live = "script, img, a, iframe, form, [src], [href]:not(link[href='data:,'])"
     assert browser.evaluate(f'document.querySelectorAll("{live}").length') == 0
@@ -48,7 +58,7 @@ def test_mail_stays_text_and_nothing_is_loaded(browser, page):
 
 @pytest.mark.parametrize("width", [320, 1200])
 def test_the_charts_are_drawn_and_the_page_fits(browser, page, width):
-    browser.open(page, width)
+    load(browser, page, width)
     drawn = browser.evaluate("""
         [...document.querySelectorAll('figure')].filter(figure => {
             const boxes = [...figure.querySelectorAll('path')].map(p => p.getBoundingClientRect());
@@ -65,6 +75,6 @@ def test_the_charts_are_drawn_and_the_page_fits(browser, page, width):
     [("light", "screen", False), ("dark", "screen", True), ("dark", "print", False)],
 )
 def test_the_page_is_dark_only_on_a_dark_screen(browser, page, scheme, media, dark):
-    browser.open(page, scheme=scheme, media=media)
+    load(browser, page, scheme=scheme, media=media)
     red = browser.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)")
     assert (red < 128) == dark

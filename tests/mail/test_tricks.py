@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from nbfilter.mail.html.budget import Budget
@@ -10,8 +8,6 @@ from tests.support.seen_text import oracle
 
 @pytest.fixture(scope="module")
 def chromium():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
     with oracle() as started:
         yield started
 

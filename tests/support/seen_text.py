@@ -6,11 +6,11 @@ the pixels there change when the text is made transparent.
 
 import base64
 import io
-import shutil
 from contextlib import contextmanager
 
 from PIL import Image, ImageChops
-from playwright.sync_api import sync_playwright
+
+from tests.support.chromium import new_page
 
 # A desktop, a phone, and a phone in dark mode.
 SCREENS = ((1024, "light"), (375, "light"), (375, "dark"))
@@ -66,13 +66,8 @@ _ERASE = """() => {
 @contextmanager
 def oracle():
     """Needs the program `chromium`, which gets no answer to any request but that for the page."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
-            args=["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-gpu"],
-        )
-        yield Oracle(browser.new_page(offline=True, service_workers="block"))
-        browser.close()
+    with new_page(offline=True, service_workers="block") as page:
+        yield Oracle(page)
 
 
 class Oracle:
