@@ -1,11 +1,11 @@
 """The `config` verb: the settings in force, and what to paste into a mail server's config."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 import msgspec
+import tomlkit
 
 from nbfilter.cli.dovecot import dovecot_command
 from nbfilter.cli.invocation import Invocation
@@ -36,7 +36,7 @@ def config_command(ctx: click.Context) -> None:
     values = msgspec.to_builtins(config) | {"db": redact(config.db)}
     del values["model"]["authserv_ids"]  # It is a copy of that in [site].
     click.echo(f"# Config file: {printable(str(invocation.config_file or 'none'))}")
-    click.echo("\n".join(_toml(values)))
+    click.echo(tomlkit.dumps(_filled(tomlkit.document(), values)), nl=False)
 
 
 @config_command.command("postfix")
@@ -81,7 +81,9 @@ def _print(invocation: Invocation, snippet: Callable[[Listener], str], *kinds: s
         settings = msgspec.to_builtins(listener)
         usual = msgspec.to_builtins(Listener())
         keys = [
-            f"{key} = {_value(value)}" for key, value in settings.items() if value != usual[key]
+            f"{key} = {tomlkit.item(value).as_string()}"
+            for key, value in settings.items()
+            if value != usual[key]
         ]
         click.echo(f"No such listener is configured; this is for {', '.join(keys)}.", err=True)
     click.echo(snippet(listener), nl=False)
@@ -93,17 +95,16 @@ def _kind(listener: Listener) -> str:
     return "after-queue" if listener.after_queue else "before-queue"
 
 
-def _toml(values: Mapping[str, Any]) -> Iterator[str]:
-    """Plain keys come before tables, as they do in Config."""
+def _filled(table: Any, values: Mapping[str, Any]) -> Any:
+    """TOML has no word for a setting without a value, so that becomes a comment."""
     for key, value in values.items():
-        if isinstance(value, dict):
-            yield from ("", f"[{key}]", *_toml(value))
+        if value is None:
+            table.add(tomlkit.comment(f"{key} is not set"))
+        elif isinstance(value, dict):
+            table[key] = _filled(tomlkit.table(), value)
         elif key in ("listener", "policy", "rule"):
-            for table in value:
-                yield from ("", f"[[{key}]]", *_toml(table))
+            for each in value:
+                table.setdefault(key, tomlkit.aot()).append(_filled(tomlkit.table(), each))
         else:
-            yield f"# {key} is not set" if value is None else f"{key} = {_value(value)}"
-
-
-def _value(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+            table[key] = value
+    return table

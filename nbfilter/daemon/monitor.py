@@ -3,11 +3,10 @@
 import socket
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 import msgspec
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from nbfilter.daemon.board import Board
 from nbfilter.daemon.children import accept_sigterm
@@ -18,17 +17,18 @@ MOST_CLIENTS = 32
 
 
 def serve(sock: socket.socket, board: Board) -> None:
-    registry = CollectorRegistry()
-    registry.register(BoardCollector(board))
+    metrics = CollectorRegistry()
+    metrics.register(BoardCollector(board))
     places = threading.Semaphore(MOST_CLIENTS)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(MetricsHandler):
+        registry = metrics
         timeout = 10
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
-                self._answer(200, "text/plain; version=0.0.4", generate_latest(registry))
+                super().do_GET()
             elif path == "/health":
                 health = assess(board)
                 # A store that is down must not take every relay out of a load balancer.
@@ -45,9 +45,7 @@ def serve(sock: socket.socket, board: Board) -> None:
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
+    # No server class of the library's bounds its threads, or takes an inherited socket.
     def answer(client: socket.socket) -> None:
         no_server: Any = None
         try:

@@ -9,11 +9,6 @@ from nbfilter.setup.diagnosis import Diagnosis
 _MESSAGES = 500
 
 
-def suggested_authserv_id(model: Model) -> str | None:
-    """The one that stands on top in most mail that has any. Only the administrator can be sure."""
-    return _usual(_servers(model))
-
-
 def examine_authserv_ids(model: Model) -> Iterator[Diagnosis]:
     servers, believed = _servers(model), model.authserv_ids()
     usual = _usual(servers)

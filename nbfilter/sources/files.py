@@ -4,6 +4,8 @@ A message comes out with LF line ends and without what its container added.
 """
 
 import codecs
+import gzip
+import io
 import os
 import re
 import sys
@@ -13,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain, islice
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar, cast
 
 from nbfilter.errors import SourceError
 from nbfilter.mail.line_ends import to_lf
@@ -265,10 +267,10 @@ def _contents(stream: IO[bytes], path: str, single: bool) -> Iterator[bytes | No
 def _text(stream: IO[bytes]) -> Iterator[bytes]:
     """The file in chunks, without compression, byte order mark and foreign line ends."""
     head = stream.read(_CHUNK)
-    chunks = chain([head], iter(partial(stream.read, _CHUNK), b""))
     if head.startswith(b"\x1f\x8b"):
-        inflated = _inflate(chunks)
-        chunks = chain([head := next(inflated, b"")], inflated)
+        stream = cast(IO[bytes], gzip.open(_Rewound(head, stream)))  # noqa: SIM115
+        head = stream.read(_CHUNK)
+    chunks = chain([head], iter(partial(stream.read, _CHUNK), b""))
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         texts = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
         chunks = chain([head := next(texts, b"")], texts)
@@ -282,17 +284,16 @@ def _text(stream: IO[bytes]) -> Iterator[bytes]:
     yield mended(held)
 
 
-def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(wbits=31)
-    for data in chunks:
-        while data:
-            if inflater.eof:
-                inflater = zlib.decompressobj(wbits=31)
-            yield inflater.decompress(data, _CHUNK)
-            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    yield inflater.flush()
-    if not inflater.eof:
-        raise EOFError("the compressed file is cut short")
+class _Rewound(io.BytesIO):
+    """A stream with what was read of it put back. A pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        super().__init__(head)
+        self._rest = rest
+
+    def read(self, size: int | None = _CHUNK) -> bytes:
+        data = super().read(size)
+        return data + self._rest.read((size or 0) - len(data))
 
 
 def _open(path: str) -> AbstractContextManager[IO[bytes]]:

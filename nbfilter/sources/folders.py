@@ -85,9 +85,12 @@ def role_in(folder: str, attributes: Mapping[str, Iterable[str]]) -> Role | None
 
 
 def decoded(name: str) -> str:
-    """Maildir++ keeps names in IMAP's modified UTF-7."""
+    """Maildir++ keeps names in IMAP's modified UTF-7 (RFC 3501, 5.1.3)."""
+    if "&" not in name:
+        return name
+    from imapclient import imap_utf7  # Few names need it, and it is slow to import.
 
-    def decode(match: re.Match[str]) -> str:
-        return f"+{match[1].replace(',', '/')}-".encode().decode("utf-7", "replace")
-
-    return re.sub("&([A-Za-z0-9+,]+)-", decode, name).replace("&-", "&")
+    try:
+        return str(imap_utf7.decode(name.encode("ascii")))
+    except UnicodeError:  # A folder of another kind, such as R&D.
+        return name

@@ -13,7 +13,7 @@ from nbfilter.cli.printing import note_unread
 from nbfilter.errors import SourceError
 from nbfilter.sources import mbox
 from nbfilter.sources.files import Reader
-from nbfilter.sources.folders import role_in, role_of
+from nbfilter.sources.folders import decoded, role_in, role_of
 
 ENVELOPE = b"From ann@example.org Thu Jan  1 00:00:00 2026\n"
 
@@ -166,8 +166,13 @@ def test_a_named_file_that_is_not_mail_is_an_error(tmp_path, name):
 def test_a_missing_or_damaged_file_is_an_error(tmp_path):
     with pytest.raises(SourceError, match="absent: No such file"):
         read(tmp_path / "absent")
-    with pytest.raises(SourceError, match="cut short"):
+    with pytest.raises(SourceError, match="Compressed file ended"):
         read(write(tmp_path / "box.gz", gzip.compress(mail(1))[:-9]))
+
+
+@pytest.mark.parametrize("name", ["R&D", "Q&A", "Spam & Junk", "Grüße & Küsse", "Archive"])
+def test_a_folder_name_that_is_not_utf_7_stays(name):
+    assert decoded(name) == name
 
 
 def test_a_maildir_file_is_one_message_whatever_its_body_holds(tmp_path):
