@@ -12,7 +12,7 @@ MAX_SOURCE_BYTES = 600 * 1024
 
 GTUBE = b"XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
-_LINK_HOST = re.compile(rb"://(?:[^\s/@\"'<>]{0,100}@)?([\w.-]{1,100})")
+_LINK_HOST = re.compile(rb"://(?:[^\s/@\"'<>]{0,100}+@)?([\w.-]{1,100})")
 # A part is known by its type or, as when it is opened from a file, by its extension.
 _HTML = frozenset(b"text/html application/xhtml+xml .htm .html .shtml .xhtml .xht".split())
 _DRAWING = frozenset(b"image/svg+xml .svg".split())

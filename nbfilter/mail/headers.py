@@ -10,7 +10,7 @@ from nbfilter.mail.spacing import squeeze
 MAX_HEADER_BYTES = 256 * 1024
 MAX_VALUE_BYTES = 4096
 
-_NAME = rb"[!-9;-~]{1,200}[ \t]{0,8}:"
+_NAME = rb"[!-9;-~]{1,200}+[ \t]{0,8}+:"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:>?From (?![ \t]*:)[^\n]{0,998}\n)?")
 _STARTS_FIELD = re.compile(_NAME + rb"|[ \t]")
 _LAST_LINE_END = re.compile(rb"\n(?![ \t]|" + _NAME + rb")(\r?\n)?")
@@ -48,7 +48,7 @@ class FieldFinder:
         choices = "|".join(
             f"{initial}(?i:{name[1:]})" for name in names for initial in (name[0].upper(), name[0])
         )
-        pattern = rf"\n(?![ \t])({choices})[ \t]{{0,8}}:([^\n]*(?:\n[ \t][^\n]*){{0,200}})"
+        pattern = rf"\n(?![ \t])({choices})[ \t]{{0,8}}+:([^\n]*+(?:\n[ \t][^\n]*+){{0,200}})"
         self._findall = re.compile(pattern.encode()).findall
 
     def find(self, header: bytes) -> dict[bytes, bytes]:

@@ -6,6 +6,7 @@ or a private network give no words, so it does not matter how far into the site 
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from nbfilter.mail.domains import MAX_HOST, registered_domain
 
@@ -110,20 +111,29 @@ def _hops(received: list[bytes]) -> Iterator[bytes]:
     left = MAX_HOPS
     for value in received:
         line = b" ".join(value.split())
-        sent, by, rest = line[len(b"from ") :].partition(b" by ")
-        client = by and line.startswith(b"from ") and _CLIENT.match(sent)
-        if not (client and (networks := _networks(client[1]))) or _PICKED_UP.search(line):
+        clause, by, rest = line[len(b"from ") :].partition(b" by ")
+        client = by and line.startswith(b"from ") and _client(clause)
+        if not client or not (server := _SERVER.match(rest)):
             continue
-        before = sent[: client.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
-        name = before.rpartition(b" ")[2].rpartition(b"(")[2].rpartition(b"@")[2][-MAX_HOST:]
-        domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
-        server = _SERVER.match(rest)
-        if server and domain != registered_domain(server[0][-MAX_HOST:]):
-            yield b"host:" + domain
-            for network in networks:
-                yield b"network:" + network
+        domain, words = client
+        is_inner = domain == registered_domain(server[0][-MAX_HOST:])
+        if not is_inner and not _PICKED_UP.search(line):
+            yield from words
             if not (left := left - 1):
                 return
+
+
+# A site's own relays, and those of the large providers, are named in most of its mail.
+@lru_cache(maxsize=1024)
+def _client(clause: bytes) -> tuple[bytes, tuple[bytes, ...]] | None:
+    """The domain of the public host that a `from` clause names, and the words for that host."""
+    found = _CLIENT.match(clause)
+    if not (found and (networks := _networks(found[1]))):
+        return None
+    before = clause[: found.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
+    name = before.rpartition(b" ")[2].rpartition(b"(")[2].rpartition(b"@")[2][-MAX_HOST:]
+    domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
+    return domain, (b"host:" + domain, *[b"network:" + network for network in networks])
 
 
 def _networks(address: bytes) -> tuple[bytes, ...]:

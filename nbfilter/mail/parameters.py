@@ -1,6 +1,7 @@
 """The parameters of Content-Type and Content-Disposition (RFC 2045 and RFC 2231)."""
 
 import re
+from functools import lru_cache
 from itertools import islice
 from urllib.parse import unquote_to_bytes
 
@@ -18,11 +19,15 @@ _QUOTED_PAIR = re.compile(rb'\\(["\\])')
 
 def parameter(field: bytes, name: bytes) -> bytes:
     """The value of a lower-case name; empty if there is none."""
-    if name not in field.lower():
-        return b""
+    return _value(field[:MAX_VALUE_BYTES], name) if name in field.lower() else b""
+
+
+# Most text parts have one of a few dozen Content-Type fields.
+@lru_cache(maxsize=128)
+def _value(field: bytes, name: bytes) -> bytes:
     plain = None
     pieces: dict[int, tuple[bytes, bytes]] = {}
-    for match in islice(_PARAMETER.finditer(field, 0, MAX_VALUE_BYTES), _MAX_PARAMETERS):
+    for match in islice(_PARAMETER.finditer(field), _MAX_PARAMETERS):
         found, number, star, quoted, bare = match.groups(b"")
         if found.lower() == name:
             value = _QUOTED_PAIR.sub(rb"\1", quoted) if b"\\" in quoted else quoted or bare
