@@ -1,5 +1,7 @@
 """The `nbfilter` command. A verb's module is imported only when that verb runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -40,6 +42,8 @@ VERBS = {
     "restore": ("maintain", "Replace the model with a checked backup."),
 }
 
+_VERBS_THAT_READ_MAIL = ("classify", "filter", "explain", "train", "evaluate")
+
 
 class Verbs(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -48,6 +52,8 @@ class Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             return None
+        if cmd_name in _VERBS_THAT_READ_MAIL:
+            _spare_memory_work()
         module = import_module(f"nbfilter.cli.{VERBS[cmd_name][0]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
@@ -80,6 +86,16 @@ class Verbs(click.Group):
             raise click.ClickException(printable(str(error))) from None
         except click.UsageError as error:
             _exit_with_usage(ctx, error)
+
+
+def _spare_memory_work() -> None:
+    """For a command that soon ends. Reading mail makes many objects, and no cycles."""
+    gc.set_threshold(50_000)
+    # The last collection would go through every imported module, for a sixth of `filter`'s time.
+    atexit.register(gc.freeze)
+    # Once a block this large is freed, glibc keeps the memory of one batch's arrays for the next.
+    # See M_MMAP_THRESHOLD in mallopt(3).
+    bytes(8 << 20)
 
 
 def _exit_with_usage(ctx: click.Context, error: click.UsageError) -> NoReturn:
