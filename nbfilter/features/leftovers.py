@@ -2,7 +2,7 @@
 
 A model that learns them needs nothing else to tell the classes apart, and then fails on new mail,
 which lacks them. No list could name them all. They are known by being the same, digits aside, in
-different messages from many unrelated senders of one class, and rare in the other.
+different messages from many unrelated senders of one class, and much rarer in the other.
 """
 
 import re
@@ -25,8 +25,9 @@ _MIN_SENDERS = 10
 # a plain word, "!!" or a greeting by themselves, so those need more.
 _SUBJECT_SHARE, _BANNER_SHARE = 0.125, 0.2
 _PLAIN_SUBJECT_SHARE, _PLAIN_TEXT_SHARE = 0.3, 0.6
-# How many times as common it must be as in the other class.
-_RATIO = 3
+# It must be so many times as common as in the other class, or on so much larger a share: a banner
+# for mail from outside is on all the spam, and on much of the ham too.
+_RATIO, _GAP = 3, 0.25
 
 _EDGE_CHARACTERS, _EDGE_TOKENS = 160, 24
 _OPENING, _CLOSING = "[({<【", "])}>】"
@@ -130,7 +131,7 @@ def _needed(share: float, senders: int) -> float:
 def _one_sided(
     traits: Mapping[Label, list[set[T]]], share: float
 ) -> Iterator[tuple[Label, set[T]]]:
-    """For each class, what is common in it and rare in the other."""
+    """For each class, what is common in it and much rarer in the other."""
     counts = {label: Counter(one for each in traits[label] for one in each) for label in LABELS}
     for label, other in (LABELS, LABELS[::-1]):
         size, other_size = len(traits[label]), len(traits[other])
@@ -139,8 +140,12 @@ def _one_sided(
             yield label, {
                 trait
                 for trait, count in counts[label].items()
-                if count >= least and count * other_size >= _RATIO * counts[other][trait] * size
+                if count >= least and _exceeds(count / size, counts[other][trait] / other_size)
             }  # fmt: skip
+
+
+def _exceeds(share: float, other: float) -> bool:
+    return share >= min(_RATIO * other, other + _GAP)
 
 
 def _differ(rests: Sequence[bytes]) -> bool:

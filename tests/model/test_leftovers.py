@@ -77,6 +77,23 @@ def test_two_tags_on_a_part_of_the_spam(clean):
     assert list(map(leftovers.strip, altered)) == clean["spam"]
 
 
+@pytest.mark.parametrize(
+    ("alter", "form"), [(with_subject, "[EXT] {subject}"), (with_text, "{banner} {text}")]
+)
+def test_a_mark_on_all_the_spam_and_half_of_the_ham(clean, alter, form):
+    marked = {
+        label: [
+            alter(one, form, n) if label == "spam" or n % 2 else one for n, one in enumerate(mail)
+        ]
+        for label, mail in clean.items()
+    }
+    strip = find_leftovers(marked).strip
+    for label, mail in clean.items():
+        assert [(one.subject, one.text) for one in map(strip, marked[label])] == [
+            (one.subject, one.text) for one in mail
+        ]
+
+
 def test_what_belongs_to_the_mail_stays(clean):
     def listed(n):
         raw = ham(n, subject=f"Re: [garden] Topic {n}", List_Id="<garden.example.org>")
