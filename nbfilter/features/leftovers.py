@@ -29,16 +29,18 @@ _PLAIN_SUBJECT_SHARE, _PLAIN_TEXT_SHARE = 0.3, 0.6
 # for mail from outside is on all the spam, and on much of the ham too.
 _RATIO, _GAP = 3, 0.25
 
-_EDGE_CHARACTERS, _EDGE_TOKENS = 160, 24
+# Enough for a whole banner in a script without spaces, which has no phrases to be known by.
+_EDGE_CHARACTERS, _EDGE_TOKENS = 400, 48
 _OPENING, _CLOSING = "[({<【", "])}>】"
 _PAIRS = zip(_OPENING + _CLOSING, _CLOSING + _OPENING, strict=True)
 _BRACKETS = "|".join(rf"\{a}[^\{b}]{{1,80}}\{b}" for a, b in _PAIRS)
-# Brackets with all that is in them, read either way; a number; a word; a run of one sign.
+_ID = r"\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[0-9A-Fa-f]{6,}\b"
+# Brackets with all that is in them, read either way; a number or an id; a word; a run of one sign.
 _TOKEN = re.compile(
-    rf"(?P<brackets>{_BRACKETS})|(?P<number>[-+]?\d+(?:[.,]\d+)*[-+]?)"
+    rf"(?P<brackets>{_BRACKETS})|(?P<number>[-+]?(?:{_ID}|\d+(?:[.,]\d+)*)[-+]?)"
     r"|[^\W\d]+|(?P<sign>[^\w\s])(?P=sign)*"
 )
-_WORD = re.compile(r"[^\W\d]+")
+_WORD = re.compile(rf"{_ID}|([^\W\d]+)")
 _REPLY = re.compile(r"(?:\s*(?:re|fwd?|aw|wg|sv|vs|antw|tr|res|enc|rv|odp) ?(?:\[\d+\])?:)*", re.I)
 
 # A banner is a run of phrases of this many words, within the first or last _REACH words.
@@ -222,8 +224,7 @@ def _starts(line: str) -> Iterator[tuple[Edge, int]]:
 
 def _shape(token: re.Match[str]) -> str:
     if token["brackets"]:  # After their first word may come a score, an id or the names of rules.
-        word = _WORD.search(token[0])
-        return token[0][0] + (word[0].lower() if word else "0")
+        return token[0][0] + next(filter(None, _WORD.findall(token[0])), "0").lower()
     return "0" if token["number"] else token["sign"] or token[0].lower()
 
 
@@ -247,7 +248,9 @@ def _without_edges(text: bytes, sides: Edges) -> bytes:
 
 
 def _shapes(text: bytes) -> list[bytes]:
-    return text.lower().translate(None, _DIGITS).split(b" ")
+    """Banners often name the sender, so all addresses are alike."""
+    words = text.lower().translate(None, _DIGITS).split(b" ")
+    return [b"@" if b"@" in word else word for word in words] if b"@" in text else words
 
 
 def _phrases(text: bytes) -> set[Phrase]:
@@ -257,7 +260,7 @@ def _phrases(text: bytes) -> set[Phrase]:
 
 
 def _covered(text: bytes, phrases: frozenset[Phrase], first_words: set[bytes]) -> set[int]:
-    """The places of a banner's words, with the few that vary among them, such as an address."""
+    """The places of a banner's words, with the few that vary among them, such as a name."""
     words = _shapes(text)
     covered: set[int] = set()
     end = -_PHRASE

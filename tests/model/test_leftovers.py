@@ -35,13 +35,14 @@ def clean():
 
 
 def with_subject(excerpt, form, n):
-    subject = form.format(subject=excerpt.subject, score=n * 0.7, stars="*" * (n % 9 + 2), n=n)
+    varying = {"score": n * 0.7, "stars": "*" * (n % 9 + 2), "n": n, "id": excerpt.key.hex()[:10]}
+    subject = form.format(subject=excerpt.subject, **varying)
     return excerpt._replace(fields=excerpt.fields | {b"subject": subject.encode()})
 
 
 def with_text(excerpt, form, n):
     banner = BANNER.format(n=n, sender=excerpt.sender)
-    text = form.format(text=excerpt.text.decode(), banner=banner, n=n)
+    text = form.format(text=excerpt.text.decode(), banner=banner, n=n, sender=excerpt.sender)
     links = excerpt.links + b" help.example.org" * ("banner" in form)
     return excerpt._replace(text=text.encode(), links=links.strip())
 
@@ -57,8 +58,12 @@ def with_text(excerpt, form, n):
         (with_subject, "[held id=x{n:x}y] {subject}"),
         (with_subject, "【迷惑メール】{subject}"),
         (with_subject, "{subject} (scanned, score {score:.2f})"),
+        (with_subject, "SPAM-{id}: {subject}"),
+        (with_subject, "[{id}] {subject}"),
         (with_text, "{banner} {text}"),
         (with_text, "{text} {banner}"),
+        (with_text, "You rarely get any mail from {sender}. See why that matters {text}"),
+        (with_text, "このメールは組織の外から届きました。添付を開かないでください。" * 8 + " {text}"),
         (with_text, "[Scanned: {n}] {text}"),
     ],
 )
