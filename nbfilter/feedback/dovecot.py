@@ -40,7 +40,7 @@ def scripts(
         "FILE": _filing(site, junk),
         "TO_JUNK": _is_junk("${to}", junk),
         "FROM_JUNK": _is_junk("${from}", junk),
-        "TO_SILENT": _is_silent("${to}", junk),
+        "TO_SILENT": _is_silent(site, "${to}", junk),
         "SERVER": shlex.quote(next(filter(os.path.exists, servers), servers[0])),
         "ALLOWED": " ".join(
             f"-o {shlex.quote(f'doveadm_allowed_commands{one}')}" for one in allowed
@@ -117,9 +117,11 @@ def _is_junk(mailbox: str, junk: Sequence[str]) -> str:
     return f"anyof ({_has_attribute(mailbox, 'Junk')}, allof ({named}, not {others}))"
 
 
-def _is_silent(mailbox: str, junk: Sequence[str]) -> str:
-    """By attribute, or by any part of its name."""
-    names = [*junk, *NAMES["trash"], *NAMES["junk"], *NAMES["drafts"], *NAMES["sent"]]
+def _is_silent(site: Site, mailbox: str, junk: Sequence[str]) -> str:
+    """By attribute, or by any part of its name: Sieve cannot ask for a parent's attribute."""
+    silent = {"\\junk", "\\trash", "\\drafts", "\\sent"}
+    names = [*junk, *(box.name for box in site.mailboxes() if box.attributes & silent)]
+    names += [*NAMES["trash"], *NAMES["junk"], *NAMES["drafts"], *NAMES["sent"]]
     named = _contains([f".{mailbox}.", f"/{mailbox}/"], names, ".{}.", "/{}/")
     return f"anyof ({_has_attribute(mailbox, 'Trash', 'Drafts', 'Sent')}, {named})"
 
