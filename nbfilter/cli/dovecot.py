@@ -56,7 +56,8 @@ def dovecot_command(
     with suppress(OSError, KeyError):
         if owner := Path(config.state_dir).stat().st_uid:
             sync_user = pwd.getpwuid(owner).pw_name
-    click.echo("\n".join(snippet(site, folder, group, sync_user) for site in sites), nl=False)
+    snippets = (snippet(site, folder, group, sync_user, junk=junk) for site in sites)
+    click.echo("\n".join(snippets), nl=False)
 
 
 def _sites(version: str | None, config_file: str) -> list[Site]:

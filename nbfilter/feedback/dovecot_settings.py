@@ -4,7 +4,7 @@ In 2.3 a later setting replaces an earlier one, so lists are repeated with our e
 scripts take the first free number. In 2.4 named blocks add up by themselves.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -28,7 +28,12 @@ Blocks = dict[Place, dict[str, str]]
 
 
 def snippet(
-    site: Site, folder: Path = FOLDER, group: str = "", sync_user: str = "", filing: bool = True
+    site: Site,
+    folder: Path = FOLDER,
+    group: str = "",
+    sync_user: str = "",
+    filing: bool = True,
+    junk: Sequence[str] = (),
 ) -> str:
     """`sync_user` gets a socket on which to read all mail; root has one already.
 
@@ -44,6 +49,8 @@ def snippet(
         "# Run both commands again whenever you change Dovecot's Sieve settings.\n"
     )
     blocks = wanted(site, folder, filing) | dict(_subscriptions(site) if filing else ())
+    for place in _places_of(site, junk):
+        blocks[place] = blocks.get(place, {}) | {"special_use": "\\Junk"}
     if group == MARKS_GROUP:
         blocks |= _access(site, blocks[()])
     if sync_user:
@@ -161,6 +168,17 @@ def _subscriptions(site: Site) -> Iterator[tuple[Place, dict[str, str]]]:
     for box in site.mailboxes():
         if "\\junk" in box.attributes and box.auto != "no":
             yield box.place, {"auto": "subscribe"}
+
+
+def _places_of(site: Site, junk: Sequence[str]) -> Iterator[Place]:
+    """Where these folders get their attribute. Without it `sync` would learn them as ham."""
+    declared = {box.name: box.place for box in site.mailboxes()}
+    inboxes = [place for place, block in site.blocks.items() if block.get("inbox") == "yes"]
+    for name in junk:
+        if name in declared:
+            yield declared[name]
+        elif inboxes and name.startswith(site.prefix):
+            yield (*inboxes[0], f"mailbox {quoted(name.removeprefix(site.prefix))}")
 
 
 def _access(site: Site, top: dict[str, str]) -> Blocks:

@@ -258,3 +258,13 @@ def test_a_folder_inside_one_with_an_attribute_teaches_nothing():
             imap.append("Junk", None, None, spam(1))
             move_all(imap, "Junk", target)
             assert marks(dovecot) == [], target
+
+
+def test_sync_knows_the_folders_that_were_named_as_junk(empty_model_path):
+    dovecot = site(BOB)
+    connect(dovecot, dovecot.state, "--junk", "Bad mail")
+    with dovecot, dovecot.imap(BOB) as imap:
+        imap.create('"Bad mail"')
+        imap.append('"Bad mail"', "(\\Seen)", None, spam(1))
+        said = run("--db", str(empty_model_path), "sync", f"dovecot:{dovecot.socket}").output
+    assert "mark: 0 ham, 1 spam" in said
