@@ -8,13 +8,13 @@ from nbfilter.mail import mime
 from nbfilter.mail.addresses import addresses
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
+from nbfilter.mail.other_verdict import other_verdict
 from nbfilter.values import Excerpt, Mail
 
 # A message may have passed several filters.
 _MOST_WRAPPERS = 4
-_VERDICTS = ("x-spam-flag", "x-spam-status", "x-spam")
 _COPIED = ("return-path", "from", "subject", "date", "message-id")
-_FIELDS = FieldFinder((*_COPIED, "content-type", "x-nbfilter", *_VERDICTS))
+_FIELDS = FieldFinder((*_COPIED, "content-type", "x-nbfilter"))
 
 Fields = dict[bytes, bytes]
 
@@ -32,8 +32,8 @@ def unwrap(raw: bytes) -> bytes:
 
 
 def bears_spam_verdict(raw: bytes) -> bool:
-    """Of any filter."""
-    return _says_spam(_fields(raw))
+    """Of another filter."""
+    return other_verdict(_header(raw)) == "spam"
 
 
 def _original_in(raw: bytes) -> bytes | None:
@@ -48,7 +48,7 @@ def _original_in(raw: bytes) -> bytes | None:
         return None
     inner = attached[0].content(len(raw))
     fields = _fields(inner)
-    if not (declared or _stands_for(outer, fields)) or _is_a_strangers(raw, outer):
+    if not (declared or _stands_for(raw, outer, fields)) or _is_a_strangers(raw, outer):
         return None
     # Delivery adds this after the filter has run. Other mail has it, so it must not go missing.
     if b"return-path" in outer and b"return-path" not in fields:
@@ -66,7 +66,7 @@ def _is_a_strangers(raw: bytes, outer: Fields) -> bool:
     return b"host:" in read_excerpt(raw, identify=False).origin
 
 
-def _stands_for(outer: Fields, inner: Fields) -> bool:
+def _stands_for(raw: bytes, outer: Fields, inner: Fields) -> bool:
     """A person's forward has a Message-ID and a date of its own, and no filter's verdict."""
 
     def is_copied(name: bytes) -> bool:
@@ -78,16 +78,16 @@ def _stands_for(outer: Fields, inner: Fields) -> bool:
     same_subject = bool(subject) and subject in _value(outer, b"subject")
     if is_copied(b"message-id") or (same_sender and is_copied(b"date")):
         return True
-    return _says_spam(outer) and (same_sender or same_subject)
+    return bears_spam_verdict(raw) and (same_sender or same_subject)
 
 
-def _says_spam(fields: Fields) -> bool:
-    return any(_value(fields, name.encode()).lower().startswith(b"yes") for name in _VERDICTS)
+def _header(raw: bytes) -> bytes:
+    start = header_start(raw)
+    return raw[start : header_end(raw, start)]
 
 
 def _fields(raw: bytes) -> Fields:
-    start = header_start(raw)
-    return _FIELDS.find(raw[start : header_end(raw, start)])
+    return _FIELDS.find(_header(raw))
 
 
 def _value(fields: Fields, name: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbfilter.feedback.filing import Filing, opinion
+from nbfilter.feedback.filing import Filing, opinion, tagger_of
 from nbfilter.sources.accounts import Item
 
 
@@ -36,3 +36,18 @@ def test_a_keyword_that_repeats_our_verdict_is_no_mark():
     assert votes("junk $Junk", tagger="nbfilter") == []
     assert votes("inbox $Junk", tagger="nbfilter") == ["spam observed"]
     assert votes("inbox \\Seen $NotJunk", tagger="nbfilter") == []
+
+
+@pytest.mark.parametrize(
+    ("field", "tagger"),
+    [
+        (b"X-Spam-Flag: YES", "other"),
+        (b"x-spam: yes", "other"),
+        (b"X-Spam-Flag: true", "other"),
+        (b"X-Bogosity: Spam, tests=bogofilter", "other"),
+        (b"X-Spamd-Result: default: True [16.00 / 15.00];", "other"),
+        (b"X-Spamd-Result: default: False [1.00 / 15.00];", None),
+    ],
+)
+def test_other_filters_verdicts(field, tagger):
+    assert tagger_of(field + b"\nSubject: x\n\nX-Spam-Flag: YES\n") == tagger
