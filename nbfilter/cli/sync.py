@@ -71,6 +71,8 @@ def sync_command(
             if log.exists:
                 note(f"Messages erased from the log: {log.writer.erase(erase)}.")
         return
+    # The timer takes its sources from the config, and must not fail on a new server.
+    expects_mail = bool(sources)
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name `dovecot:`, Maildirs or an IMAP URL, or set [sync] sources.")
     accounts = [account for source in sources for account in _accounts(source, config)]
@@ -91,6 +93,8 @@ def sync_command(
         sync = Sync(model, training, again)
         with progress(accounts, "mailboxes", len(accounts), lambda: f", {sync.read:,} new") as each:
             sync.run(mailboxes(each))
+        if expects_mail and not (sync.found_mail or sync.failures):
+            raise SourceError("the mailboxes hold no mail outside Trash and Drafts; check the source")
         for error in sync.failures:
             note(f"Error: {error}")
         if sync.accounts:

@@ -73,6 +73,8 @@ class Sync:
         """Messages that were new, and so had to be read."""
         self.unreadable = 0
         self.accounts = 0
+        self.found_mail = False
+        """In some mailbox, now or of late."""
         self.failures: list[SourceError] = []
         self._model = model
         self._training = training
@@ -105,6 +107,7 @@ class Sync:
                 self._holdings[user] = Holdings(user, set(), set())
             return
         self.accounts += 1
+        self.found_mail |= bool(items or memory.traces)
         holdings = self._note_departures(user, copies, memory)
         if (encoded := msgspec.msgpack.encode(memory)) != stored:
             self._notes[name], self._holdings[user] = encoded, holdings

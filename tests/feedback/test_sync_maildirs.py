@@ -82,6 +82,7 @@ def new_site(tmp_path, empty_model_path):
 
 @pytest.fixture
 def site(new_site):
+    new_site.put(ham(999))  # Unread, so it teaches nothing.
     new_site.sync()
     return new_site
 
@@ -193,6 +194,7 @@ def test_a_first_run_leaves_out_spam_that_was_opened_in_an_inbox(new_site):
 
 def test_opening_a_missed_spam_teaches_nothing_but_keeping_it_does(tmp_path, model_path):
     site = Site(tmp_path / "vmail", model_path)
+    site.put(ham(999))
     site.sync()
     path = site.put(spam(1000), flags="S")
     site.put(ham(1000), flags="S")
@@ -446,3 +448,11 @@ def test_one_bad_source_does_not_stop_the_rest(site, tmp_path):
     assert "Junk is one folder of a mailbox" in result.stderr
     assert "empty holds no Maildir" in result.stderr
     assert site.lessons() == [("ham", "observed")]
+
+
+def test_no_mail_at_all_is_an_error_but_not_for_the_timer(new_site, tmp_path):
+    result = run("--db", str(new_site.db), "sync", str(new_site.root))
+    assert result.exit_code == 1 and "hold no mail" in result.stderr
+    config = tmp_path / "nbfilter.toml"
+    config.write_text(f'[sync]\nsources = ["{new_site.root}"]\n')
+    assert run("--config", str(config), "--db", str(new_site.db), "sync").exit_code == 0
