@@ -154,6 +154,9 @@ class Model:
     def authserv_ids(self) -> tuple[str, ...]:
         return self._settings_in_force().authserv_ids or ()
 
+    def leftovers(self) -> bytes:
+        return self._ledger.summary().leftovers
+
     def latest_checks(self, count: int) -> list[Checks]:
         return [message.checks() for message in self._ledger.latest(count)]
 
@@ -161,7 +164,7 @@ class Model:
         """Valid until this model is next used; `Scorer.dump` gives a lasting copy."""
         current = self._replica.current()
         if not self._scoring or self._scoring[0] != current:
-            self._scoring = current, Scorer(current[1], self._settings_in_force())
+            self._scoring = current, Scorer(current[1], self._settings_in_force(), self.leftovers())
         return self._scoring[1]
 
     def decider(self) -> Decider:
@@ -207,7 +210,8 @@ class Model:
             keys = [message.excerpt.key for message in batch]
             learned = {message.key for message in self._ledger.with_keys(keys)}
             decider, results = self.decider(), []
-            for decider.scorer in (self.scorer(), Scorer(self._replica.current()[1], textbook)):
+            plain = Scorer(self._replica.current()[1], textbook, self.leftovers())
+            for decider.scorer in (self.scorer(), plain):
                 decider.score(batch)
                 results.append([decider.decide(message, Envelope()).result for message in batch])
             for key, *both in zip(keys, *results, strict=True):

@@ -94,7 +94,7 @@ def sync_command(
         with progress(accounts, "mailboxes", len(accounts), lambda: f", {sync.read:,} new") as each:
             sync.run(mailboxes(each))
         if expects_mail and not (sync.found_mail or sync.failures):
-            raise SourceError("the mailboxes hold no mail outside Trash and Drafts; check the source")
+            raise SourceError("the sources hold no mail outside Trash and Drafts; check them")
         for error in sync.failures:
             note(f"Error: {error}")
         if sync.accounts:

@@ -27,6 +27,7 @@ class News(msgspec.Struct):
 
     authserv_ids: tuple[str, ...]
     recent_facts: dict[int, int]
+    leftovers: bytes
 
 
 class Parcel(NamedTuple):

@@ -152,7 +152,8 @@ class Keeper:
         dumps: dict[Part, Buffer] = {}
         if not self._facts or facts.rows is not self._facts.rows:
             dumps["facts"] = facts.rows.data.cast("B")
-        dumps["news"] = msgspec.msgpack.encode(News(model.authserv_ids(), dict(facts.recent)))
+        news = News(model.authserv_ids(), dict(facts.recent), model.leftovers())
+        dumps["news"] = msgspec.msgpack.encode(news)
         self._version = None  # After a failure from here on, all is published afresh.
         if changes is None:
             dumps["model"] = state.dump()

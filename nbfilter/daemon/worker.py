@@ -125,7 +125,7 @@ class Worker:
         # A file that is still mapped keeps its number and its content.
         if (model_file := os.fstat(model_fd).st_ino) != self._model_file:
             settings = config.model.with_authserv_ids(news.authserv_ids)
-            scorer = Scorer(State.over(handover.view(model_fd)), settings)
+            scorer = Scorer(State.over(handover.view(model_fd)), settings, news.leftovers)
             self._model_file = model_file
         facts = FactTable.load(handover.view(facts_fd), news.recent_facts)
         return Decider(scorer, facts, config.thresholds, config.rulebook)

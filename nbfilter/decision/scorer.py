@@ -1,6 +1,6 @@
 """What the shared model says of a message, for every user. It reads memory, and never writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -22,7 +22,13 @@ class Score(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, state: State, settings: ModelSettings) -> None:
+    def __init__(self, state: State, settings: ModelSettings, leftovers: bytes = b"") -> None:
+        """What was stripped from the lessons is stripped here too: a gateway may still add it."""
+        self._strip: Callable[[Excerpt], Excerpt] | None = None
+        if leftovers:  # Most models have none, and need not import it.
+            from nbfilter.features.leftovers import Leftovers
+
+            self._strip = Leftovers.load(leftovers).strip
         self._state = state
         self._settings = settings
         self.authserv_ids = settings.authserv_ids or ()
@@ -50,6 +56,8 @@ class Scorer:
         """Takes up to a batch. Only a score of `settle_from` or more is sure to be settled."""
         if self._blank:
             return [Score(0.0, 0.0)] * len(excerpts)
+        if self._strip:
+            excerpts = list(map(self._strip, excerpts))
         features = hashing.extract(excerpts, self.authserv_ids)
         points, pitches = self._weigh(excerpts, features)
         settled = points  # Always of the whole message, so that no passage gets it refused.
@@ -64,6 +72,8 @@ class Scorer:
         """Their points add up to the score."""
         if self._blank:
             return []
+        if self._strip:
+            excerpt = self._strip(excerpt)
         features = hashing.extract([excerpt], self.authserv_ids)
         _, [pitch] = self._weigh([excerpt], features)
         handicap = []

@@ -1,6 +1,7 @@
 """Another filter's marks are not the message."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,9 @@ from nbfilter.model import Model
 from nbfilter.sources.files import Reader
 from nbfilter.values import Selection, Vote
 from tests.support.cli import run
+from tests.support.daemon import Daemon
 from tests.support.mail import ham, message, spam
+from tests.support.sink import Sink
 from tests.support.spamassassin import through_spamassassin
 
 CORPUS = Path(__file__).parents[2] / "corpus"
@@ -63,7 +66,10 @@ def with_text(excerpt, form, n):
         (with_text, "{banner} {text}"),
         (with_text, "{text} {banner}"),
         (with_text, "You rarely get any mail from {sender}. See why that matters {text}"),
-        (with_text, "このメールは組織の外から届きました。添付を開かないでください。" * 8 + " {text}"),
+        (
+            with_text,
+            "組織の外から届きました。添付を開かないでください。" * 9 + " {text}",
+        ),
         (with_text, "[Scanned: {n}] {text}"),
     ],
 )
@@ -159,6 +165,23 @@ def test_every_route_learns_the_original_and_none_judges_it(model_path, tmp_path
         assert keys >= {read_excerpt(raw).key for raw in raws}
         [evaluated] = model.assess(wrappers[5:])
         assert evaluated.result == model.classify(ham(2000)) != model.classify(wrappers[5])
+
+
+def test_a_banner_that_the_gateway_goes_on_adding_changes_no_score(empty_model_path):
+    def bannered(raw):
+        return raw.replace(b"\n\n", b"\n\n%s\n" % BANNER.encode(), 1)
+
+    mail, new = mail_of("train"), [spam(2000), bannered(spam(2000))]
+    with nbfilter.open(empty_model_path) as model:
+        votes = [Vote(bannered(raw), "spam") for raw in mail["spam"]]
+        model.teach([*votes, *(Vote(raw, "ham") for raw in mail["ham"])])
+        assert model.classify(new[0]) == model.classify(new[1])
+        assert model.explain(new[0]) == model.explain(new[1])
+    with Sink() as sink, Daemon(empty_model_path, next_hop=sink.address) as daemon:
+        for raw in new:
+            daemon.send(raw)
+        scores = [re.search(rb"score=\S+", one.data)[0] for one in sink.messages]
+    assert scores[0] == scores[1]
 
 
 def forwarded(raw, n):
