@@ -8,6 +8,7 @@ from typing import Literal
 
 Role = Literal["junk", "trash", "drafts", "sent", "archive", "inbox"]
 
+_NOT_SPAM = ("ham", "not spam", "no spam", "not junk")
 # Case and accents do not matter here, but Sieve needs the accents as people write them.
 _NAMES: dict[Role, str] = {
     "junk": "junk, spam, junk e-mail, junk email, junk mail, junk-e-mail, junkmail, bulk mail, "
@@ -42,7 +43,7 @@ _NAMES: dict[Role, str] = {
     "надіслані елементи, 送信済み, 送信済みアイテム, 已发送, 已发送邮件, 已发送消息",
     "archive": "archive, archives, archiv, archivo, archivio, arquivo, arquivos, archief, arkiv, "
     "arkiverat, arkeverat, arkiveret mails, arkisto, archiwum, archivovať, arşiv, αρχειοθετημένα, "
-    "архив, архів, アーカイブ, 归档, ham, not spam",
+    f"архив, архів, アーカイブ, 归档, {', '.join(_NOT_SPAM)}",
     "inbox": "inbox",
 }
 NAMES = {role: names.split(", ") for role, names in _NAMES.items()}
@@ -78,7 +79,10 @@ def role_in(folder: str, attributes: Mapping[str, Iterable[str]]) -> Role | None
     role: Role | None = None
     for part in re.finditer("[^./]+", folder):
         special = (_SPECIAL_USE.get(a) for a in attributes.get(folder[: part.end()], ()))
-        own = next(filter(None, special), None) or _ROLES.get(_folded(part[0]))
+        name = _folded(part[0])
+        own = next(filter(None, special), None) or _ROLES.get(name)
+        if role == "junk" and own != "trash" and name not in map(_folded, _NOT_SPAM):
+            continue  # Junk/Archive holds old spam.
         if role != "trash":
             role = own or (None if role == "inbox" else role)
     return role
