@@ -133,6 +133,8 @@ def _has_attribute(mailbox: str, *attributes: str) -> str:
 
 def _contains(texts: list[str], names: list[str], *forms: str) -> str:
     """Sieve can ignore the case of ASCII letters only, so the others are spelled each way."""
+    names = [name.replace(" ", gap) for name in names for gap in (" -_" if name.isascii() else " ")]
+    names += [name.replace("_", "") for name in names]
     spellings = {
         spelling.encode().lower(): spelling
         for name in names

@@ -11,7 +11,8 @@ Role = Literal["junk", "trash", "drafts", "sent", "archive", "inbox"]
 _NOT_SPAM = ("ham", "not spam", "no spam", "not junk")
 # Case and accents do not matter here, but Sieve needs the accents as people write them.
 _NAMES: dict[Role, str] = {
-    "junk": "junk, spam, junk e-mail, junk email, junk mail, junk-e-mail, junkmail, bulk mail, "
+    "junk": "junk, spam, spams, junk e-mail, junk email, junk mail, junk-e-mail, bulk mail, "
+    "éléments indésirables, "
     "spamverdacht, unerwünscht, courrier indésirable, indésirables, pourriel, pourriels, "
     "correo no deseado, no deseado, posta indesiderata, indesiderata, lixo eletrônico, "
     "e-mail de lixo, ongewenste e-mail, ongewenst, skräppost, uønsket e-post, uønsket mail, "
@@ -60,9 +61,9 @@ VIEWS = frozenset({"\\all", "\\flagged", "\\important"})
 
 
 def _folded(name: str) -> str:
-    """Without case and accents. Turkish has a dotless i, whose capital is the plain I."""
+    """Without case, accents and gaps. Turkish has a dotless i, whose capital is the plain I."""
     letters = unicodedata.normalize("NFKD", name.upper().lower())
-    return "".join(c for c in letters if not unicodedata.combining(c)).strip()
+    return "".join(c for c in letters if not (unicodedata.combining(c) or c in " -_"))
 
 
 _ROLES = {_folded(name): role for role, names in NAMES.items() for name in names}

@@ -248,12 +248,12 @@ def test_the_sites_plugins_and_groups_stay_and_system_users_are_lent_the_spools(
         assert diagnoses(dovecot)[0].startswith("ok")
 
 
-def test_a_folder_inside_one_with_an_attribute_teaches_nothing():
+def test_no_folder_of_junk_or_trash_teaches_ham():
     gone = MORE_JUNK.replace("Quarantine", "Gone").replace("Junk", "Trash")
     dovecot = site(BOB, extra=MORE_JUNK + gone)
     connect(dovecot, dovecot.state)
     with dovecot, dovecot.imap(BOB) as imap:
-        for target in ("Quarantine.Old", "Gone.Old"):
+        for target in ("Quarantine.Old", "Gone.Old", "Deleted_Items", "JunkMail"):
             imap.create(target)
             imap.append("Junk", None, None, spam(1))
             move_all(imap, "Junk", target)
