@@ -90,6 +90,7 @@ COSTLY = {
     ),
     "many rules": lambda: _sheet(_each(".a#N{color:red}", 20_000)),
     "rules that match everything": lambda: _sheet(_each("*{top:#N}", 5000)),
+    "a long list of selectors": lambda: _sheet("a," * 190_000 + "a{color:red}"),
     "many queries": lambda: _sheet(_each("@media (width:#Npx){a{b:c}}", 9000)),
     "a long query": lambda: _sheet(f"@media {'(width:1px),' * 30_000}{{a{{b:c}}}}"),
     "far-reaching selectors": lambda: _sheet(_each(":has(* * p#N){color:red}", 500), _DEEP),

@@ -22,9 +22,10 @@ def test_registered_domains_are_those_of_the_whole_list():
     whole = PublicSuffixList()
     with open(PSLFILE) as file:
         rules = [line.strip() for line in file if line.isascii() and line[0] not in "/\n"]
-    for rule in rules[::7] + [rule for rule in rules if rule[0] == "!"]:
-        host = "a.b." + rule.lstrip("!").replace("*", "c")
-        assert registered_domain(host.encode()).decode() == whole.privatesuffix(host)
+    for rule in [*rules, "unlisted"]:
+        suffix = rule.lstrip("!").replace("*", "c")
+        for host in (suffix, "b." + suffix, "a.b." + suffix, "a.." + suffix, rule.lstrip("!*.")):
+            assert registered_domain(host.encode()).decode() == (whole.privatesuffix(host) or host)
 
 
 def test_the_domains_that_a_sender_names():

@@ -149,10 +149,11 @@ class Cascade:
 
     def _match(self, selectors: str) -> list[_Match]:
         if (found := self._matches.get(selectors)) is None:
+            self.budget.spend(5 + 5 * selectors.count(","))
             found = []
             try:
                 for one, passes in _SELECTORS[selectors]:
-                    self.budget.spend(5 + passes * self._size // 100)
+                    self.budget.spend(passes * self._size // 100)
                     if one and (elements := self.document.select(one)):
                         self.budget.spend(len(elements) // 10)
                         found.append((_SPECIFICITIES[one], elements))
