@@ -1,4 +1,7 @@
-"""A message on the wire after DATA, in both directions. Only CRLF.CRLF ever ends one."""
+"""A message on the wire after DATA, in both directions. Only CRLF.CRLF ever ends one.
+
+RFC 5321 says so in 4.1.1.4, and in 4.5.2 how a dot at the start of a line is doubled.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +13,7 @@ PIECE_BYTES = 128 * 1024
 
 # Patterns find these faster than `in` does.
 _STUFFED = re.compile(rb"\r\n\.")
+_FINAL_DOT = re.compile(rb"\r\n\.\r\n")
 _LEADING_DOT = re.compile(rb"\n\.")
 _LINE_END = re.compile(rb"\r\n|\r(?=\.[\r\n])")
 
@@ -29,15 +33,14 @@ class DataDecoder:
         wire = self._held + chunk
         # Most mail has no dot at the start of a line but the final one: then this is the only pass.
         dot = _STUFFED.search(wire)
-        end = wire.find(b"\r\n.\r\n", dot.start()) if dot else -1
-        if end >= 0:
-            stop, self.rest = end + 2, wire[end + 5 :]
+        if end := dot and _FINAL_DOT.search(wire, dot.start()):
+            stop, self.rest = end.start() + 2, wire[end.end() :]
         else:
             stop = len(wire) - _undecided(wire)
             self._held = wire[stop:]
         text = wire[:stop]
         if dot and dot.end() <= stop:
-            text = text.replace(b"\r\n.", b"\r\n")
+            text = _STUFFED.sub(b"\r\n", text)
         if text and self._skip:
             text, self._skip = text[self._skip :], 0
         return text
