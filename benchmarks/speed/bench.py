@@ -22,7 +22,7 @@ NBFILTER = Path(sys.executable).with_name("nbfilter")
 USER = senders.USERS[0]
 """All the timed mail is for this one."""
 # For each lesson of a site:
-LIST_ENTRIES, CORRESPONDENTS, MARKS = 5, 50, 0.25
+LIST_ENTRIES, CORRESPONDENTS, MARKS = 5, 25, 0.25
 
 
 class Site:

@@ -14,7 +14,7 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
-ROUNDS = 3
+ROUNDS = 2
 WARM_UP = 40
 LARGE_MESSAGES = 12
 

@@ -10,7 +10,7 @@ from nbfilter.values import Selection, Vote
 
 FRACTION = 0.2
 # The work is that of learning the sample, so a large ledger gives only about so many lessons.
-MOST_LESSONS = 10_000
+MOST_LESSONS = 15_000
 # A rare class keeps more than its share, or there would be too little of it to learn and measure.
 LEAST_OF_A_CLASS = 1_000
 STALE_SECONDS = 60 * 86_400
