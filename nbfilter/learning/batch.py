@@ -163,4 +163,6 @@ def _says_as_much(old: StoredVote, new: StoredVote) -> bool:
 
 
 def _route(vote: _Entry | StoredVote) -> tuple[str, str, bool]:
-    return vote.source, vote.kind, vote.basis == "deliberate"
+    # Dovecot's hook and sync see the same moves.
+    source = "sync" if vote.source == "imapsieve" else vote.source
+    return source, vote.kind, vote.basis == "deliberate"

@@ -344,6 +344,19 @@ def test_all_can_be_learned_again_after_undo(site, option):
         assert len(site.lessons("ann")) == 6
 
 
+@pytest.mark.parametrize("corrector", [None, BOB])
+def test_reading_again_does_not_repeat_the_hooks_mark_over_a_later_one(site, corrector):
+    site.put(ham(1), ".Junk")
+    site.hook(ham(1), "spam")
+    site.sync()
+    with nbfilter.open(site.db) as model:
+        model.mark(ham(1), "ham", corrector)
+    site.sync("--again")
+    with nbfilter.open(site.db) as model:
+        assert model.status().votes == 2
+        assert model.classify(ham(1), BOB).verdict == "ham"
+
+
 def test_a_run_for_training_is_not_guarded(tmp_path, model_path):
     site = Site(tmp_path / "vmail", model_path)
     site.put(ham(1000), ".Junk")
