@@ -41,7 +41,7 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
     "--erase",
     metavar="ADDR",
     callback=not_empty,
-    help="Only erase this user's notes and logged mail.",
+    help="Only erase this user's notes, lists and logged mail.",
 )
 @click.pass_obj
 def sync_command(
@@ -64,9 +64,14 @@ def sync_command(
 
     config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
     if erase is not None:
+        erased = config.feedback.user(erase)
+        if not erased or erased.startswith("@"):  # The site and domains own entries too.
+            raise ConfigError("name one user to erase, such as bob@example.com")
         with invocation.model() as model:
-            notes.erase(model, config.feedback.user(erase))
-            model.correspondents.erase(config.feedback.user(erase))
+            notes.erase(model, erased)
+            model.correspondents.erase(erased)
+            entries = model.lists.remove(e for e in model.lists.entries() if e.owner == erased)
+            note(f"Entries erased from the lists: {len(entries)}.")
         with MessageLog.open(config.db, config.feedback.domain) as log:
             if log.exists:
                 note(f"Messages erased from the log: {log.writer.erase(erase)}.")

@@ -81,3 +81,12 @@ def test_erasing_a_user_erases_their_mail_in_the_log(run, model, model_path):
     _, kept = log(model_path, entry(model, ham(1000)), entry(model, ham(1001), ["a@example.com"]))
     run("sync", "--erase", "bob@example.com")
     assert json.loads(run("log", "--json").stdout)["id"] == kept
+
+
+def test_erasing_a_user_erases_their_own_list_entries(run, model):
+    for owner in ("bob@example.com", "ann@example.com", "@example.com"):
+        run("allow", "doctor@clinic.example", "--user", owner)
+    run("block", "@shop.example")
+    assert [run("sync", "--erase", many).exit_code for many in ("@example.com", "")] == [1, 2]
+    assert "from the lists: 1." in run("sync", "--erase", "Bob@example.com").stderr
+    assert [one.owner for one in model.lists.entries()] == ["", "@example.com", "ann@example.com"]
