@@ -73,6 +73,10 @@ def mark_command(
         for (name, _), old, new in zip(messages, before, after, strict=True):
             change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
             say(f"{change}  {name}")
+            if label and new.verdict != label and new.reason in ("allowed", "blocked"):
+                note(
+                    f"Note: its sender is {new.reason}, which outranks marks; see `nbfilter lists`."
+                )
         note(f"{tally(outcomes)} in {model.location}.")
 
 

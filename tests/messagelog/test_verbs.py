@@ -90,3 +90,11 @@ def test_erasing_a_user_erases_their_own_list_entries(run, model):
     assert [run("sync", "--erase", many).exit_code for many in ("@example.com", "")] == [1, 2]
     assert "from the lists: 1." in run("sync", "--erase", "Bob@example.com").stderr
     assert [one.owner for one in model.lists.entries()] == ["", "@example.com", "ann@example.com"]
+
+
+def test_a_mark_says_when_a_list_outranks_it(run, model, model_path):
+    [id] = log(model_path, entry(model, spam(1000, sender="ann@shop.example")))
+    assert "outranks" not in run("mark", "ham", "--id", id).stderr
+    run("block", "@shop.example")
+    assert "its sender is blocked, which outranks marks" in run("mark", "ham", "--id", id).stderr
+    assert "outranks" not in run("mark", "spam", "--id", id).stderr
