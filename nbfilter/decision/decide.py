@@ -59,6 +59,9 @@ _NEVER_REFUSED = ("postmaster", "abuse")
 _MILDEST_FIRST = get_args(Action)
 _NO_ENVELOPE = Envelope()
 _SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
+_NOT_REFUSED = Step(
+    "reject", "not refused: only rules, and the model without users' recent votes, count for that"
+)
 _UNREADY = Step("model", "it has not learned enough to tag mail")
 _IDENTITIES = {
     "verified": "is verified by the site's checks",
@@ -152,7 +155,11 @@ class Decider:
             result = self._judge(
                 message, not self.scorer.not_ready_reason, user, treatment.thresholds, steps
             )
-        if result.rejectable and _is_never_refused(user):
+        if not result.rejectable:
+            is_high = result.verdict == "spam" and result.score >= treatment.thresholds.reject
+            if is_high and envelope.may_reject:
+                steps.append(_NOT_REFUSED)
+        elif _is_never_refused(user):
             result = result._replace(rejectable=False)
             steps.append(_SPARED)
         action = _action(result, envelope, treatment)

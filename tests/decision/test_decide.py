@@ -298,3 +298,14 @@ def test_mail_of_a_user_who_logged_in_is_filtered_only_on_request(model_path):
         with nbfilter.open(model_path, rulebook=Rulebook(filter_authenticated=wanted)) as model:
             raw = logged_in(spam(1000))
             assert model.classify(raw).reason == next(model.classify_many([raw])).reason == reason
+
+
+def test_a_high_score_that_is_not_refused_says_why(model_path):
+    rulebook = Rulebook(policies=(Policy(BOB, reject=6.0),))
+    with nbfilter.open(model_path, rulebook=rulebook) as model:
+        model.mark(ham(1000), "spam", BOB)
+        marked = decide(model, ham(1000), BOB)
+        assert (marked.action, marked.steps[-1].name) == ("tag", "reject")
+        assert model.decide(ham(1000), Envelope([BOB])).steps[-1].name == "marked"
+        refused = decide(model, spam(1000), BOB)
+        assert (refused.action, refused.steps[-1].name) == ("reject", "model")
