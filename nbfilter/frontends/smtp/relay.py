@@ -7,9 +7,8 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
 from nbfilter.frontends.admission import Admission
-from nbfilter.frontends.smtp.client import Client, NextHopError
 from nbfilter.frontends.smtp.commands import Party, xforward_commands
-from nbfilter.frontends.smtp.next_hop import NextHop
+from nbfilter.frontends.smtp.next_hop import Client, NextHop, NextHopError
 from nbfilter.frontends.smtp.replies import is_success, summary
 
 UNAVAILABLE = b"451 4.4.1 Next hop unavailable, try again later\r\n"
@@ -87,7 +86,7 @@ class Relay:
                     raise client.fail(f"it took a sender once, and then said {summary(began)}")
                 replies = [UNAVAILABLE if is_success(answer) else answer for answer in answers]
             if accepted:
-                outcomes = await self._transfer(client, wire, len(accepted))
+                outcomes = await self._send_data(client, wire, len(accepted))
                 for place, outcome in zip(accepted, outcomes, strict=False):
                     replies[place] = outcome
         except NextHopError as error:
@@ -95,7 +94,7 @@ class Relay:
         self._stop_waiting()
         return replies
 
-    async def _transfer(self, client: Client, wire: Iterable[bytes], count: int) -> list[bytes]:
+    async def _send_data(self, client: Client, wire: Iterable[bytes], count: int) -> list[bytes]:
         """The replies for `count` recipients, or for the first few if the next hop then failed."""
         (reply,) = await client.ask(b"DATA\r\n")
         if reply >= b"4":

@@ -18,8 +18,7 @@ from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp import tls
 from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
 from nbfilter.frontends.smtp.delivery import deliver
-from nbfilter.frontends.smtp.inbound import COMMAND_BYTES, Inbound
-from nbfilter.frontends.smtp.intake import Intake, too_big
+from nbfilter.frontends.smtp.inbound import COMMAND_BYTES, Inbound, Intake, too_big
 from nbfilter.frontends.smtp.next_hop import NextHop
 from nbfilter.frontends.smtp.relay import Relay
 
