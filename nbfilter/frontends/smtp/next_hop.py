@@ -29,7 +29,7 @@ class NextHopError(Exception):
 
 
 class Client(asyncio.Protocol):
-    """One connection. Past the `deadline` that its user sets, whatever is waiting raises NextHopError."""
+    """One connection. Its user sets `deadline`; past it, whatever waits raises NextHopError."""
 
     _transport: asyncio.Transport
 
