@@ -183,7 +183,9 @@ def live_mail(live: Live) -> str:
     survey = live.survey
     tagged = survey.tagged if survey else live.traffic["spam"]
     if messages := survey.messages if survey else sum(live.traffic.values()):
-        did = "would have tagged" if survey and survey.trial else "tagged"
+        on_trial = survey.trial.messages if survey and survey.trial else 0
+        did = "tagged" if not on_trial else "tagged, or on trial would have tagged,"
+        did = "would have tagged" if on_trial == messages else did
         text = f"In the last {period} it {did} {tagged:,} of {count(messages, 'live message')}."
     else:
         text = f"In the last {period} the daemon judged no mail."

@@ -141,3 +141,10 @@ def test_a_damaged_log_does_not_stop_the_report(report, model_path):
     Path(f"{model_path}-messages").write_bytes(b"not a database" * 100)
     result = report()
     assert (result.exit_code, "delete that file" in result.stderr) == (0, True)
+
+
+def test_mail_after_the_end_of_a_trial_was_really_tagged(report, model, model_path):
+    log(model_path, entry(model, spam(1000), trial=True))
+    assert "it would have tagged 1 of 1 live" in text(report())
+    log(model_path, entry(model, spam(1001)))
+    assert "it tagged, or on trial would have tagged, 2 of 2 live" in text(report())
