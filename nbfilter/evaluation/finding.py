@@ -96,8 +96,9 @@ def live_points(live: Live, settings: ReportSettings) -> Iterator[Point]:
         yield Point(
             "warning",
             "Some mail passed without a score",
-            f"Run `nbfilter doctor` and read the log: {count(unscored, 'message')} passed unscored "
-            f"in the last {count(live.days, 'day')}.",
+            f"{count(unscored, 'message')} passed unscored. That is expected of mail that came "
+            "before the model had learned enough. `nbfilter log --verdict unscored` gives the "
+            "reason of each; if it is `error`, run `nbfilter doctor`.",
         )
     elif messages >= SOME_WOULD_BE_SPAM and not tagged:
         yield Point(

@@ -148,3 +148,8 @@ def test_mail_after_the_end_of_a_trial_was_really_tagged(report, model, model_pa
     assert "it would have tagged 1 of 1 live" in text(report())
     log(model_path, entry(model, spam(1001)))
     assert "it tagged, or on trial would have tagged, 2 of 2 live" in text(report())
+
+
+def test_unscored_mail_is_not_called_a_fault_without_a_look(report, model):
+    model.records.add_traffic({"unscored": 3}, time.time())
+    assert "3 messages passed unscored. That is expected of mail that came before" in text(report())
