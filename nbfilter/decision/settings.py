@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from nbfilter.decision.patterns import matching, parse_recipient
-from nbfilter.mail.stamp import is_subject_tag
+from nbfilter.mail.stamp import check_subject_tag
 from nbfilter.settings import Section, Thresholds
 
 MAX_POINTS = 1000
@@ -54,11 +54,8 @@ class Policy(Section, frozen=True):
 
     def __post_init__(self) -> None:
         parse_recipient(self.recipient)
-        if self.subject_tag and not is_subject_tag(self.subject_tag):
-            raise ValueError(
-                f"in the policy for {self.recipient}, "
-                "subject_tag must look like [SPAM] or ***JUNK***"
-            )
+        if self.subject_tag:
+            check_subject_tag(self.subject_tag, f"in the policy for {self.recipient}, subject_tag")
 
 
 class Treatment(NamedTuple):

@@ -136,10 +136,9 @@ class ServeSettings(Listener, frozen=True):
         if self.metrics:
             parse_address(self.metrics)
         if self.subject_tag:
-            from nbfilter.mail.stamp import is_subject_tag
+            from nbfilter.mail.stamp import check_subject_tag
 
-            if not is_subject_tag(self.subject_tag):
-                raise ValueError("subject_tag must look like [SPAM] or ***JUNK***")
+            check_subject_tag(self.subject_tag)
 
 
 class Limits(Section, frozen=True):

@@ -82,8 +82,12 @@ def details(decision: Decision, id: str) -> str:
     )
 
 
-def is_subject_tag(text: str) -> bool:
-    return re.fullmatch(SUBJECT_TAG, text, re.I | re.A) is not None
+def check_subject_tag(text: str, setting: str = "subject_tag") -> None:
+    if not re.fullmatch(SUBJECT_TAG, text, re.I | re.A):
+        raise ValueError(
+            f"{setting} must be the word SPAM or JUNK in brackets or stars, "
+            "such as [SPAM] or ***JUNK***"
+        )
 
 
 def tagged_subject(value: bytes, subject_tag: str) -> bytes:

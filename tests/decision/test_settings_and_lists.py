@@ -51,6 +51,7 @@ def test_policies_apply_key_by_key_and_are_printed(load, tmp_path):
         ('policy = [{recipient = "@a.org", reject = 1}]', "policy for @a.org"),
         ('policy = [{recipient = "@a.org", tag = nan}]', "policy for @a.org"),
         ('policy = [{recipient = "@a.org", subject_tag = "Hi"}]', "policy for @a.org"),
+        ('serve = {subject_tag = "[Werbung]"}', "subject_tag must be the word SPAM or JUNK"),
         ('policy = [{recipient = "@a.org"}, {recipient = "@A.org"}]', "two policies for @a.org"),
         ('policy = [{recipient = "@a.org", tagg = 1}]', "tagg.*policy\\[0\\]"),
         ('rule = [{header = "X-Good", contains = "yes", points = -5}]', "X-Good.*can only add"),

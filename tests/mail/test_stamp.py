@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.stamp import Stamp, is_subject_tag
+from nbfilter.mail.stamp import Stamp, check_subject_tag
 from nbfilter.values import Decision, Result
 
 OURS = Stamp((("X-Nbfilter", "ours"),))
@@ -63,9 +63,10 @@ def test_subject_tag(header, tagged):
 
 
 def test_only_tags_that_learning_ignores_are_allowed():
-    assert is_subject_tag("***JUNK***")
-    assert not is_subject_tag("[SPAM]\nBcc: x")
-    assert not is_subject_tag("Warning")
+    check_subject_tag("***JUNK***")
+    for tag in ("[SPAM]\nBcc: x", "Warning"):
+        with pytest.raises(ValueError, match="must be the word SPAM or JUNK"):
+            check_subject_tag(tag)
 
 
 @given(st.binary())
