@@ -18,6 +18,8 @@ def _user(context: click.Context, option: click.Parameter, value: str | None) ->
     # An unset shell variable must not turn a user's request into the administrator's.
     if value is not None and not user_id(value):
         raise click.BadParameter("it is empty.")
+    if value and user_id(value).startswith("@"):
+        raise click.BadParameter("votes belong to one user, so give an address and not a domain.")
     invocation: Invocation = context.obj
     return value and invocation.config().feedback.user(value)
 

@@ -98,3 +98,9 @@ def test_a_mark_says_when_a_list_outranks_it(run, model, model_path):
     run("block", "@shop.example")
     assert "its sender is blocked, which outranks marks" in run("mark", "ham", "--id", id).stderr
     assert "outranks" not in run("mark", "spam", "--id", id).stderr
+
+
+@pytest.mark.parametrize("verb", [["mark", "ham", "--id", "a"], ["history"], ["undo"]])
+def test_a_domain_has_no_votes(run, verb):
+    result = run(*verb, "--user", "@example.com")
+    assert result.exit_code == 2 and "not a domain" in result.stderr
