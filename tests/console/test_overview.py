@@ -1,0 +1,11 @@
+from tests.support.console import Console
+from tests.support.logged import entry, log
+from tests.support.mail import spam
+
+
+def test_spam_that_passed_unscored_shows_no_first_guess(model, model_path, tmp_path):
+    log(model_path, entry(model, spam(1000), verdict="unscored", score=32.8))
+    model.mark(spam(1000), "spam", "bob@example.com")
+    with Console(model_path, tmp_path) as console, console.logged_in(console.link) as client:
+        page = client.get("/").text
+    assert '<td class="number">unscored</td>' in page and ">32.8<" not in page
