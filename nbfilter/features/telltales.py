@@ -50,8 +50,9 @@ def find_telltales(sample: Mapping[Label, Sequence[Excerpt]]) -> tuple[str, ...]
 
 def describe_telltales(telltales: Sequence[str]) -> str:
     return (
-        f"{'; '.join(telltales)}. New mail may not differ in that way. Undo that mail, and learn "
-        "both classes as they were delivered, from the same mailboxes"
+        f"{'; '.join(telltales)}. New mail may not differ in that way. Take that mail back with "
+        "`nbfilter undo --source train` (or `sync`), and learn both classes as they were "
+        "delivered, from the same mailboxes"
     )
 
 

@@ -14,9 +14,10 @@ from nbfilter.decision.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
 from nbfilter.feedback import notes
 from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
 from nbfilter.mail.received import login_in
-from nbfilter.mail.unwrapping import read_original
+from nbfilter.mail.unwrapping import unwrap
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item
 from nbfilter.sources.folders import Role
@@ -189,7 +190,8 @@ class Sync:
             if not raw:
                 continue
             trace, filing, view = wanted[item]
-            excerpt = read_original(raw)
+            original = unwrap(raw)
+            excerpt = read_excerpt(original)
             is_act = bool(view and view.deliberate and trace.filing)
             is_news = view is not None and (is_act or (excerpt.key, view) not in said)
             trace.key, trace.filing, trace.taught = excerpt.key, filing, view or trace.taught
@@ -203,7 +205,8 @@ class Sync:
                 kind = self._kind(view, trace.tagger)
                 self.votes[view.label, kind] += 1
                 arrived = None if is_act else item.arrived
-                yield Vote(excerpt, view.label, kind, user, "sync", view.basis, arrived=arrived)
+                mail = excerpt if original is raw else raw  # The ledger must hear of a wrapper.
+                yield Vote(mail, view.label, kind, user, "sync", view.basis, arrived=arrived)
 
     def _note_departures(
         self, user: str, copies: dict[int, list[Item]], memory: Memory

@@ -111,8 +111,8 @@ def describe_damage(damaged: list[HistoryEntry], location: str) -> str:
 def describe_bins(users: Sequence[str]) -> str:
     names = ", ".join(users[:_NAMED]) + (f" and {len(users) - _NAMED} more" * (len(users) > _NAMED))
     return (
-        f"the votes for spam of {names}, who put much good mail in Junk; those votes still hold "
-        "for their own mail, and `nbfilter history --user` lists them"
+        f"the votes for spam of {names}, who put much good mail in Junk; ask them to delete good "
+        "mail instead, and see their votes with `nbfilter history --user`"
     )
 
 

@@ -10,7 +10,8 @@ import msgspec
 
 from nbfilter.features.fingerprint import fingerprint
 from nbfilter.learning.lessons import STRENGTH, standing_votes
-from nbfilter.mail.unwrapping import read_original
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import unwrap
 from nbfilter.spill import SpillFile
 from nbfilter.store.ledger import Ledger, pack, stored_user
 from nbfilter.store.rows import Message, StoredVote
@@ -49,6 +50,8 @@ class Batch:
         self._now = time.time()
         self._messages: dict[bytes, Message] = {}
         self._places: dict[bytes, int] = {}
+        self._wrappers: dict[bytes, set[str]] = {}
+        """Who voted on what other filters' reports hold, by the key of the report."""
         self._learned: list[tuple[Message, Outcome]] = []
         self._entries = self._without_contradictions([self._read(vote) for vote in votes])
 
@@ -57,6 +60,10 @@ class Batch:
 
     def add_to(self, revision: "Revision", ledger: Ledger) -> None:
         """The same as adding each vote by itself, in the order given."""
+        # A model of format 1 may have learned the report itself. The original takes its place.
+        for wrapper in ledger.with_keys(self._wrappers.keys() - self._messages.keys()):
+            voters = self._wrappers[wrapper.key]
+            revision.remove_votes(wrapper, [vote for vote in wrapper.votes if vote.user in voters])
         stored = {message.key: message for message in ledger.with_keys(self._messages)}
         # The mail is at hand again, so a damaged excerpt of it can be mended.
         excerpts = zip(stored.values(), ledger.excerpts(m.id for m in stored.values()), strict=True)
@@ -79,7 +86,11 @@ class Batch:
     def _read(self, vote: Vote) -> _Entry:
         if vote.label not in (*LABELS, None):
             raise ValueError(f"the label must be 'ham' or 'spam', not {vote.label!r}")
-        excerpt = read_original(vote.raw)
+        original = unwrap(vote.raw) if isinstance(vote.raw, bytes) else vote.raw
+        if original is not vote.raw:
+            wrapper = read_excerpt(vote.raw).key
+            self._wrappers.setdefault(wrapper, set()).add(stored_user(vote.user))
+        excerpt = read_excerpt(original)
         if (message := self._messages.get(excerpt.key)) is None:
             message = Message(0, excerpt.key, printable(excerpt.sender), fingerprint(excerpt), 0)
             message.set_checks(excerpt.checks)

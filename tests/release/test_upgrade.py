@@ -14,10 +14,12 @@ import pytest
 import nbfilter
 from nbfilter.errors import StoreError
 from nbfilter.feedback.spool import Spool
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.unwrapping import read_original
 from nbfilter.store import backups
 from nbfilter.store.opening import connect_to_backup, create
 from nbfilter.store.schema import TABLES
-from nbfilter.values import Selection
+from nbfilter.values import Selection, Vote
 from tests.model.conftest import new_location, postgres  # noqa: F401
 from tests.release import make_format_1 as made
 from tests.support.cli import run
@@ -114,3 +116,19 @@ def test_a_backup_with_a_damaged_sample_restores_and_the_damage_is_named(tmp_pat
     nbfilter.Model.restore(tmp_path / "model.db", backup)
     with nbfilter.open(tmp_path / "model.db") as model:
         assert (len(model.damaged()), model.status().votes) == (1, len(HISTORY))
+
+
+@pytest.mark.parametrize("source", ["train", "sync"])
+def test_an_original_takes_the_place_of_a_wrapper_that_was_learned(
+    source, empty_model_path, tmp_path
+):
+    wrapper = (HERE.parent / "mail/report-wrapper.eml").read_bytes()
+    (junk := tmp_path / "bob/.Junk/cur").mkdir(parents=True)
+    (junk / "1").write_bytes(wrapper)
+    with nbfilter.open(empty_model_path) as model:
+        user = "bob" if source == "sync" else ""
+        model.teach([Vote(read_excerpt(wrapper), "spam", user=user, source=source)])
+        options = ["--again", tmp_path / "bob"] if user else ["--spam", junk]
+        run("--db", empty_model_path, source, *options)
+        assert [vote.key for vote in model.history(Selection())] == [read_original(wrapper).key]
+        model.verify()
