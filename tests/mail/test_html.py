@@ -68,6 +68,11 @@ def test_a_large_newsletter_is_within_the_budget():
     assert words(page)[1] == "preview"
 
 
+def test_many_positioned_boxes_of_one_style_are_within_the_budget():
+    box = '<p style="position:absolute;left:-9999px;top:0;width:1px;height:1px;margin:0">novel</p>'
+    assert words('pills<p style="color:#fff">novel</p>' + box * 1300)[0] == "pills"
+
+
 def test_a_huge_entity():
     assert words("&#" + "9" * 5000 + "; end")[0].endswith(" end")
 

@@ -1,6 +1,7 @@
 """Pages that show the word `pitch` and nothing else. Most also hold `filler`, hidden by a trick."""
 
 _MODERN = "<!doctype html>"
+_BOX = "position:absolute;width:99px;height:60px;background:#000"
 
 HIDING_STYLES = [
     "DISPLAY : NONE",
@@ -48,6 +49,18 @@ HIDING_STYLES = [
     "background:black",
     "color:red;background:currentcolor",
     "color:#808080;background:rgba(0,0,0,.5) no-repeat",
+    # One more declaration, which shows nothing.
+    "all:initial;display:none",
+    "display:none!important;all:initial",
+    "display:none;all:nonsense",
+    "display:none;filter:invert(1);box-shadow:inset 0 0 0 99px #000",
+    "margin-left:-2000px;border-left-width:2000px",
+    "color:#fff;box-shadow:0 0 0 1px #000",
+    "color:#fff;box-shadow:inset 0 0 0 99px #fff",
+    "color:#fff;filter:invert(0)",
+    "color:#fff;background:#fff;filter:invert(1)",
+    "color:#fff;color-scheme:dark",
+    "color:#fff;position:relative",
 ]
 
 HARMLESS_STYLES = [
@@ -71,6 +84,13 @@ HARMLESS_STYLES = [
     "color:#fff;text-shadow:0 0 1px #000",
     "color:#fff;color:nonsense;color:#000",
     "clip:rect(0,0,0,0)",
+    "display:none;all:initial",
+    "all:unset!important;opacity:0",
+    "margin-left:-2000px;border-left:2000px solid #fff",
+    "margin-left:-2000px;border-style:solid;border-width:0 0 0 2000px",
+    "color:#fff;box-shadow:inset 0 0 0 99px #000",
+    "color:#fff;filter:invert(1)",
+    "color:#fff;filter:brightness(0)",
 ]
 
 HIDING_SHEETS = [
@@ -89,9 +109,26 @@ HIDING_SHEETS = [
     "@media (max-width:600px){.n{display:none}}@media (width > 600px){.n{opacity:0}}",
     ".n{display:none}@media print{.n{display:block}}",
     ".n{display:none}@media (max-width:10px){.n{display:block}}",
+    "@layer a{.n{display:none}}",
+    ".n{display:none}@layer a{div.n{display:block}}",
+    "@layer b,a;@layer a{.n{display:none}}@layer b{.n{display:block}}",
+    "body{color:#000;.n{display:none}}",
+    ".n{b{color:red}display:none}",
+    ".n{display:none}a{" + "&&&&&&&&&{" * 6,
+    ".n{display:none;& b{display:block}}",
+    ".n{display:none}.n::first-line{font-size:16px}",
+    ".n{font-size:0}.n::first-line{color:red}",
+    ":root{color-scheme:light}.n{color:#fff}",
 ]
 
 HARMLESS_SHEETS = [
+    ".n{display:block}@layer a{div.n{display:none}}",
+    "@layer a{.n{display:block!important}}.n{display:none!important}",
+    ".n{display:none}body{& .n{display:block}}",
+    ".n{display:none;@media screen{display:block}}",
+    ".n{font-size:0}.n::first-line{font-size:16px}",
+    ":root{color-scheme:dark}.n{color:#fff}",
+    ":root{color-scheme:dark}.n{background:#000}",
     "/* .n{display:none} */",
     ".n:hover{display:none}",
     ".n::after{display:none}",
@@ -143,7 +180,19 @@ PAGES = [
     '<style>.n{display:block!important}</style><div class=n style="display:none">pitch</div>',
     "<style media=print>p{display:none}</style><style type=x>p{display:none}</style><p>pitch",
     _MODERN + "<style>.N{display:none}</style><p class=n>pitch",
+    "<style>head,title{display:block}</style><title>pitch</title>",
+    "<style>title{display:block}</style><title>filler</title>pitch",
+    'pitch<svg><title style="display:block">filler</title></svg>',
+    # The first line.
+    '<p style="text-indent:-9999px">filler<br>pitch',
+    '<div style="text-indent:-9999px">filler<p>filler</p>pitch</div>',
+    "<style>p{font-size:0}p:first-line{font-size:16px}</style><p>pitch<br>filler",
     # Colours.
+    '<meta name=color-scheme content=dark><p style="color:#fff">pitch',
+    f'<div style="{_BOX}"></div><p style="position:relative;color:#fff">pitch',
+    f'<p style="color:#fff">pitch</p><div style="{_BOX};top:0;z-index:-1"></div>',
+    f'pitch<div hidden style="{_BOX}"></div><p style="position:relative;color:#fff">filler',
+    f'pitch<p style="color:#fff">filler</p><div style="{_BOX};left:200px;top:0"></div>',
     _MODERN + '<p style="color:ffffff;font-size:1">pitch',
     '<font color=white>filler <a href="#">pitch</a></font>',
     "<font color=white>filler<table><td>pitch</table></font>",
@@ -155,6 +204,17 @@ PAGES = [
     # Drawings.
     '<svg><desc>filler</desc><text y=20>pitch</text><text y=40 opacity="0">filler</text></svg>',
     '<svg viewBox="0 0 10 5" width=200><text y=2 font-size=2><![CDATA[pitch]]></text></svg>',
+]
+
+# Their words are in no text node.
+GENERATED = [
+    "<table><td><input type=submit value=pitch><input type=hidden value=filler></table>",
+    '<input placeholder=pitch><input value=filler style="display:none">',
+    '<style>p::before{content:"pi" "tch"}p::after{content:"filler";display:none}</style><p>',
+    '<style>p:after{content:"filler"}p.a:after{content:attr(title)}</style><p class=a title=pitch>',
+    '<style>p::before{content:"filler"}</style>pitch<p hidden>',
+    '<iframe srcdoc="pitch<p hidden>filler">filler</iframe>',
+    'pitch<iframe hidden srcdoc="filler"></iframe><iframe width=0 srcdoc="filler"></iframe>',
 ]
 
 TRICKS = [

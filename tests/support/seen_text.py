@@ -93,6 +93,12 @@ class Oracle:
                 break
         return words
 
+    def pixels(self, html):
+        """For text that `words` cannot find, as it is in no text node."""
+        self._html = html
+        self._page.goto(_ADDRESS)
+        return self._picture(400, 100).tobytes()
+
     def _answer(self, route):
         if route.request.url == _ADDRESS:
             route.fulfill(body=self._html, headers=_HEADERS)
@@ -115,7 +121,7 @@ class Oracle:
     def _picture(self, width, height):
         options = {
             "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1},
-            "captureBeyondViewport": (width, height) != self._screen[:2],
+            "captureBeyondViewport": not self._screen or (width, height) != self._screen[:2],
             "optimizeForSpeed": True,
         }
         taken = self._devtools.send("Page.captureScreenshot", options)["data"]

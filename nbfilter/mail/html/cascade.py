@@ -1,14 +1,15 @@
 """Which declarations apply to which element, and the look that they add up to."""
 
+import math
 import re
 from functools import partial
 from typing import NamedTuple, cast
 
 import msgspec
-from turbohtml import Doctype, Document, Element
+from turbohtml import Doctype, Document, Element, Namespace
 from turbohtml.convert import css_specificity
 
-from nbfilter.mail.html import css, units
+from nbfilter.mail.html import css, generated, units
 from nbfilter.mail.html.budget import Budget, css_steps, selector_passes
 from nbfilter.mail.html.look import BLOCKS, Look
 from nbfilter.mail.html.memo import Memo
@@ -28,6 +29,7 @@ _PAINTED = frozenset(("body", "table", "thead", "tbody", "tfoot", "tr", "td", "t
 _DRAWN = frozenset(("g", "text", "tspan"))
 _DEFAULTS = {
     **dict.fromkeys(("button", "select", "textarea"), "font-size:13px;color:#000;background:#eee;"),
+    **dict.fromkeys(("input", "iframe"), "font-size:13px;color:#000;overflow:clip;float:left;"),
     "dialog": "display:none;",
     "details": "visibility:hidden;",
     "summary": "visibility:visible;",
@@ -37,16 +39,20 @@ _DEFAULTS = {
 _STYLED_BY_NATURE = frozenset(("a", "font", "table", "body", *_DRAWN, *_DEFAULTS))
 _VARIABLE = re.compile(r"var\( ?(--[^ ,()]+) ?(?:,([^()]*(?:\([^()]*\))?) ?)?\)")
 _MAX_VARIABLE_DEPTH = 4
-_SELECTOR = re.compile(r"""(?:[^,(\[]|\((?:[^()]|\([^()]*\))*\)?|\[[^\]]*\]?)+""")
-_PSEUDO_ELEMENT = re.compile(r"::|:(?:before|after|first-l)", re.I)
+_PSEUDO_ELEMENT = re.compile(r"(?:::|:(?=before|after|first-l))(.*)", re.I | re.S)
+_GENERATED = ("before", "after")
+_HAS_GENERATED = re.compile(":(?i:before|after)")
+_WITHOUT_GENERATED = frozenset(("br", "input", "iframe", "select", "textarea"))
+_POSITIONED = re.compile("absolute|fixed", re.I)
 _FEATURE = re.compile(r"\(([^()]*)\)")
 _RANGE = re.compile(r"(?:(min|max)-)?(?:device-)?(width|height) ?(:|[<>]=?) ?(.+)")
 
 Step = tuple[Look, bool]
 """The look inside an element, and whether the element parts the words around it."""
 
-_Match = tuple[tuple[int, int, int], list[Element]]
-"""A selector's specificity, and the elements that it selects."""
+_Match = tuple[tuple[int, int, int], list[Element], str]
+"""A selector's specificity, the elements that it selects, and its pseudo-element if any."""
+_Applied = tuple[tuple[int, int, int], list[Element], str, css.Rule]
 
 
 class Cascade:
@@ -60,9 +66,17 @@ class Cascade:
         self.quirks = doctype is None or bool(doctype.public_id and not doctype.system_id)
         self._styles = css.STYLES[self.quirks]
         self._all_rules: list[css.Rule] = []
-        for sheet in document.select("style"):
-            if (sheet.attr("type") or "text/css").lower() == "text/css":
-                text, media = sheet.text, sheet.attr("media")
+        self.widgets: list[Element] = []
+        """Those whose text is in an attribute."""
+        is_dark = False
+        for element in document.select("style,meta,input,iframe"):
+            if (tag := element.tag) == "meta":
+                if (element.attr("name") or "").lower() == "color-scheme":
+                    is_dark |= "dark" in (element.attr("content") or "").lower()
+            elif tag != "style":
+                self.widgets.append(element)
+            elif (element.attr("type") or "text/css").lower() == "text/css":
+                text, media = element.text, element.attr("media")
                 budget.spend(len(text) // 4 + 5 * (text.count("{") + text.count("}")))
                 is_limited = media and media not in ("all", "screen")
                 self._all_rules += css.RULES[f"@media {media}{{{text}" if is_limited else text]
@@ -77,8 +91,57 @@ class Cascade:
             element: self._from_attributes(element)
             for element in document.select("[hidden],[popover],[bgcolor],[background]")
         }
+        if is_dark and (root := document.root):
+            self._by_attributes[root] = "color-scheme:dark;" + self._by_attributes.get(root, "")
+        self._own_styles: dict[str, css.Style] = {}
         self._link_color: str | None = None
+        self._layers: dict[tuple[str, ...], int] = {}
+        for layer in [rule.layer for rule in self._all_rules if rule.layer]:
+            budget.spend(5 * len(layer))
+            for depth in range(len(layer)):
+                self._layers.setdefault(layer[: depth + 1], len(self._layers))
+        self._boxes: dict[tuple[Element, str], Element] = {}
+        self._pseudo_elements: tuple[str, ...] = ("", "first-line")
+        if _HAS_GENERATED.search(selectors):
+            self._generate()
         self.turn_to(SCREENS[0])
+
+    def _generate(self) -> None:
+        """Adds `::before` and `::after` to the tree as elements, if any of them has words."""
+        rules = (rule for rule in self._all_rules if _HAS_GENERATED.search(rule.selectors))
+        if any(generated.content(rule.declarations) for rule in rules):
+            self._pseudo_elements += _GENERATED
+            for rule in self._all_rules:  # While selectors still see the page as it was written.
+                self._match(rule.selectors)
+            for screen in SCREENS:
+                self.turn_to(screen)
+
+    def is_displayed(self, element: Element) -> bool:
+        """Whether a style brings out an element such as `title`, which is not drawn by itself."""
+        text = self._declared.get(element, "") + (element.attr("style") or "")
+        if not text or element.namespace is not Namespace.HTML:
+            return False
+        if "display" not in (text := text.lower()) and "all" not in text and "\\" not in text:
+            return False
+        style = self.style_of(element)
+        return bool(style.get("display", "contents" if "all" in style else "none") != "none")
+
+    def style_of(self, element: Element) -> css.Style:
+        text = self._declared.get(element, "") + (element.attr("style") or "")
+        if text not in self._own_styles:
+            essence, steps = _ESSENCES[text]
+            self.budget.spend(steps)
+            self._own_styles[text] = self._styles[essence]
+        return self._own_styles[text]
+
+    def positioned(self) -> list[Element]:
+        """The elements that may be out of the flow."""
+        found = self.document.select("[style*=absolute i],[style*=fixed i]")
+        if any(_POSITIONED.search(rule.declarations) for rule in self._rules):
+            found += [
+                element for element, text in self._declared.items() if _POSITIONED.search(text)
+            ]
+        return found
 
     def turn_to(self, screen: Screen) -> bool:
         """Whether the rules in force have changed."""
@@ -136,27 +199,61 @@ class Cascade:
 
     def _apply_rules(self) -> dict[Element, str]:
         found = self._by_attributes.copy()
-        matched = [
-            (*match, rule.declarations + ";")
-            for rule in self._rules
-            for match in self._match(rule.selectors)
-        ]
-        for _, elements, declarations in sorted(matched, key=lambda match: match[0]):
+        matched = [(*match, rule) for rule in self._rules for match in self._match(rule.selectors)]
+        matched.sort(key=lambda match: match[0])
+        if self._layers:
+            matched = self._in_layers(matched)
+        for _, elements, pseudo, rule in matched:
+            declarations = rule.declarations + ";"
             self.budget.spend(len(elements) * (1 + len(declarations) // 100))
+            if pseudo in _GENERATED:
+                elements = [self._box(element, pseudo) for element in elements]
+            elif pseudo:
+                declarations = css.of_first_line(declarations)
             for element in elements:
                 found[element] = found.get(element, "") + declarations
+        for (element, _), box in self._boxes.items():
+            if box in found and not box.text and element.tag not in _WITHOUT_GENERATED:
+                self.budget.spend(css_steps(found[box]) + len(found[box]) // 2)
+                box.text = text = generated.content(found[box], element)
+                self.budget.spend(len(text) // 10)
         return found
+
+    def _in_layers(self, matched: list[_Applied]) -> list[_Applied]:
+        """Later layers win, and rules outside any. For `!important` the order is reversed."""
+
+        def rank(match: _Applied) -> list[float]:
+            layer = match[3].layer
+            return [*(self._layers[layer[: n + 1]] for n in range(len(layer))), math.inf]
+
+        important = []
+        self.budget.spend(sum(5 + len(match[3].declarations) // 10 for match in matched))
+        for specificity, elements, pseudo, rule in sorted(matched, key=rank, reverse=True):
+            if text := ";".join([one for one in rule.declarations.split(";") if "!" in one]):
+                important.append((specificity, elements, pseudo, rule._replace(declarations=text)))
+        return sorted(matched, key=rank) + important
+
+    def _box(self, element: Element, pseudo: str) -> Element:
+        if (element, pseudo) not in self._boxes:
+            self.budget.spend(10)
+            self._boxes[element, pseudo] = box = Element("span")
+            if pseudo == "before":
+                element.insert(0, box)
+            else:
+                element.append(box)
+        return self._boxes[element, pseudo]
 
     def _match(self, selectors: str) -> list[_Match]:
         if (found := self._matches.get(selectors)) is None:
             self.budget.spend(5 + 5 * selectors.count(","))
             found = []
             try:
-                for one, passes in _SELECTORS[selectors]:
+                for one, pseudo, passes in _SELECTORS[selectors]:
                     self.budget.spend(passes * self._size // 100)
-                    if one and (elements := self.document.select(one)):
+                    is_wanted = one and pseudo in self._pseudo_elements
+                    if is_wanted and (elements := self.document.select(one)):
                         self.budget.spend(len(elements) // 10)
-                        found.append((_SPECIFICITIES[one], elements))
+                        found.append((_SPECIFICITIES[one], elements, pseudo))
             except ValueError:  # As in a browser, one bad selector drops its whole rule.
                 found = []
             self._matches[selectors] = found
@@ -185,6 +282,9 @@ class Cascade:
                 body = self.document.select_one("body")
                 self._link_color = "color:#00e;" + (self._color(body, "link") if body else "")
             return "" if element.attr("href") is None else self._link_color
+        if tag == "iframe":
+            sizes = ((name, element.attr(name) or "") for name in ("width", "height"))
+            return _DEFAULTS[tag] + "".join(f"{n}:{it[:9]}px;" for n, it in sizes if it.isdigit())
         if tag in _DRAWN:
             return _svg_style(element)
         if tag in ("details", "dialog") and element.attr("open") is not None:
@@ -214,12 +314,17 @@ def _essence(text: str) -> tuple[str, int]:
     return essence, len(text) // 4 + css_steps(essence)
 
 
-def _selectors(text: str) -> list[tuple[str, int]]:
-    """Each of a list, with its passes. That of a pseudo-element is empty: it selects no text."""
-    return [
-        ("" if _PSEUDO_ELEMENT.search(one) else one, selector_passes(one))
-        for one in (_SELECTOR.findall(text) if "," in text else [text])
-    ]
+def _selectors(text: str) -> list[tuple[str, str, int]]:
+    """Each of a list, as the selector of an element, its pseudo-element and its passes."""
+    found = []
+    for one in css.selectors_of(text):
+        element, pseudo, passes = one, "", selector_passes(one)
+        if tail := _PSEUDO_ELEMENT.search(one):
+            element, pseudo = one[: tail.start()], tail[1].strip().lower() or "?"
+            if not element or element[-1] in " \t\n>+~":
+                element += "*"
+        found.append((element, pseudo, passes))
+    return found
 
 
 def _svg_style(element: Element) -> str:

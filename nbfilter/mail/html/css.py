@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nbfilter.mail.html import units
+from nbfilter.mail.html.budget import TooCostlyError
 from nbfilter.mail.html.memo import Memo
 from nbfilter.mail.html.units import Length
 
@@ -18,6 +19,8 @@ Style = dict[str, Any]
 INHERIT = "inherit"
 # Chromium's name for the colour that a table takes on a page with quirks.
 BODY_COLOR = "-internal-quirk-inherit"
+# Starts the name of a property of `::first-line`. No page can write it: HTML replaces NUL.
+FIRST_LINE = "\0"
 
 _SIDES = ("top", "right", "bottom", "left")
 _AS_WRITTEN = frozenset(
@@ -57,6 +60,12 @@ _AS_WRITTEN = frozenset(
         "background-clip",
         "animation",
         "animation-name",
+        "inset",
+        "z-index",
+        "box-shadow",
+        "backdrop-filter",
+        "mix-blend-mode",
+        "color-scheme",
     ]
 )
 _PARSED = frozenset(
@@ -74,15 +83,19 @@ _PARSED = frozenset(
         "margin",
         "padding",
         "overflow",
+        "all",
+        *(f"border{side}{part}" for side in ("", "-left") for part in ("", "-width", "-style")),
     ]
 )
 # Only with one of these do sizes and offsets matter.
 _MOVES = re.compile(
     r"overflow|position\s*:\s*[arf]|--|\\|margin[^;]{0,99}?(?:[: (]-|\d{3})|padding[^;]{0,99}?\d{3}"
+    r"|border[^;]{0,30}?\d{3}p"
 )
 _COMMON = re.compile(
     r";\s*(?:-webkit-)?(?:color|background(?:-[ci]|\s*:)|display|font(?:-size)?\s*:|visibility"
-    r"|opacity|text-(?:s|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float)[^;]*"
+    r"|opacity|text-(?:s|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float"
+    r"|all\s*:|box-sh|backdrop-|mix-|\0)[^;]*"
 )
 _DISPLAY = re.compile(
     r"none|contents|list-item|flow-root|inherit|initial|unset|revert|-webkit-(inline-)?box"
@@ -106,8 +119,18 @@ _PUNCTUATION = re.compile("[{};]")
 _BRACE = re.compile("([{}])")
 _ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,6}) ?|(.))")
 _WORD = re.compile(r"(?:[^ ,()]|\((?:[^()]|\([^()]*\))*\)?)+")
+_SELECTOR = re.compile(r"""(?:[^,(\[]|\((?:[^()]|\([^()]*\))*\)?|\[[^\]]*\]?)+""")
+_LAYER_STATEMENT = re.compile(r"@layer\s([^;]*)", re.I)
 _MAX_VALUE_CHARACTERS = 1000
 _MAX_NESTING = 8
+# A nested rule repeats the selectors around it. One that would repeat more is left out, so that a
+# few bytes cannot spend the whole budget and make hidden text count.
+_MAX_REPEATED_CHARACTERS = 300
+_MAX_NESTED_CHARACTERS = 50_000
+_LINE_STYLES = frozenset(
+    ("solid", "dotted", "dashed", "double", "groove", "ridge", "inset", "outset")
+)
+_OF_A_LINE = re.compile(r"(?:^|;)\s*((?:font|font-size|color)\s*:[^;]*)", re.I)
 
 
 class Rule(NamedTuple):
@@ -115,37 +138,70 @@ class Rule(NamedTuple):
     declarations: str
     media: tuple[str, ...]
     """Media queries that must all hold."""
+    layer: tuple[str, ...] = ()
 
 
 def _rules(sheet: str) -> Iterator[Rule]:
-    """Nested style rules and at-rules that hold no style rules are left out."""
+    """A layer is announced by an empty rule. At-rules that hold no style rules are left out."""
     pieces = _BRACE.split(_OPAQUE.sub(_defuse, sheet).replace("<!--", " ").replace("-->", " "))
-    # For each open block: the queries in force, or None where its content is ignored.
-    blocks: list[tuple[str, ...] | None] = [()]
-    selectors = ""
-    media: tuple[str, ...] = ()
-    for text, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
-        within = blocks[-1]
-        if selectors:
-            yield Rule(selectors, text, media)
-            selectors = ""
+    # For each open block: what its declarations belong to, or None where they are ignored.
+    blocks: list[Rule | None] = [Rule("", "", ())]
+    room = _MAX_NESTED_CHARACTERS
+    for position, (text, brace) in enumerate(zip(pieces[::2], [*pieces[1::2], "}"], strict=True)):
+        within, head = blocks[-1], ""
+        if brace == "{":
+            head = text.strip()
+            if head.startswith("@") or (within and within.selectors):
+                text, _, head = head.rpartition(";")
+            else:
+                text = ""
+        if within and within.selectors:
+            yield Rule(within.selectors, text, within.media, within.layer)
+        elif within and "@" in text:
+            for names in _LAYER_STATEMENT.findall(text):
+                yield from (_in_layer(within, name) for name in names.split(",")[:_MAX_NESTING])
         if brace == "}":
             if len(blocks) > 1:
                 blocks.pop()
-            continue
-        head = text.strip()
-        if head.startswith("@"):  # Statements such as `@import` end at a semicolon.
-            head = head.rpartition(";")[2].lstrip()
-        if within is None or len(blocks) > _MAX_NESTING:
+        elif within is None or len(blocks) > _MAX_NESTING or not (head := head.lstrip()):
             blocks.append(None)
         elif not head.startswith("@"):
-            selectors, media = head, within
-            blocks.append(None)
+            if within.selectors:
+                size = (head.count("&") + head.count(",") + 1) * len(within.selectors)
+                room -= min(size, _MAX_REPEATED_CHARACTERS)
+                if room < 0:
+                    raise TooCostlyError
+                head = _nested(head, within.selectors) if size < _MAX_REPEATED_CHARACTERS else ""
+            blocks.append(Rule(head, "", within.media, within.layer) if head else None)
         elif (head := head.lower()).startswith("@media"):
-            blocks.append((*within, head[6:]))
+            blocks.append(within._replace(media=(*within.media, head[6:])))
+        elif head.startswith("@layer"):
+            blocks.append(inner := _in_layer(within, head[6:] or f"{len(sheet)} {position}"))
+            yield inner._replace(selectors="")
         else:
-            holds = head.startswith(("@supports", "@layer")) and "not" not in head.split()
+            holds = head.startswith("@supports") and "not" not in head.split()
             blocks.append(within if holds else None)
+
+
+def _in_layer(outer: Rule, name: str) -> Rule:
+    return outer._replace(layer=(*outer.layer, *name.strip().lower().split("."))[:_MAX_NESTING])
+
+
+def _nested(selectors: str, outer: str) -> str:
+    whole = (one if "&" in one else f"& {one}" for one in selectors_of(selectors))
+    return ",".join(whole).replace("&", f":is({outer})")
+
+
+def selectors_of(text: str) -> list[str]:
+    return _SELECTOR.findall(text) if "," in text else [text]
+
+
+def words_of(value: str) -> list[str]:
+    return _WORD.findall(value)
+
+
+def of_first_line(declarations: str) -> str:
+    return "".join(f"{FIRST_LINE}{found};" for found in _OF_A_LINE.findall(declarations))
 
 
 def essence(declarations: str) -> str:
@@ -160,8 +216,17 @@ def _style(declarations: str, quirks: bool) -> Style:
     important: Style = {}
     for found in map(_DECLARATIONS[quirks].__getitem__, declarations.split(";")):
         if found:
+            if "all" in found[0]:
+                _reset(important if found[1] else normal)
             (important if found[1] else normal).update(found[0])
+    if "all" in important:
+        _reset(normal)
     return normal | important if important else normal
+
+
+def _reset(style: Style) -> None:
+    for name in [name for name in style if not name.startswith(("--", FIRST_LINE))]:
+        del style[name]
 
 
 def _defuse(found: re.Match[str]) -> str:
@@ -170,6 +235,9 @@ def _defuse(found: re.Match[str]) -> str:
 
 def _declaration(text: str, quirks: bool) -> tuple[Style, bool] | None:
     """What it sets, and whether it is important."""
+    if text.startswith(FIRST_LINE):
+        inner = _declaration(text[1:], quirks)
+        return inner and ({FIRST_LINE + name: it for name, it in inner[0].items()}, inner[1])
     if "\\" in text:
         text = " ".join(text.split())[:_MAX_VALUE_CHARACTERS]
         text = _ESCAPE.sub(lambda it: it[2] or chr(min(int(it[1], 16), 0x7F)).lower(), text)
@@ -222,10 +290,27 @@ def _longhands(name: str, value: str, quirks: bool) -> Style:
             return {name: calculated.pixels if calculated else units.number(value)}
         case "overflow":
             return {"overflow-x": value, "overflow-y": value}
+        case "all" if value == "initial":
+            return _style("all:unset;visibility:initial;font-size:initial;color:initial", quirks)
+        case "all":
+            return {name: True if value in (INHERIT, "revert-layer") else None}
+    if name.startswith("border"):
+        return _left_border(name, _WORD.findall(value)[:4] or ["0"])
     words = _WORD.findall(value)[:4] or ["0"]
     sides = [*words, words[1]] if len(words) == 3 else words * 4
     found = {f"{name}-{side}": size for side, size in zip(_SIDES, sides, strict=False)}
     return {name: size for name, size in found.items() if name in _AS_WRITTEN}
+
+
+def _left_border(name: str, words: list[str]) -> Style:
+    if name in ("border-width", "border-style"):
+        words = [words[(0, 1, 1, 3)[len(words) - 1]]]
+    found: Style = {}
+    if not name.endswith("style"):
+        found["border-left-width"] = next((word for word in words if units.length(word)), "0")
+    if not name.endswith("width"):
+        found["border-left-style"] = not _LINE_STYLES.isdisjoint(words)
+    return found
 
 
 def _font_size(value: str, quirks: bool) -> Length | None:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from nbfilter.mail.html import units
-from nbfilter.mail.html.css import BODY_COLOR, INHERIT, Style
+from nbfilter.mail.html import backdrops, units
+from nbfilter.mail.html.backdrops import MAX_BACKDROPS, Backdrops, over
+from nbfilter.mail.html.css import BODY_COLOR, FIRST_LINE, INHERIT, Style
 from nbfilter.mail.html.units import Color
 
 # Below these, nobody can read the text.
@@ -92,6 +93,12 @@ _PLACING = frozenset(
         "text-fill-color",
         "opacity",
         "visibility",
+        "box-shadow",
+        "backdrop-filter",
+        "mix-blend-mode",
+        "color-scheme",
+        FIRST_LINE + "font-size",
+        FIRST_LINE + "color",
     ]
 )
 _TELLING = _PLACING | {"display", "font-size", "color", "background-color", "background-image"}
@@ -99,6 +106,9 @@ _CALL = re.compile(r"([a-z3-]{1,12})\(([^()]*)")
 _ARGUMENT = re.compile(r"[^ ,]+")
 # What a percentage of the page's width or height is taken to be.
 _PAGE_PIXELS = 1000
+_BLACK: Color = (0.0, 0.0, 0.0, 1.0)
+# Stands out from any grey, for text that is black or white as the reader's scheme has it.
+_BLACK_OR_WHITE: Color = (1.0, 0.0, 1.0, 1.0)
 
 
 class Look(msgspec.Struct, eq=False, gc=False):
@@ -116,17 +126,24 @@ class Look(msgspec.Struct, eq=False, gc=False):
     left: float = 0.0
     top: float = 0.0
     indent: float = 0.0
-    color: Color = (0.0, 0.0, 0.0, 1.0)
+    color: Color = _BLACK
     body_color: Color = color
     fill: Color | None = None
     """Takes the colour's place where it is set."""
     behind: Color | None = (1.0, 1.0, 1.0, 1.0)
     """None where it is not known."""
+    backdrops: Backdrops = ()
+    underlays: Backdrops = ()
+    """The paint of the page's positioned boxes, over which other positioned ones may lie."""
     outlined: bool = False
+    first_line: Mapping[str, object] = {}
+    """What `::first-line` sets."""
 
     variables: Mapping[str, str] = {}
 
     shown: bool = True
+    lines: tuple[bool, bool] | None = None
+    """If only one of them is shown: whether a block's first line is, and whether the others are."""
     is_final: bool = False
     """Text is hidden in a way that nothing inside can undo."""
     takes_room: bool = True
@@ -148,33 +165,79 @@ class Look(msgspec.Struct, eq=False, gc=False):
                 look.body_color = color
         elif color == BODY_COLOR:
             look.color = self.body_color
-        if not _PLACING.isdisjoint(style):
+        if self.first_line:
+            look.first_line = {n: it for n, it in self.first_line.items() if n not in style}
+        if is_placed := not _PLACING.isdisjoint(style):
             look._place(tag, style)
         if is_shifted:
             look._keep_margins(style)
         if get("background-image"):
             look.behind = None
         elif (paint := get("background-color", INHERIT)) != INHERIT:
-            look.behind = _over(look.color if paint == "currentcolor" else paint, look.behind)
-        look.takes_room = not (
-            look.removed
-            or look.cut_off
-            or look.overflows
-            or look.font_pixels * look.scale < MIN_FONT_PIXELS
-            or not -MAX_SHIFT_PIXELS < look.left + look.indent < 3 * MAX_SHIFT_PIXELS
-            or look.top < -MAX_SHIFT_PIXELS
-        )
-        look.is_final = look.removed or look.cut_off or look.opacity < MIN_CONTRAST
-        look.shown = look.takes_room and look.visible and look._is_legible()
+            paint = look.color if paint == "currentcolor" else paint
+            look.behind = over(paint, look.behind)
+            if look.backdrops:
+                look.backdrops = tuple(over(paint, color) for color in look.backdrops)
+        if is_placed and "box-shadow" in style:
+            look._add_backdrops(backdrops.painted(style, look.color, look.behind))
+        look._judge()
+        if look.indent or look.first_line:
+            look._judge_first_line()
         return look
 
-    def _is_legible(self) -> bool:
+    def underlay(self, tag: str, style: Style) -> Backdrops:
+        """The paint of the element whose look this is, if it is out of the flow and has a size."""
+        get = style.get
+        if get("position") not in ("absolute", "fixed") or self.is_final or not self.takes_room:
+            return ()
+        if not self.visible or self._is_tiny(style, "width", "height", "max-width", "max-height"):
+            return ()
+        if tag in ("img", "svg", "video"):
+            return (None,)
+        is_painted = get("background-image") or "background-color" in style
+        return (self.behind,) if is_painted and not _HEIGHTS.isdisjoint(style) else ()
+
+    def _judge(self) -> None:
+        self.takes_room = not (
+            self.removed
+            or self.cut_off
+            or self.overflows
+            or self.font_pixels * self.scale < MIN_FONT_PIXELS
+            or not -MAX_SHIFT_PIXELS < self.left < 3 * MAX_SHIFT_PIXELS
+            or self.top < -MAX_SHIFT_PIXELS
+        )
+        self.is_final = self.removed or self.cut_off or self.opacity < MIN_CONTRAST
+        self.lines = None
+        self.shown = (
+            self.takes_room
+            and self.visible
+            and (self._is_legible(self.behind) or any(map(self._is_legible, self.backdrops)))
+        )
+
+    def _judge_first_line(self) -> None:
+        first = msgspec.structs.replace(self, left=self.left + self.indent)
+        first._judge()
+        # Where the line ends is not known, so its own style may show text but never hide it.
+        if not first.shown:
+            if isinstance(size := self.first_line.get("font-size"), units.Length):
+                first.font_pixels = size.given(self.font_pixels)
+            if isinstance(color := self.first_line.get("color"), tuple):
+                first.color = color
+            first._judge()
+        if first.shown != self.shown:
+            self.lines, self.shown = (first.shown, self.shown), False
+
+    def _add_backdrops(self, more: Backdrops) -> None:
+        if more:
+            self.backdrops = tuple(dict.fromkeys(more + self.backdrops))[:MAX_BACKDROPS]
+
+    def _is_legible(self, behind: Color | None) -> bool:
         """Whether the text stands out from what is behind it, in red, in green or in blue."""
         if self.outlined:
             return self.opacity >= MIN_CONTRAST
         red, green, blue, alpha = self.fill or self.color
         strength = self.opacity * alpha
-        if (behind := self.behind) is None:
+        if behind is None:
             return strength >= MIN_CONTRAST
         return (
             strength * abs(red - behind[0]) >= MIN_CONTRAST
@@ -197,7 +260,16 @@ class Look(msgspec.Struct, eq=False, gc=False):
             self.outlined = True
         if floats:
             self.overflows = False
+        if tag == "html" and "dark" in get("color-scheme", "").split():
+            self._add_backdrops((backdrops.DARK_CANVAS,))
+            if "color" not in style:
+                self.color = self.body_color = _BLACK_OR_WHITE
+        if not _FILTERS.isdisjoint(style):
+            self._add_backdrops(backdrops.filtered(style, self.behind))
+        if is_box and not _OF_A_LINE.keys().isdisjoint(style):
+            self.first_line = {name: style[key] for key, name in _OF_A_LINE.items() if key in style}
         if floats or position == "relative":
+            self._add_backdrops(self.underlays)
             shift = self._offset(style, "left", "right"), self._offset(style, "top", "bottom")
             self.left += shift[0]
             self.top += shift[1]
@@ -220,6 +292,8 @@ class Look(msgspec.Struct, eq=False, gc=False):
         for name in ("margin-left", "padding-left"):
             if (value := style.get(name, "0")) not in _NO_SHIFT:
                 self.left += self._pixels(value) or 0
+        if style.get("border-left-style"):
+            self.left += self._pixels(style.get("border-left-width")) or 0
         for name in ("margin-top", "padding-top"):
             # Text that is only pushed down can be scrolled to.
             if (value := style.get(name, "0"))[0] == "-" or self.top < 0:
@@ -270,6 +344,9 @@ class Look(msgspec.Struct, eq=False, gc=False):
 
 
 _TABLE_PARTS = frozenset(("table", "tbody", "tr", "td", "th"))
+_FILTERS = frozenset(("filter", "backdrop-filter", "mix-blend-mode"))
+_HEIGHTS = frozenset(("height", "min-height", "padding-top", "padding-bottom", "bottom", "inset"))
+_OF_A_LINE = {FIRST_LINE + name: name for name in ("font-size", "color")}
 _NO_SHIFT = frozenset(("0", "0px", "auto"))
 
 
@@ -285,13 +362,3 @@ def _is_clipped(style: Style, floats: bool) -> bool:
         if shape in ("circle", "ellipse", "polygon") and sizes:
             return not any(sizes) and (shape != "polygon" or not re.search("[1-9]", arguments))
     return False
-
-
-def _over(paint: Color, behind: Color | None) -> Color | None:
-    alpha = paint[3]
-    if alpha == 1:
-        return paint
-    if behind is None or not alpha:
-        return behind
-    red, green, blue = (alpha * paint[n] + (1 - alpha) * behind[n] for n in range(3))
-    return red, green, blue, 1
