@@ -2,7 +2,7 @@
 
 import re
 
-from nbfilter.mail import charsets, invitation, mime
+from nbfilter.mail import charsets, invitation, long_page, mime
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.line_ends import to_lf
 from nbfilter.mail.mime import Part
@@ -30,7 +30,8 @@ class Body:
         self.has_gtube = False
         self._bytes_left = MAX_SOURCE_BYTES
         self._budget = Budget()
-        parts = mime.Walk().leaves(message)
+        self._has_read_on = False
+        parts = mime.ReadingWalk().leaves(message)
         self._is_only_part = len(parts) == 1
         self._chosen_forms: dict[int, int] = {}
         for part in parts if self._is_only_part else _in_reading_order(parts):
@@ -59,6 +60,9 @@ class Body:
         data = part.content(allowance)
         if not self._is_only_part:  # Not counting CRs, which depend on how the message was stored.
             self._bytes_left -= len(data) - data.count(b"\r")
+        if is_page and len(data) >= allowance and not self._has_read_on:
+            self._has_read_on = True
+            data = long_page.shortened(to_lf(part.content(long_page.MAX_BYTES)), allowance)
         charset = part.parameter(b"charset").strip(b"'")
         if b"16" in charset or data.startswith((b"\xff\xfe", b"\xfe\xff")):
             data = to_lf(data)  # Where a CR was added in transport, it would misalign UTF-16.

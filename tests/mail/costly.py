@@ -110,6 +110,14 @@ COSTLY = {
         _each(".b#N i{color:red}", 20), f"<p class='{'a ' * 150_000}'>" + "<i>x</i>" * 4000
     ),
     "open brackets": lambda: _sheet("(" * 100_000 + ",[" * 50_000 + "{color:red}" + "(/" * 90_000),
+    "nested rules": lambda: _sheet(("a{" + "&&&&&&&&&{" * 7 + "}" * 8) * 500),
+    "many layers": lambda: _sheet(_each("@layer a.b.c#N{i{color:red!important}}", 3000)),
+    "generated text": lambda: _sheet(f"*::before{{content:'{'x ' * 3000}'}}"),
+    "frames in frames": lambda: _page("<iframe srcdoc='<iframe srcdoc=x>'></iframe>" * 3000),
+    "many boxes": lambda: _page(
+        "<i style=color:#fff>x</i>" + _each("<p style=position:fixed;inset:0;background:##N>", 999)
+    ),
+    "endless pictures": lambda: _page(";base64," * 60_000 + "A" * 5_000_000),
     "many strings": lambda: _sheet("''" * 200_000),
     "hidden on every screen": lambda: _sheet("i{color:white}" + _DARK, _DEEP),
 }

@@ -86,6 +86,27 @@ def test_a_page_or_a_drawing_as_an_attachment(content_type):
     assert (excerpt.text, excerpt.links) == (b"Pay", b"a.example")
 
 
+def test_an_invitation_shows_its_organiser_and_every_property():
+    padding = "COMMENT:same\n" * 60 + "".join(f"COMMENT:n{n}\n" for n in range(60))
+    event = f'BEGIN:VEVENT\n{padding}DESCRIPTION:pitch\nORGANIZER;CN="Pay: now":mailto:a@b\n'
+    text = text_of(part("text/calendar", event))
+    assert text.startswith("same n0 ")
+    assert text.endswith(" n59 pitch Pay: now")
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.parametrize("bulk", ["<!--{}-->", '<img src="data:image/png;base64,{}">'])
+def test_text_after_large_pictures_and_comments(bulk, count):
+    page = "one " + bulk.format(("A" * 75 + "\n") * (12_000 // count)) * count + "<p>two"
+    raw = part("text/html", page)
+    assert text_of(raw) == text_of(raw.replace(b"\n", b"\r\n")) == "one two"
+
+
+def test_text_after_many_empty_parts():
+    empty = [b"\n", part("image/png", "")] * 500
+    assert text_of(multipart("mixed", *empty, part("text/html", "pitch", "base64"))) == "pitch"
+
+
 def test_a_logo_adds_no_links():
     logo = part("image/svg+xml", '<svg xmlns="http://www.w3.org/2000/svg"><path/></svg>')
     assert read_excerpt(multipart("related", part("text/html", "Hello"), logo)).links == b""
