@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from nbfilter.bayes import calibration, weighted
-from nbfilter.bayes.state import Change, Slots, State
+from nbfilter.bayes.state import SPAM, Change, Slots, State
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
-from nbfilter.store.rows import Message
+from nbfilter.store.rows import Message, Summary
 from nbfilter.values import LABELS
 
 PASSES = 2
+ENOUGH_TO_CALIBRATE = 25
 MAX_MOVE = 1.0
 # Some of the mail that was merely read is spam that the guards have let through.
 MAX_MOVE_OF_READ = 0.3
@@ -33,7 +34,9 @@ def held_out_margin(state: State, message: Message, slots: Slots) -> float:
     return now.margin - (message.fit[0] or 0) * now.per_step
 
 
-def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache, rough: bool = False) -> None:
+def fit(
+    edit: Edit, lessons: Sequence[Message], slots: SlotCache, summary: Summary, rough: bool = False
+) -> None:
     """Add lessons that the state lacks. Each that has no step for its label yet gets one.
 
     A `rough` state is only for judging others: all its lessons are counted, but not all get a step.
@@ -55,9 +58,27 @@ def fit(edit: Edit, lessons: Sequence[Message], slots: SlotCache, rough: bool = 
             lesson.set_fit(step + more, now.margin - step * now.per_step)
             if more:
                 edit.apply(Change(label, own, step=more, fresh=lesson.fresh_until is not None))
-    for lesson in new:
-        fresh = lesson.fresh_until is not None
-        edit.apply(Change(_class(lesson), unseen=lesson.fit[1], fresh=fresh))
+    _calibrate(edit, new, observes=bool(summary.pools.get("observed")))
+
+
+def _calibrate(edit: Edit, lessons: Sequence[Message], observes: bool) -> None:
+    """Give the lessons' margins to the threshold.
+
+    People mark only the spam that was missed. Unless the spam that was caught is observed too,
+    such margins would pull the threshold ever lower, so they count only where little else does.
+    """
+    missed = {
+        lesson.id
+        for lesson in ([] if observes else lessons)
+        if lesson.label == "spam" and all(vote.kind == "mark" for vote in lesson.votes)
+    }
+    for lesson in sorted(lessons, key=lambda lesson: lesson.id in missed):
+        step, margin = lesson.fit
+        if lesson.id in missed and edit.state.unseen[SPAM].sum() >= ENOUGH_TO_CALIBRATE:
+            lesson.set_fit(step or 0, None)
+        else:
+            fresh = lesson.fresh_until is not None
+            edit.apply(Change(_class(lesson), unseen=margin, fresh=fresh))
 
 
 def _goal(lesson: Message, now: weighted.Standing) -> float:

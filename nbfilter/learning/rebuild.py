@@ -156,5 +156,5 @@ def _fit(
             message.label, message.fresh_until = lesson
     edit = Edit(State.empty(hashing.VERSION))
     edit.store_whole()
-    fitting.fit(edit, [message for message in messages if message.label], slots, rough)
+    fitting.fit(edit, [message for message in messages if message.label], slots, summary, rough)
     return edit.state, voters

@@ -190,7 +190,8 @@ class Revision:
             if message.label:
                 self._edit.apply(fitting.contribution(message, slots[message], -1))
             message.label, message.fresh_until = label, fresh_until
-        fitting.fit(self._edit, [message for message, label, _ in changing if label], slots)
+        entering = [message for message, label, _ in changing if label]
+        fitting.fit(self._edit, entering, slots, self.summary)
 
 
 def _load(slots: SlotCache, messages: Iterable[Message]) -> None:

@@ -243,3 +243,12 @@ def test_a_users_history_costs_the_same_however_many_others_have_the_mail():
             return work(model, lambda: list(model.history(Selection(user=BOB))))
 
     assert cost(50) < 2 * cost(5)
+
+
+@pytest.mark.parametrize("observes", [False, True])
+def test_missed_spam_moves_the_threshold_only_where_caught_spam_is_observed(model, observes):
+    model.teach(kept(ANN, [ham(1000)] * observes) + marks(BOB, "spam", [NEW]))
+    for _ in range(2):
+        assert model._replica.current()[1].unseen[1].sum() == 200 + observes
+        model.verify()
+        model.retrain()
