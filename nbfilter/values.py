@@ -212,7 +212,7 @@ class Status(NamedTuple):
     location: str
     """Safe to print: it holds no password."""
     lessons: Mapping[Label, int]
-    lacking: str | None
+    not_ready_reason: str | None
     """Why the model tags nothing yet, as a sentence; None once it is ready."""
     votes: int
     withheld: int

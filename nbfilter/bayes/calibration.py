@@ -52,12 +52,12 @@ def bin_of(margin: float) -> int:
     return min(max(math.floor(margin * _BINS_PER_MARGIN) + BINS // 2, 0), BINS - 1)
 
 
-def tag_margin(unseen: NDArray[np.int64], observed_share: float = 0.0) -> float:
+def tag_margin(held_out_margins: NDArray[np.int64], observed_share: float = 0.0) -> float:
     """The margin that is worth TAG_POINTS.
 
     `observed_share` is the share of the lessons that were taken from users' mailboxes.
     """
-    ham, spam = unseen
+    ham, spam = held_out_margins
     if not (ham.any() and spam.any()):
         return _UNCALIBRATED
     low_spam, usual_spam = _quantiles(spam, (0.25, 0.5))
@@ -74,9 +74,9 @@ def tag_margin(unseen: NDArray[np.int64], observed_share: float = 0.0) -> float:
     return max(min(margin, max(0.9 * low_spam, _CEILING)), clear_of_ham, _FLOOR)
 
 
-def scale(unseen: NDArray[np.int64], lessons: Sequence[int], observed: int) -> Scale:
+def scale(held_out_margins: NDArray[np.int64], lessons: Sequence[int], observed: int) -> Scale:
     """A model that knows little ham is unsure of a wider band of margins."""
-    tag = tag_margin(unseen, observed / max(sum(lessons), 1))
+    tag = tag_margin(held_out_margins, observed / max(sum(lessons), 1))
     # The band ends at a margin of 0: most good mail of a small site lies not far below that.
     band = min(0.2 + 6 / math.sqrt(max(lessons[0], 1)), tag)
     return Scale(tag, min((TAG_POINTS - UNSURE_POINTS) / band, POINTS_PER_MARGIN))

@@ -33,7 +33,7 @@ class Change(NamedTuple):
     counted: bool = False
     step: int = 0
     """Added to the weight of each slot."""
-    unseen: float | None = None
+    held_out_margin: float | None = None
     """The margin that the message had while the model did not know it."""
     sign: int = 1
     fresh: bool = False
@@ -52,7 +52,7 @@ class State:
     ) -> None:
         self._totals = totals
         self._histograms = histograms
-        """Of unseen margins: a row for ham, one for spam, and one for the fresh among the spam."""
+        """Held-out margins: a row for ham, one for spam, and one for the fresh among the spam."""
         self.table = table
         """A row a slot: HAM and SPAM count the lessons that have it, WEIGHT sums their steps.
 
@@ -115,7 +115,7 @@ class State:
         return self._totals, self._histograms, self.table, self._fresh_weights
 
     @property
-    def unseen(self) -> NDArray[np.int64]:
+    def held_out_margins(self) -> NDArray[np.int64]:
         """For each class, a histogram of the margins that its lessons had while not learned."""
         return self._histograms[:2]
 
@@ -161,9 +161,9 @@ class State:
             self.table[:, WEIGHT][slots] += sign * change.step
         if change.observed:
             self._totals[_OBSERVED] += sign * change.observed
-        if change.unseen is not None:
-            self._histograms[label, calibration.bin_of(change.unseen)] += sign
-            self._histograms[-1, calibration.bin_of(change.unseen)] += sign * change.fresh
+        if change.held_out_margin is not None:
+            self._histograms[label, calibration.bin_of(change.held_out_margin)] += sign
+            self._histograms[-1, calibration.bin_of(change.held_out_margin)] += sign * change.fresh
         if change.fresh:
             if change.counted:
                 self.table[:, FRESH][slots] += sign

@@ -30,11 +30,13 @@ def status_command(invocation: Invocation, as_json: bool) -> None:
     with invocation.model() as model:
         status, points = model.status(), model.thresholds
     if as_json:
-        click.echo(json.dumps(status._asdict()))
+        fields = status._asdict()
+        fields["lacking"] = fields.pop("not_ready_reason")
+        click.echo(json.dumps(fields))
         return
     rows = {
         "Model": f"{status.location} ({status.size_bytes / 1e6:.1f} MB)",
-        "Ready": f"no: {status.lacking}" if status.lacking else "yes",
+        "Ready": f"no: {status.not_ready_reason}" if status.not_ready_reason else "yes",
         "Lessons": f"{status.lessons['ham']} ham, {status.lessons['spam']} spam",
         "Withheld": f"{status.withheld} messages, which are disputed or held back by a guard",
         "Votes": status.votes,

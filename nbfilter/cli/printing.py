@@ -56,8 +56,8 @@ def note_findings(status: Status) -> None:
 
         note(f"Warning: do not rely on this model, as {HEADLINE}.")
         note(f"{describe_telltales(status.telltales)}.")
-    if status.lacking:
-        note(f"Note: {status.lacking}.")
+    if status.not_ready_reason:
+        note(f"Note: {status.not_ready_reason}.")
 
 
 def _few(names: Counter[str]) -> str:

@@ -11,7 +11,7 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, say
 from nbfilter.config import SYSTEM_CONFIG
 from nbfilter.errors import NbfilterError, SetupError
-from nbfilter.setup.changes import Change
+from nbfilter.setup.changes import FileEdit
 from nbfilter.setup.checks import examine
 from nbfilter.setup.connect import Connecting
 from nbfilter.setup.disconnect import disconnecting
@@ -79,7 +79,7 @@ def _show(plan: Plan, scripts_too: bool) -> None:
         click.echo()
 
 
-def _show_change(change: Change, in_full: bool) -> None:
+def _show_change(change: FileEdit, in_full: bool) -> None:
     verb = "Remove" if change.after is None else "Write" if change.before is None else "Change"
     say(f"  {verb} {change.path}")
     if change.after is not None and in_full:

@@ -7,7 +7,7 @@ from typing import get_args
 
 import msgspec
 
-from nbfilter.daemon.board import KEEPER, SUPERVISOR, Board, Job
+from nbfilter.daemon.counters import KEEPER, SUPERVISOR, Job, SharedCounters
 from nbfilter.daemon.files import replace_file
 
 STALE_AFTER = 10.0
@@ -22,8 +22,8 @@ class Health(msgspec.Struct, frozen=True):
     last_message: float | None = None
 
 
-def assess(board: Board) -> Health:
-    supervisor, keeper = board.row(SUPERVISOR), board.row(KEEPER)
+def assess(counters: SharedCounters) -> Health:
+    supervisor, keeper = counters.row(SUPERVISOR), counters.row(KEEPER)
     confirmed = keeper["model_confirmed"]
     stale = keeper["failing", "read"] or time.time() - confirmed > STALE_AFTER
     problems = {
@@ -31,13 +31,13 @@ def assess(board: Board) -> Health:
         "reload_failed": supervisor["reload_failed"],
         "model_not_ready": not keeper["model_ready"],
         "model_stale": stale,
-        **{f"{job}_failing": board.total(("failing", job)) for job in get_args(Job)},
+        **{f"{job}_failing": counters.total(("failing", job)) for job in get_args(Job)},
     }
     return Health(
         int(supervisor["workers"]),
         tuple(name for name, present in problems.items() if present),
         confirmed if stale else None,
-        board.highest("last_message") or None,
+        counters.highest("last_message") or None,
     )
 
 
@@ -55,11 +55,11 @@ class StatusFile:
         except (OSError, msgspec.DecodeError):
             return None
 
-    def update(self, board: Board, at_once: bool = False) -> None:
+    def update(self, counters: SharedCounters, at_once: bool = False) -> None:
         if time.monotonic() < self._next_try and not at_once:
             return
         self._next_try = time.monotonic() + 1
-        health = assess(board)
+        health = assess(counters)
         if health != self._written:
             # The keeper reports a full disk, and doctor looks for one itself.
             with suppress(OSError):

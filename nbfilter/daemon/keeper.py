@@ -17,8 +17,8 @@ import msgspec
 from nbfilter.bayes.state import Buffer, Change
 from nbfilter.config import Config
 from nbfilter.daemon import handover, outbox
-from nbfilter.daemon.board import FIGURES, KEEPER, MESSAGES, Board, Job
 from nbfilter.daemon.cache import ModelCache
+from nbfilter.daemon.counters import FIGURES, KEEPER, MESSAGES, Job, SharedCounters
 from nbfilter.daemon.handover import PARTS, News, Parcel, Part
 from nbfilter.daemon.shared_state import SharedState
 from nbfilter.decision.facts import FactReplica, FactTable
@@ -53,11 +53,15 @@ _JOBS: dict[Job, tuple[str, str]] = {
 
 class Keeper:
     def __init__(
-        self, config: Config, board: Board, channel: socket.socket, from_workers: socket.socket
+        self,
+        config: Config,
+        counters: SharedCounters,
+        channel: socket.socket,
+        from_workers: socket.socket,
     ) -> None:
         self._config = config
-        self._board = board
-        self._row = board.row(KEEPER)
+        self._counters = counters
+        self._row = counters.row(KEEPER)
         self._channel = channel
         self._from_workers = from_workers
         self._records: list[outbox.Record] = []
@@ -241,7 +245,7 @@ class Keeper:
             self._next_tidying = time.monotonic() + TIDYING
 
     def _store_traffic(self, model: Model) -> None:
-        totals = self._board.totals()
+        totals = self._counters.totals()
         counts: dict[Verdict, int] = {v: -int(totals["stored", v]) for v in get_args(Verdict)}
         for protocol, verdict, disposition in MESSAGES:
             # A deferred message comes again, and is counted then.

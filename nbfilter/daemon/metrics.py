@@ -1,4 +1,4 @@
-"""The board as Prometheus metrics. Every label comes from a closed set, never from mail."""
+"""The counters as Prometheus metrics. Every label comes from a closed set, never from mail."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from nbfilter.daemon.board import FIGURES, MESSAGES, SCORING_BOUNDS, Board, Job
+from nbfilter.daemon.counters import FIGURES, MESSAGES, SCORING_BOUNDS, Job, SharedCounters
 from nbfilter.frontends.observer import Fault
 from nbfilter.values import Reason
 
@@ -46,12 +46,12 @@ _LABELLED: list[tuple[type[Counter | Gauge], str, str, str, object, str]] = [
 ]
 
 
-class BoardCollector(Collector):
-    def __init__(self, board: Board) -> None:
-        self._board = board
+class CountersCollector(Collector):
+    def __init__(self, counters: SharedCounters) -> None:
+        self._counters = counters
 
     def collect(self) -> Iterator[Metric]:
-        totals = self._board.totals()
+        totals = self._counters.totals()
         labels = ["protocol", "verdict", "disposition"]
         messages = Counter("nbfilter_messages", "Messages judged.", labels=labels)
         for cell in MESSAGES:
@@ -79,7 +79,7 @@ class BoardCollector(Collector):
         yield Gauge(
             "nbfilter_last_message_timestamp_seconds",
             "When the last message was judged.",
-            self._board.highest("last_message"),
+            self._counters.highest("last_message"),
         )
         for name in FIGURES:
             if totals["figure_known", name]:

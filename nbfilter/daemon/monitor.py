@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 from prometheus_client import CollectorRegistry, MetricsHandler
 
-from nbfilter.daemon.board import Board
 from nbfilter.daemon.children import accept_sigterm
+from nbfilter.daemon.counters import SharedCounters
 from nbfilter.daemon.health import assess
-from nbfilter.daemon.metrics import BoardCollector
+from nbfilter.daemon.metrics import CountersCollector
 
 MOST_CLIENTS = 32
 
 
-def serve(sock: socket.socket, board: Board) -> None:
+def serve(sock: socket.socket, counters: SharedCounters) -> None:
     metrics = CollectorRegistry()
-    metrics.register(BoardCollector(board))
+    metrics.register(CountersCollector(counters))
     places = threading.Semaphore(MOST_CLIENTS)
 
     class Handler(MetricsHandler):
@@ -30,7 +30,7 @@ def serve(sock: socket.socket, board: Board) -> None:
             if path == "/metrics":
                 super().do_GET()
             elif path == "/health":
-                health = assess(board)
+                health = assess(counters)
                 # A store that is down must not take every relay out of a load balancer.
                 status = "down" if not health.workers else "degraded" if health.problems else "ok"
                 body = msgspec.json.encode({"status": status} | msgspec.structs.asdict(health))

@@ -13,7 +13,7 @@ from contextlib import suppress
 import msgspec
 
 from nbfilter.config import Config
-from nbfilter.daemon.board import RECORDER, Board
+from nbfilter.daemon.counters import RECORDER, SharedCounters
 from nbfilter.daemon.outbox import BATCH_BYTES
 from nbfilter.errors import NbfilterError, StoreError
 from nbfilter.messagelog.entry import Entry
@@ -35,10 +35,12 @@ _COUNTER = msgspec.msgpack.Decoder(list[msgspec.Raw])
 
 
 class Recorder:
-    def __init__(self, config: Config, board: Board, from_workers: socket.socket) -> None:
+    def __init__(
+        self, config: Config, counters: SharedCounters, from_workers: socket.socket
+    ) -> None:
         self._config = config
-        self._board = board
-        self._row = board.row(RECORDER)
+        self._counters = counters
+        self._row = counters.row(RECORDER)
         self._from_workers = from_workers
         self._lock = threading.RLock()
         self._waiting: deque[bytes] = deque()
@@ -119,7 +121,7 @@ class Recorder:
                     batches.append(self._take())
             self._entries = [entry for batch in batches for entry in _ENTRIES.decode(batch)]
         if self._entries:
-            dropped = int(self._board.total("log_dropped") - self._row["log_drops_stored"])
+            dropped = int(self._counters.total("log_dropped") - self._row["log_drops_stored"])
             self._opened(create=True).writer.add(self._entries, dropped)
             self._row.add("log_drops_stored", dropped)
             self._row.add("log_rows", len(self._entries))

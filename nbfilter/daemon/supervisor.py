@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from nbfilter.config import Config
 from nbfilter.daemon import handover, health, logs, outbox, systemd
-from nbfilter.daemon.board import KEEPER, RECORDER, ROWS, SUPERVISOR, Board
 from nbfilter.daemon.children import Child
+from nbfilter.daemon.counters import KEEPER, RECORDER, ROWS, SUPERVISOR, SharedCounters
 from nbfilter.daemon.sockets import Sockets, name_of
 from nbfilter.daemon.worker import Worker, backend_of
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
@@ -40,10 +40,10 @@ def check_listeners(config: Config) -> None:
 
 
 class WorkerChild(Child):
-    def __init__(self, board: Board, number: int) -> None:
+    def __init__(self, counters: SharedCounters, number: int) -> None:
         super().__init__("worker")
         self.number = number
-        self.row = board.row(number)
+        self.row = counters.row(number)
         self.channel: socket.socket | None = None
         self.has_model = False
         """Whether it was sent the newest one."""
@@ -55,8 +55,8 @@ class Supervisor:
         self._config = read_config()
         self._notifier = systemd.Notifier()
         self._sockets = Sockets(systemd.activated_sockets())
-        self._board = Board()
-        self._row = self._board.row(SUPERVISOR)
+        self._counters = SharedCounters()
+        self._row = self._counters.row(SUPERVISOR)
         self._status = health.StatusFile(self._config.state_dir)
         self._row["last_message"] = (self._status.read() or health.Health()).last_message or 0
         self._workers: list[WorkerChild] = []
@@ -92,7 +92,7 @@ class Supervisor:
                 self._start_children()
                 self._tick()
                 self._announce()
-                self._status.update(self._board)
+                self._status.update(self._counters)
             log.info("stopping once the transactions under way are finished")
         finally:
             self._shut_down()
@@ -112,7 +112,7 @@ class Supervisor:
         self._config = config
         logs.configure(config.serve.log_format)
         self._retire_workers()
-        self._workers += [WorkerChild(self._board, number) for number in free[:count]]
+        self._workers += [WorkerChild(self._counters, number) for number in free[:count]]
         self._row["workers_wanted"] = count
         self._stop_helpers()
         self._announced = False
@@ -138,7 +138,7 @@ class Supervisor:
     def _await_first_model(self) -> None:
         """Clients wait meanwhile, so that a restart lets no mail by unscored."""
         deadline = time.monotonic() + FIRST_MODEL_WAIT
-        self._board.row(KEEPER)["model_confirmed"] = time.time()
+        self._counters.row(KEEPER)["model_confirmed"] = time.time()
         while not (self._heard_keeper or self._stopping) and time.monotonic() < deadline:
             self._start_keeper()
             self._tick()
@@ -186,7 +186,7 @@ class Supervisor:
             elif now - max(worker.started, worker.row["heartbeat"]) > WORKER_SILENCE:
                 worker.kill("is stuck")
         for child, number in ((self._keeper, KEEPER), (self._recorder, RECORDER)):
-            beat = max(child.started, self._board.row(number)["heartbeat"])
+            beat = max(child.started, self._counters.row(number)["heartbeat"])
             if child.pid and now - beat > KEEPER_SILENCE:
                 child.kill("is stuck")
         self._workers = [worker for worker in self._workers if worker.pid or not worker.retired]
@@ -205,7 +205,7 @@ class Supervisor:
                 from nbfilter.daemon.monitor import serve
 
                 self._let_go([metrics])
-                serve(self._sockets[metrics], self._board)
+                serve(self._sockets[metrics], self._counters)
 
             self._monitor.start(monitor)
 
@@ -213,7 +213,7 @@ class Supervisor:
         from nbfilter.daemon.recorder import Recorder
 
         self._let_go([])
-        Recorder(self._config, self._board, self._log_entries).run()
+        Recorder(self._config, self._counters, self._log_entries).run()
 
     def _stop_helpers(self) -> None:
         for child in self._helpers:
@@ -225,7 +225,7 @@ class Supervisor:
             from nbfilter.daemon.keeper import Keeper
 
             self._let_go([])
-            keeper = Keeper(self._config, self._board, self._keeper_end, self._from_workers)
+            keeper = Keeper(self._config, self._counters, self._keeper_end, self._from_workers)
             keeper.run(not self._heard_keeper)
 
         if self._keeper.due:
@@ -262,7 +262,7 @@ class Supervisor:
             log.info("listening on %s (%s, %s%s)", name, listener.protocol, mode, relay)
         if metrics := self._config.serve.metrics:
             log.info("metrics on %s", name_of(self._sockets[metrics]))
-        self._status.update(self._board, at_once=True)
+        self._status.update(self._counters, at_once=True)
         count = self._row["workers"]
         log.info("ready with %d %s", count, "worker" if count == 1 else "workers")
         self._notifier.send("READY=1")
@@ -280,7 +280,7 @@ class Supervisor:
         while self._workers:
             self._tick()
         if self._announced:
-            self._status.update(self._board, at_once=True)
+            self._status.update(self._counters, at_once=True)
         # Just after a reload, the old recorder may have stopped listening before the last entries.
         while self._recorder.is_stopping:
             self._tick()

@@ -15,8 +15,8 @@ import uvloop
 from nbfilter.bayes.state import State
 from nbfilter.config import Config
 from nbfilter.daemon import handover
-from nbfilter.daemon.board import SCORING_BOUNDS, Row
 from nbfilter.daemon.children import accept_sigterm
+from nbfilter.daemon.counters import SCORING_BOUNDS, Row
 from nbfilter.daemon.entries import LogFeed
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import Outbox

@@ -34,7 +34,7 @@ class Weighted:
         self._state = state
         ham, spam = state.lessons
         self._scale = (
-            calibration.scale(state.unseen, state.lessons, state.observed)
+            calibration.scale(state.held_out_margins, state.lessons, state.observed)
             if ready
             else calibration.guess_scale(ham, spam)
         )

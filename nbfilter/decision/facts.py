@@ -117,7 +117,7 @@ class FactReplica:
         self._count: int | None = None
 
     def go_on_from(self, other: "FactReplica") -> None:
-        """For a store that was opened anew. The stamps tell whether the table is of use."""
+        """For a store that was opened anew. The commit ids tell whether the table is of use."""
         self._table = other._table
 
     def current(self) -> Facts:

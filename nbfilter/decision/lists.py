@@ -13,11 +13,11 @@ from nbfilter.store.database import Database
 from nbfilter.store.facts import StoredFacts
 
 ListName = Literal["allow", "block"]
-Change = Literal["added", "moved", "unchanged", "removed", "absent"]
+Effect = Literal["added", "moved", "unchanged", "removed", "absent"]
 
 SITE = ""
 
-SAID: dict[Change, str] = {
+SAID: dict[Effect, str] = {
     "added": "Added",
     "moved": "Moved from the other list",
     "unchanged": "Already there",
@@ -83,16 +83,16 @@ class Lists:
         )
         return [Entry(*row) for row in rows]
 
-    def add(self, entries: Iterable[Entry]) -> list[Change]:
+    def add(self, entries: Iterable[Entry]) -> list[Effect]:
         """An entry takes the place of the same owner's for the same pattern on the other list."""
         return self._change(list(entries), adding=True)
 
-    def remove(self, entries: Iterable[Entry]) -> list[Change]:
+    def remove(self, entries: Iterable[Entry]) -> list[Effect]:
         return self._change(list(entries), adding=False)
 
-    def _change(self, entries: list[Entry], adding: bool) -> list[Change]:
+    def _change(self, entries: list[Entry], adding: bool) -> list[Effect]:
         keys = [(_entry_key(one.owner, one.pattern), key(LISTED, one.pattern)) for one in entries]
-        changes: list[Change] = []
+        changes: list[Effect] = []
         rows = []
         with self._database.writing():
             stored = self._facts.get_many(key for pair in keys for key in pair)

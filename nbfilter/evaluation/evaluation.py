@@ -32,7 +32,7 @@ class Evaluation:
     @property
     def measured(self) -> bool:
         """Whether there was mail, and a model that could score it."""
-        return bool(self.confusion.ham + self.confusion.spam) and not self.scored.lacking
+        return bool(self.confusion.ham + self.confusion.spam) and not self.scored.not_ready_reason
 
     @property
     def too_small(self) -> bool:

@@ -127,8 +127,10 @@ def _evidence(evaluation: Evaluation) -> str:
 def _obstacles(evaluation: Evaluation) -> Iterator[Point]:
     """What makes every figure meaningless."""
     scored = evaluation.scored
-    if scored.lacking:
-        yield Point("unknown", "Too little training to measure", f"So far {scored.lacking}.")
+    if scored.not_ready_reason:
+        yield Point(
+            "unknown", "Too little training to measure", f"So far {scored.not_ready_reason}."
+        )
     elif not evaluation.measured:
         yield Point(
             "unknown",

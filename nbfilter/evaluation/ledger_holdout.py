@@ -56,7 +56,7 @@ def ledger_holdout(model: Model) -> ScoredSet:
         rest = chain(split.older(), () if observes else lessons(sampled=False))
         scratch.teach(Vote(specimen.raw, label) for label, specimen in rest)
         if scratch.scorer().not_ready_reason:
-            scored.lacking = model.scorer().not_ready_reason or _TOO_FEW
+            scored.not_ready_reason = model.scorer().not_ready_reason or _TOO_FEW
             return scored
         scored.hold_out(scratch, split.newest())
         if split.last_date and split.last_date < time.time() - STALE_SECONDS:

@@ -72,7 +72,7 @@ class ScoredSet:
         self.repeats = 0
         self.contradictions = 0
         """Repeats whose first copy had the other label."""
-        self.lacking: str | None = None
+        self.not_ready_reason: str | None = None
         self.telltales: tuple[str, ...] = ()
         """How the model's own ham and spam differ by their storage alone."""
         self.stale_since: float | None = None
@@ -110,7 +110,7 @@ class ScoredSet:
 
     def _note_state(self, model: Model) -> None:
         status = model.status()
-        self.lacking, self.telltales = status.lacking, status.telltales
+        self.not_ready_reason, self.telltales = status.not_ready_reason, status.telltales
 
     def _is_new(self, label: Label, assessment: Assessment) -> bool:
         if earlier := self._seen.get(assessment.key):

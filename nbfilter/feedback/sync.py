@@ -55,7 +55,7 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
 class Memory(msgspec.Struct):
     files_spam: int = 0
     """Of late, the tagged mail that turned up in Junk less that which turned up elsewhere."""
-    fingerprints: dict[int, int] = {}
+    digests: dict[int, int] = msgspec.field(default={}, name="fingerprints")
     """From a place in a folder to the message there, which saves reading it again."""
     traces: dict[int, Trace] = {}
     day: int = 0
@@ -132,13 +132,13 @@ class Sync:
 
     def _survey(self, account: Account, items: list[Item], memory: Memory) -> dict[int, list[Item]]:
         """Each message's copies. Only those at places not seen before are read."""
-        known, memory.fingerprints = memory.fingerprints, {}
+        known, memory.digests = memory.digests, {}
         copies: dict[int, list[Item]] = defaultdict(list)
         new = []
         tagged: list[tuple[Trace, bool]] = []
         for item in items:
             if (place := _place(item)) in known:
-                memory.fingerprints[place] = known[place]
+                memory.digests[place] = known[place]
                 copies[known[place]].append(item)
             else:
                 new.append(item)
@@ -150,11 +150,11 @@ class Sync:
                 unreadable += 1
                 continue
             self.read += 1
-            fingerprint = memory.fingerprints[_place(item)] = notes.short_hash(content)
-            copies[fingerprint].append(item)
-            if fingerprint not in memory.traces:
+            digest = memory.digests[_place(item)] = notes.short_hash(content)
+            copies[digest].append(item)
+            if digest not in memory.traces:
                 trace = Trace(tagger_of(content), arrived=int(item.arrived // _DAY))
-                memory.traces[fingerprint] = trace
+                memory.traces[digest] = trace
                 if trace.tagger not in (None, "unfiled") and is_new_mail:
                     tagged.append((trace, item.role == "junk"))
         self.unreadable += unreadable
@@ -172,8 +172,8 @@ class Sync:
         self, user: str, account: Account, copies: dict[int, list[Item]], memory: Memory
     ) -> Iterator[Vote]:
         wanted: dict[Item, tuple[Trace, Filing, Opinion | None]] = {}
-        for fingerprint, items in copies.items():
-            trace, filing = memory.traces[fingerprint], Filing.of(items, self._now)
+        for digest, items in copies.items():
+            trace, filing = memory.traces[digest], Filing.of(items, self._now)
             view = None
             if filing != trace.filing or self._again:
                 view = opinion(filing, trace.filing, trace.taught, trace.tagger, trace.was_filed)
@@ -213,8 +213,8 @@ class Sync:
     ) -> Holdings:
         today = memory.day = int(self._now // _DAY)
         _, held, discarded = self._holdings.get(user) or Holdings(user, set(), set())
-        for fingerprint, trace in list(memory.traces.items()):
-            if fingerprint in copies:
+        for digest, trace in list(memory.traces.items()):
+            if digest in copies:
                 trace.gone_since = None
                 held.add(trace.key)
             elif not trace.gone_since:
@@ -224,7 +224,7 @@ class Sync:
                     discarded.add(trace.key)
                     trace.filing = trace.taught = None
             elif today - trace.gone_since > _REMEMBER_DAYS:
-                del memory.traces[fingerprint]
+                del memory.traces[digest]
         return Holdings(user, held, discarded - held)
 
     def _kind(self, view: Opinion, tagger: Tagger) -> Kind:

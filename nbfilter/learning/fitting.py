@@ -74,11 +74,11 @@ def _calibrate(edit: Edit, lessons: Sequence[Message], observes: bool) -> None:
     }
     for lesson in sorted(lessons, key=lambda lesson: lesson.id in missed):
         step, margin = lesson.fit
-        if lesson.id in missed and edit.state.unseen[SPAM].sum() >= ENOUGH_TO_CALIBRATE:
+        if lesson.id in missed and edit.state.held_out_margins[SPAM].sum() >= ENOUGH_TO_CALIBRATE:
             lesson.set_fit(step or 0, None)
         else:
             fresh = lesson.fresh_until is not None
-            edit.apply(Change(_class(lesson), unseen=margin, fresh=fresh))
+            edit.apply(Change(_class(lesson), held_out_margin=margin, fresh=fresh))
 
 
 def _goal(lesson: Message, now: weighted.Standing) -> float:

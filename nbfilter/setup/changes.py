@@ -14,7 +14,7 @@ import msgspec
 from nbfilter.errors import SetupError
 
 
-class Change(NamedTuple):
+class FileEdit(NamedTuple):
     path: Path
     before: str | None
     after: str | None
@@ -32,10 +32,10 @@ class Change(NamedTuple):
         write(self.path, self.after, self.mode)
 
 
-def changed(path: Path, after: str | None, mode: int = 0o644) -> list[Change]:
+def changed(path: Path, after: str | None, mode: int = 0o644) -> list[FileEdit]:
     """The change that gives a file this text, unless it has it."""
     before = read(path)
-    return [] if before == after else [Change(path, before, after, mode)]
+    return [] if before == after else [FileEdit(path, before, after, mode)]
 
 
 def read(path: Path) -> str | None:
@@ -115,7 +115,7 @@ class Journal(msgspec.Struct):
     def note_unit(self, unit: str) -> None:
         self.units = list(dict.fromkeys([*self.units, unit]))
 
-    def record(self, changes: Iterable[Change]) -> None:
+    def record(self, changes: Iterable[FileEdit]) -> None:
         for path, before, after, _ in changes:
             entry = self.files.setdefault(str(path), Entry(before, before))
             entry.after = after if before in (entry.before, entry.after) else None

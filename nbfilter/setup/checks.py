@@ -92,8 +92,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
 
 
 def _training(status: Status) -> Diagnosis:
-    if status.lacking:
-        return failure("training", status.lacking)
+    if status.not_ready_reason:
+        return failure("training", status.not_ready_reason)
     if status.telltales:
         return Diagnosis("warn", "training", HEADLINE, describe_telltales(status.telltales))
     lessons = " and ".join(f"{count:,} {label}" for label, count in status.lessons.items())

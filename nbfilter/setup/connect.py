@@ -15,7 +15,7 @@ from nbfilter.errors import NbfilterError, SetupError
 from nbfilter.frontends.settings import Listener
 from nbfilter.model import Model
 from nbfilter.setup import neighbours, postfix_edits, probes, snippets, units
-from nbfilter.setup.changes import Change, Journal
+from nbfilter.setup.changes import FileEdit, Journal
 from nbfilter.setup.dovecot import Dovecot
 from nbfilter.setup.own_config import OwnConfig
 from nbfilter.setup.postfix import Postfix
@@ -142,7 +142,7 @@ class Connecting:
             self._own.set_default("report", "mail_to", [f"postmaster@{postfix.domain}"])
             self._own.set_default("report", "next_hop", address)
 
-    def _route_delivery(self, draft: Draft, dovecot: Dovecot) -> list[Change]:
+    def _route_delivery(self, draft: Draft, dovecot: Dovecot) -> list[FileEdit]:
         """Only Dovecot's delivery runs the Sieve script that files spam."""
         postfix = draft.real
         ways = [*_OTHER_DELIVERY.split(), "virtual_transport", "local_transport"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nbfilter.config import Config
 from nbfilter.setup import neighbours, postfix_edits, units
-from nbfilter.setup.changes import Change, Entry, Journal, changed, read
+from nbfilter.setup.changes import Entry, FileEdit, Journal, changed, read
 from nbfilter.setup.dovecot import Dovecot
 from nbfilter.setup.postfix import Postfix
 from nbfilter.setup.postfix_edits import DELIVERY_TABLE, FILES
@@ -87,5 +87,5 @@ def _unedited(entries: Entries) -> dict[Path, str | None]:
     return {path: entry.before for path, entry in entries.items() if read(path) == entry.after}
 
 
-def _restoring(texts: dict[Path, str | None]) -> list[Change]:
+def _restoring(texts: dict[Path, str | None]) -> list[FileEdit]:
     return [change for path, text in texts.items() for change in changed(path, text)]

@@ -22,7 +22,7 @@ from nbfilter.feedback.dovecot_settings import (
 )
 from nbfilter.feedback.spool import spool_path
 from nbfilter.setup import programs
-from nbfilter.setup.changes import Change, changed, read
+from nbfilter.setup.changes import FileEdit, changed, read
 from nbfilter.setup.postfix import Postfix
 from nbfilter.setup.postfix_edits import LMTP_SOCKET
 from nbfilter.setup.stages import Stage
@@ -156,7 +156,7 @@ class Dovecot:
         stage.forward = forward
         return stage
 
-    def disconnecting(self, changes: list[Change], wholly: bool) -> Stage:
+    def disconnecting(self, changes: list[FileEdit], wholly: bool) -> Stage:
         def forward() -> None:
             if wholly and self._uses_our_scripts():
                 raise SetupError(f"Dovecot's own settings name {self.folder}; take those out")

@@ -11,7 +11,7 @@ from nbfilter import config
 from nbfilter.config import Config
 from nbfilter.errors import SetupError
 from nbfilter.frontends.settings import Listener
-from nbfilter.setup.changes import Change, changed, read
+from nbfilter.setup.changes import FileEdit, changed, read
 from nbfilter.store.location import is_url
 
 
@@ -67,7 +67,7 @@ class OwnConfig:
         places = {"db": self._in_force.db, "state_dir": self._in_force.state_dir}
         return msgspec.structs.replace(settings, **places)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileEdit]:
         return changed(self._path, tomlkit.dumps(self._document)) if self._is_edited else []
 
     def _table_of(self, listener: Listener) -> Any:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from nbfilter.errors import SetupError
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
-from nbfilter.setup.changes import Change, changed, read, settle, write
+from nbfilter.setup.changes import FileEdit, changed, read, settle, write
 from nbfilter.setup.postfix import DELIVERIES, FILTERS, Postfix, words
 
 FILES = ("main.cf", "master.cf")
@@ -61,7 +61,7 @@ class Draft:
     def view(self) -> Postfix:
         return Postfix(self._copy.folder)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileEdit]:
         texts = {self.real.folder / name: read(self._copy.folder / name) for name in FILES}
         return [change for path, text in texts.items() for change in changed(path, text)]
 
@@ -130,7 +130,7 @@ def add_report_service(draft: Draft, address: str) -> None:
     draft.add_service(f"{address}/inet", f"{address} inet n - {chroot} - - smtpd {options}")
 
 
-def deliver_by_dovecot(draft: Draft, first_uid: int) -> list[Change]:
+def deliver_by_dovecot(draft: Draft, first_uid: int) -> list[FileEdit]:
     """Sieve runs only where Dovecot delivers. Returns the table that says for whom."""
     table = draft.real.folder / DELIVERY_TABLE
     if not delivers_by_dovecot(draft):

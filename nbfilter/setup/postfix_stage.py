@@ -4,14 +4,14 @@ import time
 from contextlib import suppress
 
 from nbfilter.errors import SetupError
-from nbfilter.setup.changes import Change
+from nbfilter.setup.changes import FileEdit
 from nbfilter.setup.postfix import Postfix
 from nbfilter.setup.probes import greeting
 from nbfilter.setup.programs import RELOAD_SECONDS
 from nbfilter.setup.stages import Stage
 
 
-def postfix_stage(postfix: Postfix, changes: list[Change], requeue: str = "") -> Stage:
+def postfix_stage(postfix: Postfix, changes: list[FileEdit], requeue: str = "") -> Stage:
     """`requeue` is a content filter that is going away, and that queued mail may remember."""
     was_running = bool(changes) and postfix.is_running()
     # `postfix check` does not read the list of milters, but an smtpd that starts does.

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from nbfilter.errors import NbfilterError, SetupError
-from nbfilter.setup.changes import Change, Journal, read, write
+from nbfilter.setup.changes import FileEdit, Journal, read, write
 
 
 def _nothing() -> None:
@@ -19,7 +19,7 @@ class Stage:
     """All that is done to one program."""
 
     name: str
-    changes: list[Change] = field(default_factory=list)
+    changes: list[FileEdit] = field(default_factory=list)
     actions: list[str] = field(default_factory=list)
     """In words, what it does besides changing files."""
     forward: Callable[[], object] = _nothing
@@ -80,6 +80,6 @@ class Plan:
             write(path, None)
 
 
-def _in_safe_order(changes: Sequence[Change]) -> list[Change]:
+def _in_safe_order(changes: Sequence[FileEdit]) -> list[FileEdit]:
     """A file is made before another names it, and removed after."""
     return sorted(changes, key=lambda change: (change.after is None, change.before is not None))

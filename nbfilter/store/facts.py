@@ -1,6 +1,6 @@
 """Facts as they are stored: numbers under hashed keys, and the changes made of late.
 
-A reader that is a little behind reads only those changes. Each gets a random stamp, so the reader
+A reader that is a little behind reads only those changes. Each gets a random id, so the reader
 also notices a model that was restored or replaced. decision/facts.py says what the numbers mean.
 """
 
@@ -22,7 +22,7 @@ _KEPT = 100_000
 
 class Head(NamedTuple):
     sequence: int = 0
-    stamp: int = 0
+    commit_id: int = 0
 
 
 class StoredFacts:
@@ -40,7 +40,7 @@ class StoredFacts:
         """None if the stored changes do not lead on from there."""
         sql = "SELECT parent_stamp, change FROM fact_changes WHERE sequence > ? ORDER BY sequence"
         rows = self._query(sql, [known.sequence])
-        if not rows or rows[0][0] != known.stamp or not all(change for _, change in rows):
+        if not rows or rows[0][0] != known.commit_id or not all(change for _, change in rows):
             return None
         changes: dict[int, int] = {}
         for _, change in rows:
@@ -89,7 +89,7 @@ class StoredFacts:
         self._query("DELETE FROM fact_changes WHERE sequence <= ?", [sequence - _KEPT])
         self._query(
             "INSERT INTO fact_changes VALUES (?, ?, ?, ?)",
-            [sequence, int.from_bytes(os.urandom(7)), old.stamp, change],
+            [sequence, int.from_bytes(os.urandom(7)), old.commit_id, change],
         )
 
     def erase_changes(self) -> None:

@@ -1,7 +1,7 @@
 """The model's state as it is stored: a checkpoint, and the changes made since.
 
 A mark then writes a few kilobytes, and a reader that is a little behind reads only those.
-Each commit gets a random stamp and names its parent's, so a reader also notices a model that
+Each commit gets a random id and names its parent's, so a reader also notices a model that
 was restored or replaced.
 """
 
@@ -27,7 +27,8 @@ _Stored = tuple[int, bytes, bool, int, float | None, int, bool, int]
 
 class Head(NamedTuple):
     sequence: int
-    stamp: int
+    commit_id: int
+    """Its column is `stamp`."""
     checkpointed: int
     features_version: int
 
@@ -45,7 +46,7 @@ class Journal:
     def changes_since(self, known: Head) -> list[Change] | None:
         """None if the stored changes do not lead on from there."""
         rows = self._rows_after(known.sequence)
-        if not rows or rows[0][0] != known.stamp:
+        if not rows or rows[0][0] != known.commit_id:
             return None
         return self._decode(rows)
 
@@ -69,7 +70,7 @@ class Journal:
         if changes:
             query(
                 "INSERT INTO changes VALUES (?, ?, ?)",
-                [sequence, old.stamp, encode_changes(changes)],
+                [sequence, old.commit_id, encode_changes(changes)],
             )
         if not changes or old.sequence == 0 or sequence - checkpointed > MAX_CHANGES:
             query(

@@ -55,7 +55,7 @@ def test_an_untrained_model_tags_nothing_until_it_is_trained(empty_model_path, s
         assert verdict(daemon, sink, spam(1000)) == "unscored"
         assert daemon.health()["problems"] == ["model_not_ready"]
         with nbfilter.open(empty_model_path) as model:
-            assert model.status().lacking in daemon.log()
+            assert model.status().not_ready_reason in daemon.log()
             model.teach(Vote(make(n), make.__name__) for n in range(100) for make in (ham, spam))
         wait_for(lambda: verdict(daemon, sink, spam(1000)) == "spam")
 

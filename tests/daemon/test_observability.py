@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import nbfilter
-from nbfilter.daemon.board import KEEPER, Board
+from nbfilter.daemon.counters import KEEPER, SharedCounters
 from nbfilter.daemon.logs import LineHandler
-from nbfilter.daemon.metrics import BoardCollector
+from nbfilter.daemon.metrics import CountersCollector
 from nbfilter.evaluation.history import Run
 from tests.support.daemon import Daemon
 from tests.support.mail import GTUBE, ham, message, spam
@@ -62,10 +62,10 @@ def test_the_latest_report_is_in_the_metrics(daemon, tmp_path):
 
 
 def test_the_docs_and_alert_rules_name_the_metrics_that_exist():
-    board = Board()
+    board = SharedCounters()
     for name in Run.__struct_fields__:
         board.row(KEEPER)["figure_known", name] = 1
-    families = BoardCollector(board).collect()
+    families = CountersCollector(board).collect()
     names = {family.name + "_total" * (family.type == "counter") for family in families}
     documented = set(re.findall(r"nbfilter_\w+", (DOCS / "operations.md").read_text()))
     assert documented == names

@@ -105,7 +105,7 @@ def test_a_small_site_is_told_what_it_lacks(new_site):
     new_site.put(ham(1), flags="S")
     output = new_site.sync()
     with nbfilter.open(new_site.db) as model:
-        assert model.status().lacking in output
+        assert model.status().not_ready_reason in output
 
 
 @pytest.mark.parametrize(

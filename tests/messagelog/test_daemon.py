@@ -12,7 +12,7 @@ import pytest
 import nbfilter
 from nbfilter.config import Config
 from nbfilter.daemon import recorder
-from nbfilter.daemon.board import Board
+from nbfilter.daemon.counters import SharedCounters
 from nbfilter.daemon.outbox import Outbox, channel
 from nbfilter.frontends.settings import Listener
 from nbfilter.messagelog import sqlite
@@ -118,7 +118,7 @@ async def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
     monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
     monkeypatch.setattr(sqlite, "LEAST_FREE_BYTES", 2**62)
     monkeypatch.setattr(sqlite, "LEAST_FREE_SHARE", 1)
-    board, (sending, receiving), (stop, other) = Board(), channel(), socket.socketpair()
+    board, (sending, receiving), (stop, other) = SharedCounters(), channel(), socket.socketpair()
     with sending, receiving, stop:
         other.close()
         writing, outbox = (

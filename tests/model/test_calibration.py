@@ -8,7 +8,7 @@ from nbfilter.values import Selection, Vote
 from tests.support.mail import ham, spam
 
 
-def unseen(hams=2000, ham_at=-1.4, spam_at=1.4, wrong=0.0):
+def held_out_margins(hams=2000, ham_at=-1.4, spam_at=1.4, wrong=0.0):
     """Margins that scatter around each class's middle, and a share of them around the other's."""
     random = np.random.default_rng(0)
     histograms = np.zeros((2, calibration.BINS), np.int64)
@@ -20,23 +20,25 @@ def unseen(hams=2000, ham_at=-1.4, spam_at=1.4, wrong=0.0):
 
 
 def test_wrong_labels_hardly_move_the_threshold():
-    clean = calibration.tag_margin(unseen())
-    assert calibration.tag_margin(unseen(wrong=0.05)) == pytest.approx(clean, abs=0.05)
+    clean = calibration.tag_margin(held_out_margins())
+    assert calibration.tag_margin(held_out_margins(wrong=0.05)) == pytest.approx(clean, abs=0.05)
 
 
 def test_little_ham_raises_the_threshold_and_widens_the_unsure_band():
-    few, many = (calibration.scale(unseen(hams), [hams, 1000], 0) for hams in (50, 2000))
+    few, many = (calibration.scale(held_out_margins(hams), [hams, 1000], 0) for hams in (50, 2000))
     assert few.tag_margin > many.tag_margin + 0.25
     assert few.slope_below < many.slope_below / 2
 
 
 @pytest.mark.parametrize("spam_at", [-0.5, 0.3, 1.4])
 def test_mail_of_which_nothing_is_known_stays_below_every_threshold(spam_at):
-    assert calibration.tag_margin(unseen(spam_at=spam_at), observed_share=1) >= 0.25
+    assert calibration.tag_margin(held_out_margins(spam_at=spam_at), observed_share=1) >= 0.25
 
 
 def test_the_threshold_stays_clear_of_ham_that_looks_like_spam():
-    usual, hard = (calibration.tag_margin(unseen(ham_at=at, spam_at=0.6), 1) for at in (-1.4, 0.1))
+    usual, hard = (
+        calibration.tag_margin(held_out_margins(ham_at=at, spam_at=0.6), 1) for at in (-1.4, 0.1)
+    )
     assert hard > usual + 0.4
 
 

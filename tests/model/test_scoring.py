@@ -38,7 +38,7 @@ def test_too_little_training_tags_only_gtube_and_says_what_is_missing():
             "untrained",
             False,
         )
-        assert "5 more ham before" in model.status().lacking
+        assert "5 more ham before" in model.status().not_ready_reason
         assert model.classify(message(GTUBE)).verdict == "spam"
 
 

@@ -40,7 +40,7 @@ def test_users_alone_teach_a_new_server_to_tag():
         model.teach(
             kept(ANN, map(ham, range(30)), "read") + marks(BOB, "spam", map(spam, range(20)))
         )
-        assert "5 more spam" in model.status().lacking
+        assert "5 more spam" in model.status().not_ready_reason
         model.teach(marks(ANN, "spam", map(spam, range(20, 40))))
         assert [model.classify(raw).verdict for raw in (ham(1000), spam(1000))] == ["ham", "spam"]
 
@@ -208,10 +208,10 @@ def test_fresh_votes_add_nothing_to_the_model_that_refuses(model):
         return model._replica.current()[1].settled()
 
     slots = np.arange(1 << SLOT_BITS, dtype=np.uint32)
-    before = settled().columns(slots), settled().lessons, settled().unseen.copy()
+    before = settled().columns(slots), settled().lessons, settled().held_out_margins.copy()
     model.teach(marks(BOB, "spam", [NEW, spam(2000)]))
     assert model.status().lessons["spam"] == 202
-    after = settled().columns(slots), settled().lessons, settled().unseen
+    after = settled().columns(slots), settled().lessons, settled().held_out_margins
     assert all(map(np.array_equal, before, after))
     assert model.classify(spam(1000)).rejectable
 
@@ -249,6 +249,6 @@ def test_a_users_history_costs_the_same_however_many_others_have_the_mail():
 def test_missed_spam_moves_the_threshold_only_where_caught_spam_is_observed(model, observes):
     model.teach(kept(ANN, [ham(1000)] * observes) + marks(BOB, "spam", [NEW]))
     for _ in range(2):
-        assert model._replica.current()[1].unseen[1].sum() == 200 + observes
+        assert model._replica.current()[1].held_out_margins[1].sum() == 200 + observes
         model.verify()
         model.retrain()

@@ -62,7 +62,7 @@ def check_whole(location):
     assert [{key: vote[key] for key in HISTORY[0]} for vote in history] == HISTORY
     with nbfilter.open(location) as model:
         model.verify()
-        assert model.status().lacking is None
+        assert model.status().not_ready_reason is None
         assert len(model.records.reports(9)) == 1
         for raw, user, verdict in (
             (SPAM[10], None, "spam"),

@@ -80,7 +80,7 @@ class Row:
         self._cells[_COLUMN[cell]] += amount
 
 
-class Board:
+class SharedCounters:
     """Made before the first fork."""
 
     def __init__(self) -> None:
