@@ -13,13 +13,13 @@ import click
 from click.testing import CliRunner
 
 import nbfilter
+from harness import milter, spamd
+from harness.daemon import Daemon
+from harness.servers import free_port
+from harness.sink import Sink
 from nbfilter.cli.main import main as nbfilter_command
 from nbfilter.mail.stamp import Stamp
 from nbfilter.sources.files import Reader
-from tests.support import milter, spamd
-from tests.support.daemon import Daemon
-from tests.support.servers import free_port
-from tests.support.sink import Sink
 
 Interface = Callable[[bytes], bytes]
 """From a message to bytes that hold our headers for it."""

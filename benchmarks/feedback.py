@@ -16,10 +16,10 @@ import click
 import nbfilter
 from benchmarks.mail import INDEX, Mail, load, split
 from benchmarks.markdown import figure, print_head, print_row
+from harness.mail_server import mail_server, move_all
+from harness.servers import wait_for
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Vote
-from tests.support.mail_server import mail_server, move_all
-from tests.support.servers import wait_for
 
 PARTS = ("moves", "wrong-marks")
 MOVED = 1000

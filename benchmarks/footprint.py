@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 import click
 
 import nbfilter
-from benchmarks.faults.load import message
-from benchmarks.faults.next_hop import NextHop, digest
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.speed.meter import Cost, of_server
-from tests.support.daemon import Daemon, memory
+from harness.daemon import Daemon, memory
+from harness.load import message
+from harness.next_hop import NextHop, digest
 
 MB = 1_000_000
 HEAD = b"From: alice@example.org\r\nSubject: costly\r\n"

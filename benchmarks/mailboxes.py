@@ -15,10 +15,10 @@ import click
 from benchmarks.mail import INDEX, Mail, load, split
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.speed import meter
+from harness.dovecot import Dovecot
+from harness.spamassassin import ALL_RULES, through_spamassassin
 from nbfilter.model import Model
 from nbfilter.values import Vote
-from tests.support.dovecot import Dovecot
-from tests.support.spamassassin import ALL_RULES, through_spamassassin
 
 PARTS = ("leftovers", "sync")
 TRAINING_SPAM, TRAINING_HAM = 300, 700

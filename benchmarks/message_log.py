@@ -18,6 +18,10 @@ import nbfilter
 from benchmarks.mail import INDEX, split
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.speed.meter import Cost, of_server
+from harness.console import Console
+from harness.daemon import Daemon
+from harness.logged import entry
+from harness.sink import Sink
 from nbfilter.batches import batched
 from nbfilter.daemon.entries import LogFeed
 from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
@@ -31,10 +35,6 @@ from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.messagelog.settings import LogSettings
 from nbfilter.sources.files import Reader
 from nbfilter.values import Envelope, Vote
-from tests.support.console import Console
-from tests.support.daemon import Daemon
-from tests.support.logged import entry
-from tests.support.sink import Sink
 
 USERS, SENDERS, DOMAINS, ROWS_TO_A_MARK, LIST_ENTRIES = 200, 50_000, 5000, 200, 10_000
 MESSAGES, LOADS = 3000, 7

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import click
 
 from benchmarks.markdown import print_head, print_row
+from harness.seen_text import oracle
 from nbfilter.mail import charsets, mime
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.html.page import read_page
 from nbfilter.sources.files import Reader
-from tests.support.seen_text import oracle
 
 _WORD = re.compile(r"\w+")
 _MAX_PAGE_BYTES = 400 * 1024

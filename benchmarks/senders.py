@@ -11,15 +11,15 @@ import click
 import nbfilter
 from benchmarks import mail
 from benchmarks.markdown import print_head, print_row
+from harness.daemon import Daemon, verdict
+from harness.mail import ham
+from harness.sink import Sink
 from nbfilter.batches import batched
 from nbfilter.decision.correspondents import read_letter
 from nbfilter.decision.facts import FactTable
 from nbfilter.decision.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope, Vote
-from tests.support.daemon import Daemon, verdict
-from tests.support.mail import ham
-from tests.support.sink import Sink
 
 USERS = [f"user{number}@example.com" for number in range(200)]
 ENTRIES, CORRESPONDENTS, TO_A_LETTER = 100_000, 1_000_000, 10

@@ -28,14 +28,14 @@ import click
 import nbfilter
 from benchmarks import mail
 from benchmarks.markdown import print_head, print_row
+from harness.daemon import Daemon
+from harness.postfix import Postfix
+from harness.servers import free_port
+from harness.sink import Sink
 from nbfilter.frontends.settings import Listener, Position
 from nbfilter.setup import snippets
 from nbfilter.sources.files import Reader
 from nbfilter.values import Vote
-from tests.support.daemon import Daemon
-from tests.support.postfix import Postfix
-from tests.support.servers import free_port
-from tests.support.sink import Sink
 
 CLIENTS = 8
 POSITIONS: tuple[Position, ...] = ("before-queue", "after-queue")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import nbfilter
+from harness.mail import ham, spam
 from nbfilter import config
 from nbfilter.values import Vote
-from tests.support.mail import ham, spam
 
 settings.register_profile(
     "seeded",

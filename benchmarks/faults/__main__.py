@@ -9,8 +9,8 @@ import click
 import nbfilter
 from benchmarks.faults.run import FAULTS, run
 from benchmarks.markdown import figure, print_head, print_row
+from harness.mail import ham, spam
 from nbfilter.values import Vote
-from tests.support.mail import ham, spam
 
 
 @click.command()

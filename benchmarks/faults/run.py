@@ -13,12 +13,12 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.faults.load import Load, Tally
-from benchmarks.faults.next_hop import NextHop
+from harness.daemon import Daemon, memory
+from harness.load import Load, Tally
+from harness.mail import ham, spam
+from harness.next_hop import NextHop
+from harness.servers import wait_for
 from nbfilter.messagelog.log import MessageLog
-from tests.support.daemon import Daemon, memory
-from tests.support.mail import ham, spam
-from tests.support.servers import wait_for
 
 
 def _kill_child(daemon: Daemon, role: str) -> None:

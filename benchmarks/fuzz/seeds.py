@@ -1,6 +1,6 @@
 """Where each target starts: valid inputs, and the words of its grammar."""
 
-from tests.support import milter, spamd
+from harness import milter, spamd
 
 PLAIN = b"From: A <a@b.test>\nSubject: =?utf-8?q?h=C3=A9?=\n x\nX-Spam-Flag: YES\n\n.Hi\n"
 HTML = (

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from typing import TypeVar
 
+from harness.milter import frames
 from nbfilter.frontends.milter.codec import Conversation, Message, ProtocolError
 from nbfilter.frontends.smtp import commands, replies
 from nbfilter.frontends.smtp.data import END, DataDecoder, encode
@@ -15,7 +16,6 @@ from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.html.page import read_page
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp
-from tests.support.milter import frames
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from benchmarks.life.story import Letter, Site
 from benchmarks.mail import Mail
 from benchmarks.peers import bogofilter
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.sink import Sink
 from nbfilter.values import LABELS, Label
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.sink import Sink
 
 DAY = 86_400
 # Longer than any waiting period.

@@ -14,7 +14,7 @@ import click
 from benchmarks.peers.processes import HOST, PATIENCE
 from benchmarks.speed import meter
 from benchmarks.speed.bench import USER
-from tests.support import milter, spamd
+from harness import milter, spamd
 
 Send = Callable[[bytes], object]
 

@@ -12,9 +12,9 @@ from benchmarks.speed import daemon, made_mail, meter
 from benchmarks.speed.bench import USER, Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
+from harness import spamd
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Vote
-from tests.support import spamd
 
 MARKS = 20
 POLL_SECONDS = 0.05

@@ -10,7 +10,7 @@ from benchmarks.speed.bench import Bench, Site
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 from benchmarks.speed.serving import Service
-from tests.support.postgres import Postgres
+from harness.postgres import Postgres
 
 ROUNDS = 12
 MARKS = 300

@@ -11,7 +11,7 @@ from benchmarks.speed import daemon, made_mail, meter
 from benchmarks.speed.bench import USER, Bench, Site
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target
-from tests.support.console import Console
+from harness.console import Console
 
 GROWTH = 10
 LOG_ROWS_TO_A_LESSON = 10

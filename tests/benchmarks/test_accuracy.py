@@ -10,7 +10,7 @@ from benchmarks.accuracy.__main__ import main
 from benchmarks.accuracy.filters import Filter, Judgement
 from benchmarks.accuracy.regimes import REGIMES
 from benchmarks.mail import Mail
-from tests.support.mail import ham, spam
+from harness.mail import ham, spam
 
 MAILS = [Mail("ham" if n % 3 else "spam", b"%d" % n, Path(str(n))) for n in range(3000)]
 

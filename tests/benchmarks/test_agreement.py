@@ -1,7 +1,7 @@
 import base64
 
 from benchmarks.agreement import interfaces, outcome
-from tests.support.mail import ham, spam
+from harness.mail import ham, spam
 
 
 def test_every_interface_gives_the_same_score(model_path):

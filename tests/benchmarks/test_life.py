@@ -6,7 +6,7 @@ from benchmarks.life import story
 from benchmarks.life.filters import FILTERS
 from benchmarks.life.story import Site, live
 from benchmarks.mail import Mail, save
-from tests.support.mail import ham, spam
+from harness.mail import ham, spam
 
 
 class TagsNothing:

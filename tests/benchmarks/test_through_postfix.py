@@ -1,8 +1,8 @@
 from click.testing import CliRunner
 
 from benchmarks import through_postfix
-from tests.support.mail import ham, spam
-from tests.support.servers import program_for_root
+from harness.mail import ham, spam
+from harness.servers import program_for_root
 
 
 def test_a_short_run(tmp_path):

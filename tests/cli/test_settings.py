@@ -1,7 +1,7 @@
 import pytest
 
+from harness.cli import run
 from nbfilter import config
-from tests.support.cli import run
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
+from harness.cli import NBFILTER, run
+from harness.mail import ham, message, spam
 from nbfilter.decision.scorer import Scorer
-from tests.support.cli import NBFILTER, run
-from tests.support.mail import ham, message, spam
 
 
 @pytest.fixture

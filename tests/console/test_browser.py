@@ -9,15 +9,15 @@ import pytest
 from playwright.sync_api import expect
 
 import nbfilter
+from harness.chromium import new_page
+from harness.cli import run
+from harness.console import Console
+from harness.logged import entry, log
+from harness.mail import ham, message, spam
+from harness.servers import PATIENCE
 from nbfilter.decision.lists import parse_entry
 from nbfilter.messagelog.log import DAY
 from nbfilter.values import Selection, Vote
-from tests.support.chromium import new_page
-from tests.support.cli import run
-from tests.support.console import Console
-from tests.support.logged import entry, log
-from tests.support.mail import ham, message, spam
-from tests.support.servers import PATIENCE
 
 MARKUP = '"><img src=/pixel onerror=alert(1)><script>alert(2)</script>{{7*7}}'
 SUBJECT = f"{MARKUP} \u202eexe.fdp {'W' * 90}"

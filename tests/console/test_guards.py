@@ -13,17 +13,17 @@ import pytest
 import trustme
 
 import nbfilter
-from nbfilter.console import login
-from nbfilter.console.app import routes
-from tests.support.cli import run
-from tests.support.console import Console, csrf_token
-from tests.support.servers import (
+from harness.cli import run
+from harness.console import Console, csrf_token
+from harness.servers import (
     PATIENCE,
     PrivateServer,
     free_port,
     program_for_root,
     public_folder,
 )
+from nbfilter.console import login
+from nbfilter.console.app import routes
 
 ROOT = Path(__file__).parents[2]
 ROUTES = [(method, re.sub(r"{.*}", "1", path)) for method, path, _ in routes(None)]

@@ -1,6 +1,6 @@
-from tests.support.console import Console
-from tests.support.logged import entry, log
-from tests.support.mail import spam
+from harness.console import Console
+from harness.logged import entry, log
+from harness.mail import spam
 
 
 def test_spam_that_passed_unscored_shows_no_first_guess(model, model_path, tmp_path):

@@ -1,11 +1,11 @@
 """The pages' queries are in SQL that PostgreSQL takes too."""
 
 import nbfilter
-from tests.support.cli import run
-from tests.support.console import Console
-from tests.support.logged import entry, log
-from tests.support.mail import ham, spam
-from tests.support.postgres import Postgres
+from harness.cli import run
+from harness.console import Console
+from harness.logged import entry, log
+from harness.mail import ham, spam
+from harness.postgres import Postgres
 
 
 def test_every_page_reads_a_model_and_a_log_in_postgresql(model, model_path, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.daemon import Daemon
-from tests.support.sink import Sink
+from harness.daemon import Daemon
+from harness.sink import Sink
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.daemon import Daemon, verdict
+from harness.mail import ham, spam
+from harness.servers import wait_for
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Vote
-from tests.support.daemon import Daemon, verdict
-from tests.support.mail import ham, spam
-from tests.support.servers import wait_for
 
 
 def assert_verdicts_are_right(daemon, sink):

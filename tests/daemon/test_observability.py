@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.daemon import Daemon
+from harness.mail import GTUBE, ham, message, spam
+from harness.servers import wait_for
 from nbfilter.daemon.counters import KEEPER, SharedCounters
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.metrics import CountersCollector
 from nbfilter.evaluation.history import Run
-from tests.support.daemon import Daemon
-from tests.support.mail import GTUBE, ham, message, spam
-from tests.support.servers import wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
 

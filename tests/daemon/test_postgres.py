@@ -5,14 +5,14 @@ from contextlib import closing
 import pytest
 
 import nbfilter
-from benchmarks.faults.load import Load, Tally
-from benchmarks.faults.next_hop import NextHop
+from harness.daemon import Daemon, usual_delay_of_a_mark, verdict
+from harness.load import Load, Tally
+from harness.mail import ham, spam
+from harness.next_hop import NextHop
+from harness.postgres import PASSWORD, Postgres
+from harness.servers import wait_for
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Vote
-from tests.support.daemon import Daemon, usual_delay_of_a_mark, verdict
-from tests.support.mail import ham, spam
-from tests.support.postgres import PASSWORD, Postgres
-from tests.support.servers import wait_for
 
 
 @pytest.fixture(scope="module")

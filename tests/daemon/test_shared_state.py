@@ -5,12 +5,12 @@ import os
 import pytest
 
 import nbfilter
+from harness.mail import ham
 from nbfilter.bayes.state import State
 from nbfilter.config import Config
 from nbfilter.daemon import cache, handover, shared_state
 from nbfilter.daemon.cache import ModelCache
 from nbfilter.daemon.shared_state import SharedState
-from tests.support.mail import ham
 
 
 @pytest.fixture

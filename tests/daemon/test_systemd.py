@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import Daemon, verdict
-from tests.support.mail import ham, spam
-from tests.support.servers import (
+from harness.daemon import Daemon, verdict
+from harness.mail import ham, spam
+from harness.servers import (
     PATIENCE,
     free_port,
     is_listening,

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
+from harness.mail import ham, spam
+from harness.servers import PATIENCE, free_port, is_listening, wait_for
 from nbfilter.daemon import children
 from nbfilter.frontends.milter import wire
 from nbfilter.frontends.spamd import codec
-from tests.support.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
-from tests.support.mail import ham, spam
-from tests.support.servers import PATIENCE, free_port, is_listening, wait_for
 
 
 def begin_message(daemon):

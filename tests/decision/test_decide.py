@@ -4,13 +4,13 @@ import msgspec
 import pytest
 
 import nbfilter
+from harness.mail import GTUBE, checked, ham, logged_in, message, spam
 from nbfilter.decision import correspondents
 from nbfilter.decision.correspondents import read_letter
 from nbfilter.decision.lists import parse_entry
 from nbfilter.decision.settings import Policy, Rule, Rulebook, SiteSettings
 from nbfilter.settings import ModelSettings
 from nbfilter.values import Decision, Envelope, Selection, Vote
-from tests.support.mail import GTUBE, checked, ham, logged_in, message, spam
 
 BOB, CAROL, POSTMASTER = "bob@example.com", "carol@example.com", "Postmaster@example.com"
 ANN, BOSS = "ann@mail.example.net", "boss@example.org"

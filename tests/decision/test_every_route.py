@@ -7,17 +7,17 @@ import smtplib
 import pytest
 
 import nbfilter
+from harness import milter, spamd
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.mail import GTUBE, checked, ham, logged_in, message, spam
+from harness.servers import free_port
+from harness.sink import Sink
 from nbfilter import config
 from nbfilter.decision.correspondents import read_letter
 from nbfilter.decision.lists import parse_entry
 from nbfilter.mail.stamp import Stamp
 from nbfilter.settings import ModelSettings
-from tests.support import milter, spamd
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.mail import GTUBE, checked, ham, logged_in, message, spam
-from tests.support.servers import free_port
-from tests.support.sink import Sink
 
 BOB, CAROL, POP = "bob@example.com", "carol@example.com", "pop@example.com"
 SETTINGS = """

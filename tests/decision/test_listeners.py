@@ -2,16 +2,16 @@
 
 import pytest
 
+from harness.daemon import Daemon
+from harness.exim import Exim
+from harness.listening import Listening, scoring
+from harness.mail import logged_in, message, spam
+from harness.milter import MilterClient
+from harness.proxy import Proxy
+from harness.servers import wait_for
 from nbfilter.decision.lists import parse_entry
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
-from tests.support.daemon import Daemon
-from tests.support.exim import Exim
-from tests.support.listening import Listening, scoring
-from tests.support.mail import logged_in, message, spam
-from tests.support.milter import MilterClient
-from tests.support.proxy import Proxy
-from tests.support.servers import wait_for
 
 LETTER = logged_in(b"From: bob@x\r\nMessage-ID: <1@x>\r\n\r\n%d points\r\n")
 

@@ -6,9 +6,9 @@ import time
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import message, spam
 from nbfilter.values import Selection
-from tests.support.cli import run
-from tests.support.mail import message, spam
 
 BOB, ANN = "bob@example.test", "ann@example.net"
 LETTER = message(sender=BOB, To=ANN, Message_ID="<1@example.test>")

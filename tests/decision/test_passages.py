@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.mail import ham, message, spam
+from harness.mail import ham, message, spam
 
 
 def body(raw):

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from harness.cli import run
+from harness.mail import checked, ham, spam
 from nbfilter import config
 from nbfilter.decision.settings import Policies
 from nbfilter.errors import ConfigError
 from nbfilter.settings import Thresholds
-from tests.support.cli import run
-from tests.support.mail import checked, ham, spam
 
 
 @pytest.fixture

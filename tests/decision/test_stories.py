@@ -8,14 +8,14 @@ from contextlib import ExitStack
 import pytest
 
 import nbfilter
-from tests.support.daemon import Daemon
-from tests.support.dmarc import AUTHSERV_ID, STRANGER, checkers
-from tests.support.dovecot import PASSWORD, Dovecot
-from tests.support.mail import checked, ham, message, spam
-from tests.support.mail_server import connect, move_all
-from tests.support.postfix import Postfix
-from tests.support.servers import PATIENCE, free_port, public_folder, wait_for
-from tests.support.sink import Sink
+from harness.daemon import Daemon
+from harness.dmarc import AUTHSERV_ID, STRANGER, checkers
+from harness.dovecot import PASSWORD, Dovecot
+from harness.mail import checked, ham, message, spam
+from harness.mail_server import connect, move_all
+from harness.postfix import Postfix
+from harness.servers import PATIENCE, free_port, public_folder, wait_for
+from harness.sink import Sink
 
 NAMES = ("partner", "answer", "boss", "rescue", "forged", "sender", "postmaster", "other")
 DOMAINS = ("partner.example", "firm.example", "example.org")

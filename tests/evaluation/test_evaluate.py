@@ -4,11 +4,11 @@ import pytest
 from sklearn import metrics
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, spam
+from harness.samples import HAM, SPAM, dated
 from nbfilter.evaluation.measures import Confusion
 from nbfilter.values import Selection
-from tests.support.cli import run
-from tests.support.mail import ham, spam
-from tests.support.samples import HAM, SPAM, dated
 
 
 def evaluate(db, *args):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.cli import run
+from harness.logged import entry, log
+from harness.mail import ham, spam
+from harness.samples import HAM, SPAM
+from harness.sink import Sink
 from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.values import Vote
-from tests.support.cli import run
-from tests.support.logged import entry, log
-from tests.support.mail import ham, spam
-from tests.support.samples import HAM, SPAM
-from tests.support.sink import Sink
 
 BOB = "bob@example.com"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.chromium import new_page
-from tests.support.cli import run
-from tests.support.mail import spam
-from tests.support.samples import HAM, SPAM
+from harness.chromium import new_page
+from harness.cli import run
+from harness.mail import spam
+from harness.samples import HAM, SPAM
 
 MARKUP = "</h4><img src=a.png><script>document.title='ran'</script><a href=b.html>`{{7*7}}`</a>"
 CHARTS = {

@@ -13,15 +13,15 @@ import pytest
 import trustme
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, spam
+from harness.postfix import Postfix
+from harness.postgres import Postgres
+from harness.samples import HAM, SPAM, dated
+from harness.sink import Sink
 from nbfilter.evaluation import ledger_holdout
 from nbfilter.evaluation.history import latest_figures
 from nbfilter.values import Vote
-from tests.support.cli import run
-from tests.support.mail import ham, spam
-from tests.support.postfix import Postfix
-from tests.support.postgres import Postgres
-from tests.support.samples import HAM, SPAM, dated
-from tests.support.sink import Sink
 
 ROOT = Path(__file__).parents[2]
 DOCUMENTED = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/evaluation.md").read_text(), re.S)[0]

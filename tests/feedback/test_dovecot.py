@@ -8,13 +8,13 @@ import subprocess
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, spam
+from harness.mail_server import mail_server, move_all
+from harness.servers import program_for_root, public_folder, wait_for
 from nbfilter.feedback import dovecot
 from nbfilter.feedback.spool import spool_path
 from nbfilter.sources.doveconf import Site
-from tests.support.cli import run
-from tests.support.mail import ham, spam
-from tests.support.mail_server import mail_server, move_all
-from tests.support.servers import program_for_root, public_folder, wait_for
 
 BOB, ANN = "bob@example.test", "ann@example.test"
 TRASH_BY_ATTRIBUTE = """

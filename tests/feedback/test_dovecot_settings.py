@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from harness.cli import run
+from harness.dovecot import Dovecot, version
+from harness.mail import ham, spam
+from harness.mail_server import connect, move_all
 from nbfilter.feedback.dovecot import share_spool
 from nbfilter.feedback.dovecot_settings import snippet
 from nbfilter.feedback.spool import spool_path
 from nbfilter.setup.dovecot_hooks import examine_hooks
 from nbfilter.sources.doveconf import Site, read_site
-from tests.support.cli import run
-from tests.support.dovecot import Dovecot, version
-from tests.support.mail import ham, spam
-from tests.support.mail_server import connect, move_all
 
 BOB, ANN, EVE = "bob@example.test", "ann@example.test", "eve@example.test"
 TAGGED = b"X-Spam-Flag: YES\n"

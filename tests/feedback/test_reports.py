@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.daemon import Daemon
+from harness.dovecot import PASSWORD, Dovecot
+from harness.mail import ham, spam
+from harness.postfix import Postfix
+from harness.servers import free_port, public_folder, wait_for
+from harness.sink import Sink
 from nbfilter.feedback.reports import ReportAddresses
 from nbfilter.feedback.settings import FeedbackSettings
 from nbfilter.values import Selection
-from tests.support.daemon import Daemon
-from tests.support.dovecot import PASSWORD, Dovecot
-from tests.support.mail import ham, spam
-from tests.support.postfix import Postfix
-from tests.support.servers import free_port, public_folder, wait_for
-from tests.support.sink import Sink
 
 BOB, ANN = "bob@example.test", "ann@example.test"
 SPAM_ADDRESS, HAM_ADDRESS = "spam@report.example.com", "not-spam@report.example.com"

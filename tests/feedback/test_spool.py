@@ -4,11 +4,11 @@ from uuid import uuid4
 
 import pytest
 
+from harness.cli import run
+from harness.mail import ham, message, spam
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.feedback.spool import BATCH_MARKS, Spool
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.mail import ham, message, spam
 
 BOB = "bob@example.test"
 

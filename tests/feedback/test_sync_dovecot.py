@@ -9,14 +9,14 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 import nbfilter
+from harness.cli import run
+from harness.dovecot import Dovecot, version
+from harness.mail import ham, spam
+from harness.mail_server import connect
 from nbfilter.errors import SourceError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.sources.doveadm import SYNC_SOCKET, Doveadm, find_accounts
 from nbfilter.values import Selection
-from tests.support.cli import run
-from tests.support.dovecot import Dovecot, version
-from tests.support.mail import ham, spam
-from tests.support.mail_server import connect
 
 # Each user has the way of storing that their name says.
 MAILDIR = {"driver": "maildir", "path": "~/Maildir"}

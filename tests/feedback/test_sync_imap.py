@@ -4,12 +4,12 @@ import pytest
 import trustme
 
 import nbfilter
+from harness.cli import run
+from harness.dovecot import PASSWORD, Dovecot, version
+from harness.mail import ham, spam
+from harness.servers import free_port
 from nbfilter.sources.imap import connect
 from nbfilter.values import Selection
-from tests.support.cli import run
-from tests.support.dovecot import PASSWORD, Dovecot, version
-from tests.support.mail import ham, spam
-from tests.support.servers import free_port
 
 BOB, ANN = "bob@example.test", "ann@example.test"
 CERTIFICATE = {

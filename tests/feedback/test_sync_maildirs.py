@@ -7,14 +7,14 @@ import time
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, spam
 from nbfilter.errors import SourceError
 from nbfilter.feedback.spool import Spool
 from nbfilter.feedback.sync import Sync
 from nbfilter.learning.batch import Batch
 from nbfilter.store.journal import Journal
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.mail import ham, spam
 
 BOB = "bob@example.test"
 TAG = b"X-Spam-Flag: YES\nX-Nbfilter: verdict=spam; id=1\n"

@@ -2,8 +2,8 @@
 
 import base64
 
+from harness.mail import message
 from nbfilter.mail.html.budget import MAX_TAGS
-from tests.support.mail import message
 
 _TAGS = MAX_TAGS - 10
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.mail import GTUBE, message
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
 from nbfilter.mail.html.page import Budget, read_page
 from nbfilter.mail.stamp import Stamp
 from tests.mail.costly import COSTLY
-from tests.support.mail import GTUBE, message
 
 TEXT = "Grüße aus Köln,\nFrom here the café is close. " + "A long line of words. " * 9
 # Single letters in a row are joined on purpose, be they spaced or dotted.

@@ -1,10 +1,10 @@
 import pytest
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
+from harness.mail import message
 from nbfilter.mail.domains import registered_domain
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.origin import trace_fields, without_links
-from tests.support.mail import message
 
 SENT = b"Received: from pc (dsl.isp.example [9.9.9.9])\n\tby out.shop.example with ESMTPSA\n"
 CLIENT = {"host:shop.example", "network:8", "network:8.8", "network:8.8.4"}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.mail import GTUBE, message
 from nbfilter.features.hashing import extract
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import read_excerpt
-from tests.support.mail import GTUBE, message
 
 CASES = Path(__file__).parent / "cases"
 

@@ -1,9 +1,9 @@
 import pytest
 
+from harness.seen_text import oracle
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.html.page import read_page
 from tests.mail.tricks import GENERATED, TRICKS
-from tests.support.seen_text import oracle
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.mail import spam
+from harness.spamassassin import through_spamassassin
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.stamp import Stamp
 from nbfilter.mail.unwrapping import read_original, unwrap
 from nbfilter.values import Decision, Result
-from tests.support.mail import spam
-from tests.support.spamassassin import through_spamassassin
 
 DATE = "Tue, 03 Mar 2026 10:00:00 +0000"
 ORIGINAL = spam(1, Date=DATE, sender="dana@example.net", subject="Offer")

@@ -10,6 +10,14 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.logged import entry
+from harness.mail import ham, logged_in, spam
+from harness.postfix import Postfix
+from harness.postgres import Postgres
+from harness.servers import wait_for
+from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon import recorder
 from nbfilter.daemon.counters import SharedCounters
@@ -19,14 +27,6 @@ from nbfilter.messagelog import sqlite
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.setup import snippets
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.logged import entry
-from tests.support.mail import ham, logged_in, spam
-from tests.support.postfix import Postfix
-from tests.support.postgres import Postgres
-from tests.support.servers import wait_for
-from tests.support.sink import Sink
 
 
 def logged(db, count=0):

@@ -9,6 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 import nbfilter
+from harness.logged import entry
+from harness.mail import ham, spam
+from harness.postgres import Postgres
 from nbfilter.mail.excerpt import key_of, read_excerpt
 from nbfilter.mail.other_verdict import other_verdict
 from nbfilter.messagelog import terms
@@ -17,9 +20,6 @@ from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.messagelog.settings import LogSettings
 from nbfilter.store.opening import connect
 from nbfilter.values import Step
-from tests.support.logged import entry
-from tests.support.mail import ham, spam
-from tests.support.postgres import Postgres
 
 NOW = time.time()
 

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
+from harness import cli
+from harness.logged import entry, log
+from harness.mail import ham, spam
 from nbfilter.values import Selection
-from tests.support import cli
-from tests.support.logged import entry, log
-from tests.support.mail import ham, spam
 
 
 @pytest.fixture

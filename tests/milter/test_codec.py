@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.milter import apply, content, envelope, frame, frames, offer, split, strings
 from nbfilter.frontends.milter import wire
 from nbfilter.frontends.milter.codec import (
     MAX_FORGED,
@@ -14,7 +15,6 @@ from nbfilter.frontends.milter.codec import (
     ProtocolError,
 )
 from nbfilter.mail.stamp import Stamp
-from tests.support.milter import apply, content, envelope, frame, frames, offer, split, strings
 
 RAW = b"From: a@example.org\r\nSubject:\tone\r\n two\r\nEmpty:\r\n\r\n.Body\0\xff\r\n"
 OURS = [("X-Spam-Flag", "YES"), ("X-Spam-Level", ""), ("X-Nbfilter", "verdict=spam")]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.daemon import Daemon
+from harness.mail import ham, spam
+from harness.postfix import Postfix
+from harness.servers import free_port
+from harness.sink import Sink
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
-from tests.support.daemon import Daemon
-from tests.support.mail import ham, spam
-from tests.support.postfix import Postfix
-from tests.support.servers import free_port
-from tests.support.sink import Sink
 
 DOCS = (Path(__file__).parents[2] / "docs/milter.md").read_text()
 FORGED = b"X-Spam-Flag: YES\nx-spam-STATUS : Yes,\n\tscore=99\nX-SPAM-FLAG:NO\nX-Nbfilter: x\n" * 3

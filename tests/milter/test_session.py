@@ -3,13 +3,13 @@ import socket
 
 import pytest
 
+from harness.listening import Listening, scoring
+from harness.milter import MilterClient, apply, content, envelope, frame, offer, split
+from harness.servers import PATIENCE, wait_for
 from nbfilter.feedback.reports import ReportAddresses
 from nbfilter.feedback.settings import FeedbackSettings
 from nbfilter.frontends.milter import server
 from nbfilter.frontends.settings import Limits
-from tests.support.listening import Listening, scoring
-from tests.support.milter import MilterClient, apply, content, envelope, frame, offer, split
-from tests.support.servers import PATIENCE, wait_for
 
 CONTINUE, ACCEPT, DISCARD = (b"c", b""), (b"a", b""), (b"d", b"")
 TRY_LATER = (b"y", b"451 4.3.0 Try again later\0")

@@ -1,7 +1,7 @@
 import pytest
 
 import nbfilter
-from tests.support.postgres import Postgres
+from harness.postgres import Postgres
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from harness.mail import ham, spam
 from nbfilter import Model
 from nbfilter.bayes import calibration
 from nbfilter.settings import Thresholds
 from nbfilter.values import Selection, Vote
-from tests.support.mail import ham, spam
 
 
 def held_out_margins(hams=2000, ham_at=-1.4, spam_at=1.4, wrong=0.0):

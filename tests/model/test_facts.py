@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbfilter
+from harness.mail import ham, message, spam
 from nbfilter.decision import facts
 from nbfilter.decision.correspondents import read_letter
 from nbfilter.decision.lists import parse_entry
 from nbfilter.store import facts as stored_facts
 from nbfilter.values import Selection
-from tests.support.mail import ham, message, spam
 
 BOB = "bob@example.com"
 KEYS = [facts.key(kind, str(number)) for kind in (facts.ENTRY, facts.RECORD) for number in range(6)]

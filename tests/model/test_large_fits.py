@@ -1,8 +1,8 @@
 """The short cuts of a fit of very many lessons, with the bound scaled down."""
 
+from harness.mail import ham, spam
 from nbfilter.model import Model
 from nbfilter.values import Vote
-from tests.support.mail import ham, spam
 
 
 def test_a_large_fit_adds_up_and_every_lesson_can_be_taken_back(monkeypatch):

@@ -3,9 +3,9 @@ from email.utils import formatdate
 import pytest
 
 import nbfilter
+from harness.mail import ham, message, spam
 from nbfilter.settings import ModelSettings
 from nbfilter.values import Selection, Vote
-from tests.support.mail import ham, message, spam
 
 BOB, CAROL = "bob@example.com", "carol@example.com"
 PROBES = [make(number) for make in (ham, spam) for number in range(901, 941)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import nbfilter
+from harness.mail import ham, spam
 from nbfilter.batches import batched
 from nbfilter.feedback.sync import Sync
 from nbfilter.learning import rebuild
@@ -18,7 +19,6 @@ from nbfilter.settings import ModelSettings
 from nbfilter.sources.accounts import Item
 from nbfilter.store import journal
 from nbfilter.values import Selection, Vote
-from tests.support.mail import ham, spam
 
 # A step writes megabytes, so to shrink a failure would take many minutes.
 UNSHRUNK = [Phase.generate]

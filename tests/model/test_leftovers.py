@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.mail import ham, message, spam
+from harness.sink import Sink
+from harness.spamassassin import through_spamassassin
 from nbfilter.features.leftovers import Leftovers, find_leftovers
 from nbfilter.features.telltales import find_telltales
 from nbfilter.feedback.spool import Spool
@@ -14,11 +19,6 @@ from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.model import Model
 from nbfilter.sources.files import Reader
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.mail import ham, message, spam
-from tests.support.sink import Sink
-from tests.support.spamassassin import through_spamassassin
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 BANNER = (

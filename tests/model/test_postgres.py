@@ -3,10 +3,10 @@ import sys
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import spam
+from harness.servers import free_port
 from nbfilter.errors import StoreError
-from tests.support.cli import run
-from tests.support.mail import spam
-from tests.support.servers import free_port
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ from contextlib import closing
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, spam
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.features import hashing
 from nbfilter.feedback.spool import Spool
 from nbfilter.store.opening import connect
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.mail import ham, spam
 
 
 def test_a_change_of_features_needs_only_init(model_path, monkeypatch):

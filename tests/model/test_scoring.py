@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbfilter
+from harness.mail import GTUBE, ham, message, spam
 from nbfilter.decision.scorer import Scorer
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.mail.excerpt import read_excerpt
-from tests.support.mail import GTUBE, ham, message, spam
 
 
 def slots(raw):

@@ -11,12 +11,12 @@ from contextlib import closing, contextmanager
 import pytest
 
 import nbfilter
+from harness.mail import ham, spam
 from nbfilter import spill
 from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.store.ledger import pack
 from nbfilter.store.opening import connect
-from tests.support.mail import ham, spam
 
 
 def execute(path, sql):

@@ -8,17 +8,17 @@ import time
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, message, spam
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.store.journal import Journal
 from nbfilter.store.opening import connect
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.mail import ham, message, spam
 
 BOB = "bob@example.com"
 LEARNER = """
 import sys, nbfilter
-from tests.support.mail import spam
+from harness.mail import spam
 with nbfilter.open(sys.argv[1]) as model:
     for number in range(int(sys.argv[2]), int(sys.argv[3])):
         print(model.mark(spam(number), "spam"), flush=True)

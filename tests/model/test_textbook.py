@@ -3,10 +3,10 @@ import math
 import pytest
 
 import nbfilter
+from harness.mail import ham, spam
 from nbfilter.features import hashing
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
-from tests.support.mail import ham, spam
 
 
 def test_film_reviews():

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from harness.mail import ham, message, spam
 from nbfilter import Model
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
 from nbfilter.values import Vote
-from tests.support.mail import ham, message, spam
 
 CODE = "Your code is 482913."
 PASSED = "mx.example.com; dkim=pass header.d=example.org; dmarc=pass header.from=example.org"

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import nbfilter
+from harness.cli import run
+from harness.mail import ham, message, spam
 from nbfilter.bayes.state import SLOT_BITS
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.values import Selection, Vote
-from tests.support.cli import run
-from tests.support.mail import ham, message, spam
 
 ANN, BOB, EVE = (f"{name}@example.com" for name in ("ann", "bob", "eve"))
 PROBES = [make(number) for make in (ham, spam) for number in range(901, 921)]

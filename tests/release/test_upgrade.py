@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.cli import run
 from nbfilter.errors import StoreError
 from nbfilter.feedback.spool import Spool
 from nbfilter.mail.excerpt import read_excerpt
@@ -22,7 +23,6 @@ from nbfilter.store.schema import TABLES
 from nbfilter.values import Selection, Vote
 from tests.model.conftest import new_location, postgres  # noqa: F401
 from tests.release import make_format_1 as made
-from tests.support.cli import run
 
 HERE = Path(__file__).parent
 HISTORY = json.loads((HERE / "history.json").read_text())

@@ -5,13 +5,13 @@ import re
 import shutil
 from contextlib import ExitStack
 
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.postfix import Postfix
+from harness.servers import free_port, public_folder
 from nbfilter.feedback.dovecot import share_spool
 from nbfilter.setup import programs
 from nbfilter.setup.changes import settle
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.postfix import Postfix
-from tests.support.servers import free_port, public_folder
 
 SHOWQ = "# master.cf\nshowq unix n - n - - showq\n# main.cf\n"
 

@@ -5,13 +5,13 @@ import ssl
 import pytest
 import trustme
 
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.mail import ham
+from harness.servers import free_port, wait_for
+from harness.sink import Sink
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.values import Vote
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.mail import ham
-from tests.support.servers import free_port, wait_for
-from tests.support.sink import Sink
 
 
 def doctor(config_file):

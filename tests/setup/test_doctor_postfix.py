@@ -2,11 +2,11 @@
 
 import re
 
+from harness.servers import free_port
+from harness.sink import Sink
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
 from tests.setup.sites import Site, lines_of, listener
-from tests.support.servers import free_port
-from tests.support.sink import Sink
 
 
 def proxy(position):

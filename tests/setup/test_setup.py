@@ -6,16 +6,16 @@ import tomllib
 import pytest
 from msgspec.structs import replace
 
+from harness.dovecot import Dovecot, version
+from harness.mail import ham, spam
+from harness.mail_server import move_all
+from harness.servers import free_port, wait_for
+from harness.sink import Sink
 from nbfilter import config as settings_file
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import neighbours, snippets
 from nbfilter.setup.own_config import OwnConfig
 from tests.setup.sites import Site, lines_of, listener
-from tests.support.dovecot import Dovecot, version
-from tests.support.mail import ham, spam
-from tests.support.mail_server import move_all
-from tests.support.servers import free_port, wait_for
-from tests.support.sink import Sink
 
 BOB = "bob@example.test"
 OURS = r"\{ ?inet:127.0.0.1:\d+, ?default_action=accept ?\}"

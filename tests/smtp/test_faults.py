@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from tests.support.listening import scoring
-from tests.support.proxy import MESSAGE, Proxy, unstamped
-from tests.support.servers import PATIENCE, free_port, wait_for
-from tests.support.sink import HANG_UP, SILENCE
+from harness.listening import scoring
+from harness.proxy import MESSAGE, Proxy, unstamped
+from harness.servers import PATIENCE, free_port, wait_for
+from harness.sink import HANG_UP, SILENCE
 
 BIG = MESSAGE + b"x" * 78 * 2**15 + b"\r\n" + (b"y" * 78 + b"\r\n") * 2**17
 

@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
+from harness.proxy import MESSAGE, Proxy
+from harness.servers import wait_for
 from nbfilter.frontends.admission import Admission
 from nbfilter.frontends.observer import Observer
 from nbfilter.frontends.settings import Limits, Listener
-from tests.support.proxy import MESSAGE, Proxy
-from tests.support.servers import wait_for
 
 
 def of_size(size):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness.proxy import MESSAGE, Proxy, unstamped
+from harness.sink import HANG_UP, SILENCE, Sink
 from nbfilter.frontends.settings import Limits
-from tests.support.proxy import MESSAGE, Proxy, unstamped
-from tests.support.sink import HANG_UP, SILENCE, Sink
 
 BOB, CAROL, FULL, UNKNOWN = b"<bob@x>", b"<carol@x>", b"<full@x>", b"<unknown@x>"
 

@@ -14,13 +14,13 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.dovecot import Dovecot, version
-from tests.support.mail import GTUBE, ham, message, spam
-from tests.support.postfix import Postfix
-from tests.support.servers import free_port, is_listening, program_for_root, wait_for
-from tests.support.sink import Sink
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.dovecot import Dovecot, version
+from harness.mail import GTUBE, ham, message, spam
+from harness.postfix import Postfix
+from harness.servers import free_port, is_listening, program_for_root, wait_for
+from harness.sink import Sink
 
 GUIDE = (Path(__file__).parents[2] / "docs/postfix.md").read_text()
 BEFORE, AFTER, LMTP = "Before the queue", "After the queue", "Between Postfix and Dovecot"

@@ -7,15 +7,15 @@ import socket
 import pytest
 import uvloop
 
+from harness.listening import scoring
+from harness.proxy import MESSAGE, Proxy, unstamped
+from harness.servers import wait_for
+from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon.worker import backend_of
 from nbfilter.frontends import listeners
 from nbfilter.frontends.observer import Observer
 from nbfilter.frontends.settings import Listener
-from tests.support.listening import scoring
-from tests.support.proxy import MESSAGE, Proxy, unstamped
-from tests.support.servers import wait_for
-from tests.support.sink import Sink
 
 
 @pytest.fixture

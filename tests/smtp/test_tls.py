@@ -3,12 +3,12 @@ import ssl
 import pytest
 import trustme
 
+from harness.proxy import MESSAGE, Proxy, unstamped
+from harness.servers import wait_for
+from harness.sink import Sink
 from nbfilter.errors import ConfigError
 from nbfilter.frontends import listeners
 from nbfilter.frontends.settings import Listener
-from tests.support.proxy import MESSAGE, Proxy, unstamped
-from tests.support.servers import wait_for
-from tests.support.sink import Sink
 
 AUTHORITY = trustme.CA()
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from harness.cli import NBFILTER, run
+from harness.servers import PATIENCE, is_listening, wait_for
 from nbfilter import config
-from tests.support.cli import NBFILTER, run
-from tests.support.servers import PATIENCE, is_listening, wait_for
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import nbfilter
+from harness.daemon import Daemon
+from harness.exim import Exim
+from harness.mail import ham, spam
+from harness.servers import PATIENCE, free_port, program_for_root, public_folder, wait_for
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.values import Selection
-from tests.support.daemon import Daemon
-from tests.support.exim import Exim
-from tests.support.mail import ham, spam
-from tests.support.servers import PATIENCE, free_port, program_for_root, public_folder, wait_for
 
 EX_IOERR = 74
 

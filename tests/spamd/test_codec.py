@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.spamd import request
 from nbfilter.frontends.spamd import codec
 from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
-from tests.support.spamd import request
 
 RAW = b"Subject: hi\r\n\r\nBody\0\xff\r\n"
 ZLIB = b"CHECK SPAMC/1.5\r\nCompress: zlib\r\n\r\n"

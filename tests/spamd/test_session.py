@@ -3,11 +3,11 @@ import threading
 
 import pytest
 
+from harness.listening import Listening, scoring
+from harness.servers import PATIENCE, wait_for
+from harness.spamd import ask, connect, read_all, request
 from nbfilter.decision.settings import Policy
 from nbfilter.frontends.spamd import codec, server
-from tests.support.listening import Listening, scoring
-from tests.support.servers import PATIENCE, wait_for
-from tests.support.spamd import ask, connect, read_all, request
 
 TELL = request("TELL", scoring(1), "Message-class: spam", "Set: local", "User: bob")
 

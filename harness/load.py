@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from benchmarks.faults.next_hop import Arrival, digest
-from tests.support.mail import ham, spam
+from harness.mail import ham, spam
+from harness.next_hop import Arrival, digest
 
 # What a careless relay would alter.
 _AWKWARD = b"\n.\n..two dots\ntrailing space \n8-bit \xe9\n" + b"=" * 1200 + b"\n"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import PATIENCE, public_folder
+from harness.servers import PATIENCE, public_folder
 
 NOBODY = 65534
 
@@ -44,7 +44,7 @@ class Exim:
 
     def __init__(self, config):
         if not os.environ.get("NBFILTER_TEST_EXIM"):
-            pytest.skip("NBFILTER_TEST_EXIM is not set: see tests/support/exim.py")
+            pytest.skip("NBFILTER_TEST_EXIM is not set: see harness/exim.py")
         if os.geteuid() != 0:
             pytest.skip("only root can start a private Exim")
         root = Path(os.environ["NBFILTER_TEST_EXIM"]).absolute()

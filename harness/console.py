@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import httpx
 
-from tests.support.cli import NBFILTER
-from tests.support.servers import PATIENCE, free_port
+from harness.cli import NBFILTER
+from harness.servers import PATIENCE, free_port
 
 
 class Console:

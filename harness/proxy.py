@@ -4,10 +4,10 @@ import re
 import socket
 from contextlib import ExitStack
 
+from harness.listening import Listening
+from harness.servers import PATIENCE
+from harness.sink import Sink
 from nbfilter.decision.settings import Policy
-from tests.support.listening import Listening
-from tests.support.servers import PATIENCE
-from tests.support.sink import Sink
 
 MESSAGE = b"Subject: hi\r\n\r\nHello.\r\n"
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from PIL import Image, ImageChops
 
-from tests.support.chromium import new_page
+from harness.chromium import new_page
 
 # A desktop, a phone, and a phone in dark mode.
 SCREENS = ((1024, "light"), (375, "light"), (375, "dark"))

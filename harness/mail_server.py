@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import nbfilter
+from harness.cli import run
+from harness.daemon import Daemon
+from harness.dovecot import Dovecot
+from harness.servers import program_for_root, public_folder
 from nbfilter.values import Selection
-from tests.support.cli import run
-from tests.support.daemon import Daemon
-from tests.support.dovecot import Dovecot
-from tests.support.servers import program_for_root, public_folder
 
 
 class MailServer(NamedTuple):

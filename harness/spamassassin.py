@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 
-from tests.support.servers import program_for_root
+from harness.servers import program_for_root
 
 # Local tests only, so it asks no server.
 _SCRIPT = """

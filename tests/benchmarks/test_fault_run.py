@@ -1,8 +1,8 @@
 """Short forms of `python -m benchmarks.faults`."""
 
-from benchmarks.faults.load import Load, Tally
-from benchmarks.faults.next_hop import Arrival
 from benchmarks.faults.run import FAULTS, run
+from harness.load import Load, Tally
+from harness.next_hop import Arrival
 
 
 def test_kills_lose_and_alter_nothing(model_path):

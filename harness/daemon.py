@@ -18,8 +18,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 import nbfilter
-from tests.support.mail import ham
-from tests.support.servers import PATIENCE, free_port, wait_for
+from harness.mail import ham
+from harness.servers import PATIENCE, free_port, wait_for
 
 
 class Daemon:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import free_port, is_listening, program_for_root, wait_for
+from harness.servers import free_port, is_listening, program_for_root, wait_for
 
 PASSWORD = "s3cret-of-the-tests"
 

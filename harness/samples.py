@@ -2,7 +2,7 @@
 
 from email.utils import formatdate
 
-from tests.support.mail import ham, spam
+from harness.mail import ham, spam
 
 START = 1_700_000_000
 

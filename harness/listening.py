@@ -7,6 +7,7 @@ import threading
 
 import uvloop
 
+from harness.servers import PATIENCE, wait_for
 from nbfilter.decision.decide import Decider
 from nbfilter.decision.facts import FactTable
 from nbfilter.decision.scorer import Score
@@ -16,7 +17,6 @@ from nbfilter.frontends.backend import Backend
 from nbfilter.frontends.observer import Observer
 from nbfilter.frontends.settings import Limits, Listener
 from nbfilter.settings import Thresholds
-from tests.support.servers import PATIENCE, wait_for
 
 
 def scoring(points, fields=b"Subject: hi\r\n"):

@@ -7,7 +7,7 @@ import socketserver
 import threading
 from typing import NamedTuple
 
-from tests.support.servers import wait_for
+from harness.servers import wait_for
 
 EXTENSIONS = (
     "PIPELINING",

@@ -14,9 +14,9 @@ import dkim
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support.servers import free_port, is_listening, program_for_root, wait_for
+from harness.servers import free_port, is_listening, program_for_root, wait_for
 
-GUIDE = (Path(__file__).parents[2] / "docs/senders.md").read_text()
+GUIDE = (Path(__file__).parents[1] / "docs/senders.md").read_text()
 AUTHSERV_ID = "mx.example.com"
 STRANGER = ("127.0.0.9", 0)
 """A client's address. Both programs take 127.0.0.1 for the site itself."""

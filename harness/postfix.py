@@ -6,7 +6,7 @@ import shutil
 import smtplib
 import subprocess
 
-from tests.support.servers import (
+from harness.servers import (
     PATIENCE,
     PrivateServer,
     free_port,

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from functools import cache
 
-from tests.support.servers import (
+from harness.servers import (
     PATIENCE,
     PrivateServer,
     free_port,

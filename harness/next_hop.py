@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.servers import free_port, is_listening, wait_for
+from harness.servers import free_port, is_listening, wait_for
 
 _OUR_HEADERS = re.compile(rb"(?:X-Spam-.*\n)*X-Nbfilter: verdict=(\w+).*\n")
 
@@ -44,7 +44,7 @@ class NextHop:
 
     def _start(self) -> None:
         command = [sys.executable, "-m", __spec__.name, str(self._port), str(self._journal)]
-        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[2])
+        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[1])
         wait_for(lambda: is_listening(self._port))
 
     def _kill(self) -> None:

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: servers, clients and mail. It imports neither."""
