@@ -95,7 +95,7 @@ _MOVES = re.compile(
 _COMMON = re.compile(
     r";\s*(?:-webkit-)?(?:color|background(?:-[ci]|\s*:)|display|font(?:-size)?\s*:|visibility"
     r"|opacity|text-(?:s|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float"
-    r"|all\s*:|box-sh|backdrop-|mix-|\0)[^;]*"
+    r"|all\s*:|box-sh[^;]*inset|backdrop-|mix-|\0)[^;]*"
 )
 _DISPLAY = re.compile(
     r"none|contents|list-item|flow-root|inherit|initial|unset|revert|-webkit-(inline-)?box"

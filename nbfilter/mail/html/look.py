@@ -208,11 +208,10 @@ class Look(msgspec.Struct, eq=False, gc=False):
         )
         self.is_final = self.removed or self.cut_off or self.opacity < MIN_CONTRAST
         self.lines = None
-        self.shown = (
-            self.takes_room
-            and self.visible
-            and (self._is_legible(self.behind) or any(map(self._is_legible, self.backdrops)))
-        )
+        is_drawn = self.takes_room and self.visible
+        self.shown = is_drawn and self._is_legible(self.behind)
+        if self.backdrops and is_drawn and not self.shown:
+            self.shown = any(map(self._is_legible, self.backdrops))
 
     def _judge_first_line(self) -> None:
         first = msgspec.structs.replace(self, left=self.left + self.indent)
