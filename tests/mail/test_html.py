@@ -83,3 +83,9 @@ TAGS = ["<b>", "</b>", "<span class='a'>", "</span>", "<!-- x -->", "<o:p>", "<s
 @given(st.lists(st.sampled_from([*TAGS, "a", "b", "é"])))
 def test_inline_markup_vanishes_without_a_space(pieces):
     assert words("".join(pieces)) == ("".join(p for p in pieces if p not in TAGS), "")
+
+
+def test_deeply_nested_rules_do_not_bring_out_hidden_text():
+    """Not among the tricks, as Chromium hangs on it."""
+    sheet = "p{display:none}a{" + "&&&&&&&&&{" * 6
+    assert words(f"<style>{sheet}</style>pills<p>novel") == ("pills", "novel")

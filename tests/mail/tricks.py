@@ -114,7 +114,6 @@ HIDING_SHEETS = [
     "@layer b,a;@layer a{.n{display:none}}@layer b{.n{display:block}}",
     "body{color:#000;.n{display:none}}",
     ".n{b{color:red}display:none}",
-    ".n{display:none}a{" + "&&&&&&&&&{" * 6,
     ".n{display:none;& b{display:block}}",
     ".n{display:none}.n::first-line{font-size:16px}",
     ".n{font-size:0}.n::first-line{color:red}",
