@@ -119,6 +119,7 @@ def wrong_marks(db: Path, newer: Sequence[Mail]) -> None:
     stories = {
         f"{GANG} users mark {MARKS_EACH} each": ([], gang),
         "The same, after others have read and kept such mail": (others, gang),
+        f"3 users mark {MARKS_EACH} each, with no such mail kept": ([], gang[: 3 * MARKS_EACH]),
         f"One user marks {WRONG_MARKS}": ([], [(BOB, raw) for raw in marked[:WRONG_MARKS]]),
     }
     print_head(
