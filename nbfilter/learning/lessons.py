@@ -9,7 +9,7 @@ All else is worked out from the votes that are there, in four steps:
    their latest passive one.
 2. Guards set some words aside. They go by the margin that the model gives the message without
    having learned it. A user's word for spam is set aside if the model firmly takes the message
-   for ham, or if much of what the user calls spam is probably ham: such a user treats Junk as a
+   for ham, or if that is so for much of what the user calls spam: such a user treats Junk as a
    bin. Mail that was merely read is no word for ham if the model leans to spam, as people open
    spam too.
 3. The words that remain give the label. The administrator's decides. Without it, the words that
@@ -30,9 +30,8 @@ from nbfilter.store.rows import Message, Pool, StoredVote, Voter
 from nbfilter.values import ADMINISTRATOR, Basis, Label
 
 FIRMLY_HAM = -0.6
-PROBABLY_HAM = -0.3
 LEANS_TO_SPAM = 0.0
-# Of one user's spam, this many and this share may be probably ham before Junk counts as a bin.
+# Of one user's spam, this many and this share may be firmly ham before Junk counts as a bin.
 SLIPS, SHARE_OF_SLIPS = 2, 0.3
 FRESH_SECONDS = 7 * 86_400
 
@@ -95,9 +94,7 @@ def count_in(voter: Voter, word: Word, message: Message, sign: int = 1) -> None:
     if word.label == "spam" and not word.vouched:
         voter.spam += sign
         # To agree with the administrator is no slip, whatever the model thinks.
-        voter.doubted += sign * (
-            _is_under(message.guard_margin, PROBABLY_HAM) and message.pool != "spam"
-        )
+        voter.doubted += sign * (_firmly_ham(message.guard_margin) and message.pool != "spam")
 
 
 def lesson(
@@ -143,9 +140,9 @@ def is_set_aside(word: Word, margin: float | None, bins: Container[str]) -> bool
     if not is_guarded(word):
         return False
     if word.label == "spam":
-        return _is_under(margin, FIRMLY_HAM) or word.user in bins
+        return _firmly_ham(margin) or word.user in bins
     return margin is not None and margin > LEANS_TO_SPAM
 
 
-def _is_under(margin: float | None, bound: float) -> bool:
-    return margin is not None and margin < bound
+def _firmly_ham(margin: float | None) -> bool:
+    return margin is not None and margin < FIRMLY_HAM

@@ -89,7 +89,7 @@ class Voter(msgspec.Struct, gc=False):
     spam: int = 0
     """Those that the user calls spam."""
     doubted: int = 0
-    """Those of the spam that is probably ham, by the model."""
+    """Those of the spam that the model firmly takes for ham."""
 
 
 class Summary(msgspec.Struct):
