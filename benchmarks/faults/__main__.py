@@ -42,4 +42,5 @@ def main(messages: int, connections: int, rounds: int) -> None:
     sys.exit(bool(tally.missing or tally.altered or tally.refused or tally.ham_tagged or grew))
 
 
-main()
+if __name__ == "__main__":
+    main()
