@@ -1,8 +1,7 @@
 """Reading the log."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
@@ -27,8 +26,6 @@ _OUT_OF_ORDER = 5000
 _STEPS = msgspec.json.Decoder(tuple[Step, ...])
 _EXCERPT = msgspec.msgpack.Decoder(Excerpt)
 _ENTRIES = "SELECT log.*, excerpt FROM log LEFT JOIN log_texts USING (number)"
-# The id as people paste it, from a refusal or from our header.
-_QUOTED_ID = re.compile(r"(?:\(id | id=|^id[ =])([0-9a-f]{12})\b")
 
 
 class Brief(NamedTuple):
@@ -93,15 +90,16 @@ class MessageLog:
 
     def search(self, search: Search, limit: int | None = None) -> Iterator[Entry]:
         """Newest first."""
-        if search.id and (quoted := _QUOTED_ID.search(search.id)):
-            search = search._replace(id=quoted[1])
         return islice(self._found(search), limit)
 
     def with_id(self, id: str) -> list[Entry]:
         """Senders choose their Message-IDs, so such a match counts only where there is no other."""
-        found = list(self.search(Search(id), _MOST_COPIES)) if id.strip() else []
-        chosen = id.strip().strip("<>").lower()
-        return [one for one in found if one.message_id.strip("<>").lower() != chosen] or found
+        if not (sought := terms.id_sought(id)):
+            return []
+        found = self.search(Search(id))
+        newest = list(islice(found, _MOST_COPIES))
+        others = (one for one in chain(newest, found) if terms.bare_id(one.message_id) != sought)
+        return list(islice(others, _MOST_COPIES)) or newest
 
     def with_numbers(self, numbers: Iterable[int]) -> Iterator[Entry]:
         for piece in batched(numbers, _ROWS_AT_ONCE):

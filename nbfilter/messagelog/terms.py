@@ -9,6 +9,7 @@ buckets by their hashes. A search reads the loose pieces and one bucket's. Hashe
 checks what it finds.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -29,12 +30,24 @@ _NUMBER_BITS, _BUCKET_BITS = 36, 6
 _NUMBER = (1 << _NUMBER_BITS) - 1
 _BUCKET_SHIFT = 64 - _BUCKET_BITS
 _LOOSE = 1 << _BUCKET_BITS
+# Our id as people paste it, from a refusal or from our header. Either may have been folded.
+_QUOTED_ID = re.compile(r"(?:\(id\s*|\sid=|^id[ =])([0-9a-f]{12})\b")
+
+
+def bare_id(id: str) -> str:
+    """Without a Message-ID's brackets, and the comment that some servers add to it."""
+    return id.partition(">")[0].rpartition("<")[2].lower()
+
+
+def id_sought(text: str) -> str:
+    quoted = _QUOTED_ID.search(text)
+    return quoted[1] if quoted else bare_id(printable(text.strip()))
 
 
 def terms_of(entry: Entry, domain: str) -> list[str]:
     """`domain` is that of users whose names have none."""
     ids = entry.id, entry.queue_id, entry.next_queue_id, entry.message_id
-    terms = ["i" + id.strip("<>").lower() for id in ids if id]
+    terms = ["i" + bare_id(id) for id in ids if id]
     terms.append("v" + entry.verdict)
     if entry.disposition == "rejected":
         terms.append("vrejected")
@@ -49,7 +62,7 @@ def terms_of(entry: Entry, domain: str) -> list[str]:
 
 
 def terms_sought(search: Search, domain: str) -> list[str]:
-    terms = ["i" + printable(search.id.strip()).strip("<>").lower()] if search.id else []
+    terms = ["i" + id_sought(search.id)] if search.id else []
     if search.sender:
         terms += _address_terms("s", printable(search.sender.strip()))[:1] or ["s"]
     if search.recipient:

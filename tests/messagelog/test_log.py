@@ -199,3 +199,18 @@ def test_the_key_is_the_one_that_learning_finds():
 )
 def test_another_filters_verdict(header, verdict):
     assert other_verdict(header) == verdict
+
+
+def test_an_id_is_found_as_people_paste_it(log, model):
+    real = entry(model, spam(1000, Message_ID="<a@x.org> (added by postmaster@x.org)"))
+    log.writer.add([real])
+    wrapped = f"<bob@example.com>: 550 5.7.1 Message refused as spam (id\n    {real.id}) (in reply"
+    for text in (wrapped, f"reason=model;\n\tid={real.id}", "a@x.org", "Message-ID: <a@x.org>"):
+        assert ids(log, id=text) == [real.id]
+
+
+def test_many_forged_message_ids_do_not_hide_the_real_message(log, model):
+    real = entry(model, ham(1000))
+    log.writer.add([real, *[entry(model, spam(1, Message_ID=real.id))] * 150])
+    for text in (real.id, f"refused as spam (id {real.id})"):
+        assert [one.id for one in log.with_id(text)] == [real.id]
