@@ -55,7 +55,8 @@ def terms_of(entry: Entry, domain: str) -> list[str]:
     if entry.envelope_sender != entry.sender:
         terms += _address_terms("s", entry.envelope_sender)
     if entry.reason == "authenticated":
-        terms += _address_terms("s", entry.user)
+        for name in {entry.user, user_id(entry.user, domain)}:
+            terms += _address_terms("s", name)
     for recipient in entry.recipients:
         terms += _recipient_terms(recipient, domain)
     return terms

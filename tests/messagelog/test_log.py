@@ -214,3 +214,10 @@ def test_many_forged_message_ids_do_not_hide_the_real_message(log, model):
     log.writer.add([real, *[entry(model, spam(1, Message_ID=real.id))] * 150])
     for text in (real.id, f"refused as spam (id {real.id})"):
         assert [one.id for one in log.with_id(text)] == [real.id]
+
+
+def test_erasing_finds_a_user_who_logged_in_without_a_domain(log, model):
+    sent = entry(model, ham(1000), user="zed", reason="authenticated", action="leave")
+    log.writer.add([sent])
+    assert ids(log, sender="zed") == [sent.id]
+    assert (log.writer.erase("zed"), ids(log)) == (1, [])
