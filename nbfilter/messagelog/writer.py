@@ -1,5 +1,6 @@
 """Adding to the log, and taking from it what is too old, too much, or to be erased."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -148,7 +149,8 @@ class LogWriter:
         others = [one for one in entry.recipients if user_id(one, self._domain) != user]
         if not others:
             return None
-        steps = tuple(step._replace(text=step.text.replace(user, ERASED)) for step in entry.steps)
+        name = re.compile(rf"(?<![\w.+@-]){re.escape(user)}(?!\.?[\w@-])")
+        steps = tuple(step._replace(text=name.sub(ERASED, step.text)) for step in entry.steps)
         deciding = ERASED if entry.user == user else entry.user
         return replace(entry, recipients=others, steps=steps, user=deciding)
 

@@ -221,3 +221,10 @@ def test_erasing_finds_a_user_who_logged_in_without_a_domain(log, model):
     log.writer.add([sent])
     assert ids(log, sender="zed") == [sent.id]
     assert (log.writer.erase("zed"), ids(log)) == (1, [])
+
+
+def test_erasing_a_user_leaves_longer_names_whole(log, model):
+    named = (Step("allowed", "allow ann@example.com.au for joann@example.com"),)
+    log.writer.add([entry(model, ham(1000), ["ann@example.com", "joann@example.com"], steps=named)])
+    assert log.writer.erase("ann") == 1
+    assert [one.steps for one in log.search(Search())] == [named]
