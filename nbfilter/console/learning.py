@@ -58,9 +58,11 @@ def _selection(desk: Desk, asked: Asked) -> Selection:
     if not all(asked(name).isprintable() for name in _FILTERS):
         raise ConfigError("a search cannot hold control characters")
     user = desk.config.feedback.user(asked("user")) or None
+    if asked("user") and not user:
+        raise ConfigError("name a user, such as bob@example.com")
     return Selection(
         ADMINISTRATOR if asked("user") == _THE_ADMINISTRATOR else user,
-        pattern(asked("sender").strip("<>").lower()) or None,
+        pattern(asked("sender").strip(" <>").lower()) if asked("sender") else None,
         asked("source") or None,
         asked("kind") or None,  # type: ignore[arg-type]
         moment(asked("since")),
