@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 
 from nbfilter.messagelog.log import DAY, Brief, MessageLog
 from nbfilter.model import Model
-from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict
+from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict, user_id
 
 CASES_NAMED = 8
 """Of each kind, the latest."""
@@ -117,7 +117,7 @@ def _contradicted(copies: list[Brief], words: Words) -> dict[Label, Brief]:
         if ADMINISTRATOR in words:
             said = [words[ADMINISTRATOR]]
         elif is_split:  # Otherwise it is no matter that a user's name can differ from the address.
-            said = map(words.get, copy.recipients.lower().split("\n"))
+            said = map(words.get, map(user_id, copy.recipients.split("\n")))
         if (opposite := LABELS[copy.verdict != "spam"]) in said:
             found.setdefault(opposite, copy)
     return found

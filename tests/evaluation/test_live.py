@@ -153,3 +153,13 @@ def test_mail_after_the_end_of_a_trial_was_really_tagged(report, model, model_pa
 def test_unscored_mail_is_not_called_a_fault_without_a_look(report, model):
     model.records.add_traffic({"unscored": 3}, time.time())
     assert "3 messages passed unscored. That is expected of mail that came before" in text(report())
+
+
+def test_a_mark_speaks_of_a_copy_to_an_address_with_a_detail(report, model, model_path):
+    log(
+        model_path,
+        entry(model, spam(1000), ["Bob+shop@example.com"]),
+        entry(model, spam(1000), ["ann@example.com"], verdict="ham"),
+    )
+    model.mark(spam(1000), "ham", BOB)
+    assert json.loads(report("--json").stdout)["live"]["corrections"] == {"ham": 1, "spam": 0}
