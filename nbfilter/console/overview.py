@@ -30,7 +30,7 @@ _GRAVEST_FIRST = ("bad", "warning", "unknown", "good")
 def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     days = asked.number("days") if asked.number("days") in PERIODS else 7
     edges = _edges(days, time.time())
-    counts = desk.log.counts([*_NAMES, "dropped"], edges[0])
+    counts = desk.log.counts([*_NAMES, "dropped", "note", "leave"], edges[0])
     totals: Counter[str] = Counter()
     for name, _, count in counts:
         totals[name] += count
@@ -38,6 +38,7 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     traffic["spam"] += totals["rejected"]
     mistakes = corrections(desk.model, desk.log, edges[0])
     live = Live(days, traffic, mistakes.counts, mistakes=mistakes.latest)
+    live = live._replace(left_alone=totals["leave"], noted=totals["note"])
     waiting = len(review.queue(desk))
     # Last, so that the page's own queries do not share the processor with a new check.
     checked_at, diagnoses, is_checking = health.latest()

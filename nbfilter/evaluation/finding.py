@@ -66,8 +66,7 @@ def finding(evaluation: Evaluation, discreet: bool = False) -> Finding:
 
 def live_points(live: Live, settings: ReportSettings) -> Iterator[Point]:
     """The gravest first."""
-    tagged = live.survey.tagged if live.survey else live.traffic["spam"]
-    messages = live.survey.messages if live.survey else sum(live.traffic.values())
+    tagged, messages = live.tagged, live.messages
     rescued, missed = live.corrections["ham"], live.corrections["spam"]
     why = "see why with `nbfilter explain --id ID`"
     if refused := [one.id for one in live.mistakes.get("ham", ()) if one.disposition == "rejected"]:

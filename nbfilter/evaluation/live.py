@@ -58,6 +58,21 @@ class Live(NamedTuple):
     """The latest of the corrections."""
     survey: Survey | None = None
     """None where the log holds no mail of the period."""
+    left_alone: int = 0
+    noted: int = 0
+    """How much of `traffic` was outgoing, and on trial, where there is no survey to say so."""
+
+    @property
+    def messages(self) -> int:
+        return self.survey.messages if self.survey else sum(self.traffic.values()) - self.left_alone
+
+    @property
+    def tagged(self) -> int:
+        return self.survey.tagged if self.survey else self.traffic["spam"]
+
+    @property
+    def on_trial(self) -> int:
+        return self.survey.trial.messages if self.survey and self.survey.trial else self.noted
 
     def as_json(self) -> dict[str, Any]:
         survey = self.survey

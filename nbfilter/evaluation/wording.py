@@ -180,10 +180,8 @@ def comparison(evaluation: Evaluation) -> list[str]:
 
 def live_mail(live: Live) -> str:
     period = "day" if live.days == 1 else count(live.days, "day")
-    survey = live.survey
-    tagged = survey.tagged if survey else live.traffic["spam"]
-    if messages := survey.messages if survey else sum(live.traffic.values()):
-        on_trial = survey.trial.messages if survey and survey.trial else 0
+    tagged, on_trial = live.tagged, live.on_trial
+    if messages := live.messages:
         did = "tagged" if not on_trial else "tagged, or on trial would have tagged,"
         did = "would have tagged" if on_trial == messages else did
         text = f"In the last {period} it {did} {tagged:,} of {count(messages, 'live message')}."

@@ -67,7 +67,7 @@ def _format_1(database: Database) -> None:
             postings {bytes} NOT NULL
         )""",
         "CREATE INDEX log_terms_by_bucket ON log_terms (bucket, last_row, first_row)",
-        # The name is a verdict, `rejected`, `dropped`, or an entry of the lists.
+        # A name is a verdict, `rejected`, `dropped`, the action `note` or `leave`, or a list entry.
         """CREATE TABLE log_counts (
             name TEXT NOT NULL,
             hour BIGINT NOT NULL,

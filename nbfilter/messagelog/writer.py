@@ -182,6 +182,8 @@ def _certainty(entry: Entry) -> int | None:
 
 def _counted_as(entry: Entry) -> list[str]:
     names: list[str] = ["rejected" if entry.disposition == "rejected" else entry.verdict]
+    if entry.action in ("note", "leave"):
+        names.append(entry.action)
     if entry.reason in ("allowed", "blocked"):
         names += [step.text for step in entry.steps if step.name == entry.reason]
     return names

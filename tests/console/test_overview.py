@@ -9,3 +9,10 @@ def test_spam_that_passed_unscored_shows_no_first_guess(model, model_path, tmp_p
     with Console(model_path, tmp_path) as console, console.logged_in(console.link) as client:
         page = client.get("/").text
     assert '<td class="number">unscored</td>' in page and ">32.8<" not in page
+
+
+def test_it_speaks_of_a_trial_and_of_outgoing_mail_as_the_report_does(model, model_path, tmp_path):
+    sent = entry(model, spam(1001), verdict="ham", reason="authenticated", action="leave")
+    log(model_path, entry(model, spam(1000), trial=True), sent)
+    with Console(model_path, tmp_path) as console, console.logged_in(console.link) as client:
+        assert "it would have tagged 1 of 1 live message." in client.get("/").text
