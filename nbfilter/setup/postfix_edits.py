@@ -135,6 +135,9 @@ def deliver_by_dovecot(draft: Draft, first_uid: int) -> list[FileEdit]:
     table = draft.real.folder / DELIVERY_TABLE
     if not delivers_by_dovecot(draft):
         draft.set("mailbox_transport_maps", [f"regexp:{table}"])
+        # Dovecot offers no SMTPUTF8, so Postfix would bounce mail in which cleanup notices UTF-8.
+        for name in _utf8_switches(draft):
+            draft.set(name, ["no"])
     lines = [
         "# From `nbfilter setup`: Dovecot delivers, so that Sieve can file spam in Junk.",
         "# It cannot serve these accounts, so Postfix keeps delivering to them.",
@@ -145,6 +148,10 @@ def deliver_by_dovecot(draft: Draft, first_uid: int) -> list[FileEdit]:
 
 def delivers_by_dovecot(draft: Draft) -> bool:
     return DELIVERY_TABLE in draft.written().get("mailbox_transport_maps", "")
+
+
+def _utf8_switches(draft: Draft) -> list[str]:
+    return [f"{s.key}/smtputf8_enable" for s in draft.view().services if s.command == "cleanup"]
 
 
 def _unserved_accounts(first_uid: int) -> Iterator[str]:
@@ -159,6 +166,9 @@ def remove_additions(draft: Draft) -> None:
     """What setup adds besides the milter."""
     if address := report_address(draft.view()):
         draft.remove_service(f"{address}/inet")
+    if delivers_by_dovecot(draft):
+        for name in _utf8_switches(draft):
+            draft.unset(name)
     tables = words(draft.written().get("mailbox_transport_maps", ""))
     _keep(draft, "mailbox_transport_maps", tables, [t for t in tables if DELIVERY_TABLE not in t])
 

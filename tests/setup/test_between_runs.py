@@ -1,0 +1,31 @@
+"""`setup` on sites whose config is unusual, or changes between two runs."""
+
+from harness.dovecot import Dovecot
+from nbfilter.setup import postfix_edits
+from nbfilter.setup.postfix import Postfix
+from tests.setup.sites import Site, listener
+
+
+def with_local_users(model_path):
+    """Postfix is as `setup` leaves it where Dovecot serves system users."""
+    config = "mydestination = example.test\nlocal_recipient_maps =\n"
+    config += "# master.cf\nlocal unix - n n - - local\n"
+    site = Site(model_path, config, dovecot=Dovecot(["bob"]), settings=listener())
+    with postfix_edits.drafting(Postfix(site.postfix.folder)) as draft:
+        for change in postfix_edits.deliver_by_dovecot(draft, 500) + draft.changes():
+            change.apply()
+    return site
+
+
+def test_mail_that_asks_for_smtputf8_reaches_local_users(model_path):
+    with with_local_users(model_path) as site:
+        site.run("setup", "--yes")
+        postfix, dovecot = site.enter_context(site.postfix), site.enter_context(site.dovecot)
+        subject = "Subject: Grüße\n".encode()
+        for sender in ("alice@example.org", "jürgen@example.org"):
+            postfix.send(subject + b"\nHello.\n", sender=sender, options=["SMTPUTF8"])
+        statuses = postfix.wait_for_log(r"to=<bob@.* status=(\w+)", 2)
+        assert statuses == ["sent", "sent"], postfix.log()
+        assert all(subject in message for message in dovecot.wait(2, "bob"))
+        site.run("setup", "--remove", "--yes")
+        assert "smtputf8" not in site.postconf("-M")
