@@ -60,6 +60,8 @@ class Connecting:
         if self._postfix:
             with postfix_edits.drafting(self._postfix) as draft:
                 postfix = self._connect_postfix(draft, trial, ask_for_trial)
+                if postfix_edits.delivers_by_dovecot(draft):
+                    self._lmtp_for = self._postfix
         elif trial is not None:
             for listener in self._config.listeners:
                 self._own.set_on(listener, "trial", trial)
@@ -96,8 +98,6 @@ class Connecting:
             self._believe(verifier)
         self._add_report(draft, listener)
         table = self._route_delivery(draft, self._dovecot) if self._dovecot and not trial else []
-        if postfix_edits.delivers_by_dovecot(draft):
-            self._lmtp_for = postfix
         return postfix_stage(postfix, table + draft.changes())
 
     def _choose_listener(self, postfix: Postfix) -> Listener:

@@ -29,3 +29,11 @@ def test_mail_that_asks_for_smtputf8_reaches_local_users(model_path):
         assert all(subject in message for message in dovecot.wait(2, "bob"))
         site.run("setup", "--remove", "--yes")
         assert "smtputf8" not in site.postconf("-M")
+
+
+def test_dovecot_keeps_its_socket_while_postfix_delivers_to_it(model_path):
+    with with_local_users(model_path) as site:
+        site.run("setup", "--yes")
+        site.postconf("-e", "receive_override_options = no_milters")
+        assert "Postfix is left alone" in site.run("setup", "--yes")
+        assert postfix_edits.LMTP_SOCKET in (site.dovecot.folder / "nbfilter.conf").read_text()
