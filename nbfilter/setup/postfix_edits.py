@@ -189,7 +189,7 @@ def remove_listener(draft: Draft, listener: Listener) -> None:
             draft.set(name, [f"lmtp:{snippets.endpoint(next_hop, 'inet:', queue=queue)}"])
         elif parameter in FILTERS:
             draft.unset(name)
-            _remove_companions(draft, name.removesuffix(parameter), written)
+            _remove_companions(draft, name.removesuffix(parameter), parameter, written)
             _remove_services(draft)
     for route in draft.view().routes(listener):
         raise SetupError(
@@ -198,11 +198,16 @@ def remove_listener(draft: Draft, listener: Listener) -> None:
         )
 
 
-def _remove_companions(draft: Draft, prefix: str, written: dict[str, str]) -> None:
+def _remove_companions(draft: Draft, prefix: str, parameter: str, written: dict[str, str]) -> None:
     """Without the second smtpd, no_address_mappings would leave aliases unexpanded."""
-    name = f"{prefix}receive_override_options"
-    options = words(written.get(name, ""))
-    _keep(draft, name, options, [option for option in options if option != "no_address_mappings"])
+    rest = draft.view()
+    # The filter may be named in one of the two files, and the option in the other.
+    heirs = [f"{s.key}/" for s in rest.services if not prefix and parameter not in s.options]
+    main = [] if any(map(rest.value, FILTERS)) else [""]
+    for place in dict.fromkeys([prefix, *heirs, *main]):
+        name = f"{place}receive_override_options"
+        options = words(written.get(name, ""))
+        _keep(draft, name, options, [each for each in options if each != "no_address_mappings"])
     if f"{prefix}smtpd_proxy_options" in written:
         draft.unset(f"{prefix}smtpd_proxy_options")
 

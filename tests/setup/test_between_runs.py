@@ -1,6 +1,9 @@
 """`setup` on sites whose config is unusual, or changes between two runs."""
 
+import pytest
+
 from harness.dovecot import Dovecot
+from harness.servers import free_port
 from nbfilter.setup import postfix_edits
 from nbfilter.setup.postfix import Postfix
 from tests.setup.sites import Site, listener
@@ -37,3 +40,18 @@ def test_dovecot_keeps_its_socket_while_postfix_delivers_to_it(model_path):
         site.postconf("-e", "receive_override_options = no_milters")
         assert "Postfix is left alone" in site.run("setup", "--yes")
         assert postfix_edits.LMTP_SOCKET in (site.dovecot.folder / "nbfilter.conf").read_text()
+
+
+@pytest.mark.parametrize("filter_in_main", [True, False])
+def test_removal_expands_aliases_again_from_either_file(model_path, filter_in_main):
+    address = f"127.0.0.1:{free_port()}"
+    settings = [f"content_filter=smtp:{address}", "receive_override_options=no_address_mappings"]
+    main, master = settings if filter_in_main else reversed(settings)
+    config = f"{main}\nvirtual_alias_maps = inline:{{info@example.test=bob@example.test}}\n"
+    config += f"# master.cf\nsmtp inet n - n - - smtpd\n  -o {master}\n"
+    with Site(model_path, config, settings=listener(protocol="smtp", listen=address)) as site:
+        (site.state / "daemon.json").write_text("{}")
+        site.run("setup", "--remove", "--yes")
+        postfix = site.enter_context(site.postfix)
+        postfix.send(b"Subject: Hello\n\nHello.\n", ["info@example.test"])
+        assert postfix.wait_for_log(r" to=<(\w+)@") == ["bob"]
