@@ -35,6 +35,8 @@ class FileEdit(NamedTuple):
 def changed(path: Path, after: str | None, mode: int = 0o644) -> list[FileEdit]:
     """The change that gives a file this text, unless it has it."""
     before = read(path)
+    if before is not None:
+        mode = path.stat().st_mode  # A rollback may have to make the file again.
     return [] if before == after else [FileEdit(path, before, after, mode)]
 
 

@@ -7,6 +7,7 @@ from harness.servers import free_port
 from nbfilter.setup import postfix_edits
 from nbfilter.setup.postfix import Postfix
 from tests.setup.sites import Site, listener
+from tests.setup.test_setup import with_dovecot
 
 
 def with_local_users(model_path):
@@ -55,3 +56,12 @@ def test_removal_expands_aliases_again_from_either_file(model_path, filter_in_ma
         postfix = site.enter_context(site.postfix)
         postfix.send(b"Subject: Hello\n\nHello.\n", ["info@example.test"])
         assert postfix.wait_for_log(r" to=<(\w+)@") == ["bob"]
+
+
+def test_a_removal_that_fails_leaves_the_hooks_able_to_run(model_path):
+    with with_dovecot(model_path) as site:
+        site.run("setup", "--yes")
+        site.dovecot.configure((site.dovecot.folder / "nbfilter.conf").read_text())
+        before = {path: (text, path.stat().st_mode) for path, text in site.files().items()}
+        assert "All changes were rolled back" in site.run("setup", "--remove", "--yes", status=1)
+        assert {path: (text, path.stat().st_mode) for path, text in site.files().items()} == before
