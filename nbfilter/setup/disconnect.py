@@ -4,6 +4,7 @@ A file that is as setup left it gets its old text back. From one that was edited
 nbfilter is taken out, so that the edit stays.
 """
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -46,20 +47,26 @@ def disconnecting(config_file: Path, config: Config, wholly: bool) -> Plan:
 def _postfix(postfix: Postfix, config: Config, entries: Entries, wholly: bool) -> Stage:
     listeners = list(neighbours.connected(postfix, config))
     is_edited, original = False, ""
+    before: dict[str, str | None] = {}
+    after: dict[str, str | None] = {}
     with postfix_edits.drafting(postfix) as draft:
         for name in FILES:
             text = read(postfix.folder / name)
             entry = entries.pop(postfix.folder / name, None)
-            original += (entry.before if entry else text) or ""
+            original += re.sub(r"(?m)^\s*#.*", "", (entry.before if entry else text) or "")
             if entry and text in (entry.before, entry.after):
                 draft.restore(name, entry.before)
             elif entry:
                 is_edited = True
+                if entry.after:
+                    before[name], after[name] = entry.before, entry.after
         if is_edited or wholly:
             postfix_edits.remove_additions(draft)
             for listener in listeners:
                 if wholly or not postfix.names(original, listener):
                     postfix_edits.remove_listener(draft, listener)
+        if after:
+            postfix_edits.revert_settings(draft, before, after)
         changes = draft.changes()
     if entries.pop(postfix.folder / DELIVERY_TABLE, None) or wholly:
         changes += changed(postfix.folder / DELIVERY_TABLE, None)

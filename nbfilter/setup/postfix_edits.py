@@ -173,6 +173,26 @@ def remove_additions(draft: Draft) -> None:
     _keep(draft, "mailbox_transport_maps", tables, [t for t in tables if DELIVERY_TABLE not in t])
 
 
+def revert_settings(
+    draft: Draft, before: dict[str, str | None], after: dict[str, str | None]
+) -> None:
+    """Those that differ between these texts of the files, and that nobody has changed since."""
+    old, new = (_written_in(draft.real, texts) for texts in (before, after))
+    for name, value in draft.written().items():
+        if value == new.get(name) != old.get(name):
+            if name in old:
+                draft.set(name, [old[name]])
+            else:
+                draft.unset(name)
+
+
+def _written_in(postfix: Postfix, texts: dict[str, str | None]) -> dict[str, str]:
+    with drafting(postfix) as draft:
+        for name, text in texts.items():
+            draft.restore(name, text)
+        return draft.written()
+
+
 def remove_listener(draft: Draft, listener: Listener) -> None:
     """From any position that the manual describes. Raises SetupError if a route remains."""
     postfix, written = draft.view(), draft.written()

@@ -1,13 +1,16 @@
 """`setup` on sites whose config is unusual, or changes between two runs."""
 
+import re
+
 import pytest
 
 from harness.dovecot import Dovecot
 from harness.servers import free_port
 from nbfilter.setup import postfix_edits
+from nbfilter.setup.changes import settle
 from nbfilter.setup.postfix import Postfix
 from tests.setup.sites import Site, listener
-from tests.setup.test_setup import with_dovecot
+from tests.setup.test_setup import AMAVIS, with_dovecot
 
 
 def with_local_users(model_path):
@@ -65,3 +68,31 @@ def test_a_removal_that_fails_leaves_the_hooks_able_to_run(model_path):
         before = {path: (text, path.stat().st_mode) for path, text in site.files().items()}
         assert "All changes were rolled back" in site.run("setup", "--remove", "--yes", status=1)
         assert {path: (text, path.stat().st_mode) for path, text in site.files().items()} == before
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_undo_after_edits_gives_the_sites_own_settings_back(model_path, line_end):
+    address = f"127.0.0.1:{free_port()}"
+    config = f"""\
+#smtpd_milters = inet:{address}
+dkim = inet:localhost:8891
+smtpd_milters =
+    $dkim
+non_smtpd_milters = $smtpd_milters
+milter_mail_macros = i {{mail_addr}}
+{AMAVIS}"""
+    with Site(model_path, config, settings=listener(listen=address)) as site:
+        files = [site.postfix.folder / name for name in postfix_edits.FILES]
+
+        def edit(ending):
+            for file in files:
+                file.write_bytes(re.sub(rb"\r?\n", line_end, file.read_bytes() + ending))
+                settle(file)
+
+        edit(b"")
+        before = site.postconf("-n"), site.postconf("-M")
+        site.run("setup", "--yes")
+        edit(b"# Mine.\n")
+        site.run("setup", "--undo", "--yes")
+        assert (site.postconf("-n"), site.postconf("-M")) == before
+        assert all("# Mine." in file.read_text() for file in files)
