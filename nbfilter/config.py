@@ -69,6 +69,8 @@ class Config(Section, frozen=True):
 
     @property
     def listeners(self) -> tuple[Listener, ...]:
+        if self.listener and self.serve.trial:  # It holds for all, as that is the safe reading.
+            return tuple(msgspec.structs.replace(one, trial=True) for one in self.listener)
         return self.listener or (self.serve,)
 
     @property

@@ -38,8 +38,8 @@ def daemon_config(invocation: Invocation, flags: dict[str, object]) -> Config:
             "the config file lists listeners: change them there, "
             "or add --listen to have one other listener in their place"
         )
-    if config.listener and config.serve.trial:  # It holds for all, as that is the safe reading.
-        listeners = tuple(replace(one, trial=True) for one in config.listener)
+    if config.listener and config.serve.trial:
+        listeners = config.listeners
         config = replace(config, listener=listeners, serve=replace(config.serve, trial=False))
     usual = msgspec.structs.asdict(Listener())
     unused = [key for key, value in usual.items() if getattr(config.serve, key) != value]

@@ -108,7 +108,7 @@ class Connecting:
             return fitting[0]
         milter = Listener(protocol="milter", listen=self._free_address(postfix, MILTER_PORT))
         self._own.add_listener(milter)
-        return milter
+        return self._own.listeners[-1]
 
     def _add_milter(self, draft: Draft, listener: Listener) -> bool:
         if listener.relays:

@@ -33,7 +33,7 @@ class OwnConfig:
         settings = self.result()
         usual = msgspec.structs.asdict(Listener())
         is_asked = usual.keys() & self._document.get("serve", {}).keys()
-        return settings.listener or (settings.serve,) * bool(is_asked)
+        return settings.listeners if settings.listener or is_asked else ()
 
     def has(self, section: str, key: str) -> bool:
         return key in self._document.get(section, {})
@@ -48,12 +48,14 @@ class OwnConfig:
 
     def set_on(self, listener: Listener, key: str, value: object) -> None:
         self._put(self._table_of(listener), key, value)
+        if key == "trial" and not value and self.has("serve", key):  # That holds for all.
+            self._put(self._document["serve"], key, value)
 
     def add_listener(self, listener: Listener) -> None:
         tables = self._document.setdefault("listener", tomlkit.aot())
         # A table takes the place of the listener in [serve], so that one gets a table too.
         serve = self._document.get("serve", {})
-        if keys := [key for key in serve if key in Listener.__struct_fields__]:
+        if keys := [key for key in serve if key in Listener.__struct_fields__ and key != "trial"]:
             tables.append({key: serve.pop(key) for key in keys})
         tables.append({"protocol": listener.protocol, "listen": listener.listen})
         self._is_edited = True

@@ -6,6 +6,7 @@ import pytest
 
 from harness.dovecot import Dovecot
 from harness.servers import free_port
+from nbfilter import config as settings_file
 from nbfilter.setup import postfix_edits
 from nbfilter.setup.changes import settle
 from nbfilter.setup.postfix import Postfix
@@ -96,3 +97,15 @@ milter_mail_macros = i {{mail_addr}}
         site.run("setup", "--undo", "--yes")
         assert (site.postconf("-n"), site.postconf("-M")) == before
         assert all("# Mine." in file.read_text() for file in files)
+
+
+@pytest.mark.parametrize("protocol", ["milter", "spamd"])
+def test_a_trial_that_is_set_for_every_listener_holds_and_ends(model_path, protocol):
+    settings = "[serve]\ntrial = true\n" + listener(protocol=protocol)
+    with Site(model_path, settings=settings) as site:
+        assert "This is a trial" in site.run("setup", "--yes")
+        listeners = settings_file.load(site.config_file, {}).listeners
+        assert {each.protocol for each in listeners} == {protocol, "milter"}
+        assert all(each.trial for each in listeners)
+        site.run("setup", "--yes", "--no-trial")
+        assert "trial = true" not in site.config_file.read_text()
