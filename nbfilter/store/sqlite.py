@@ -260,13 +260,18 @@ def _create_file(path: Path, holds: str) -> None:
     try:
         path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
         folder = path.parent.stat()
-        with suppress(FileExistsError), open(path, "xb", opener=partial(os.open, mode=0o600)):
+        private = partial(os.open, mode=0o600)
+        # Not by name, as the folder's owner could put a link there meanwhile.
+        with suppress(FileExistsError), open(path, "xb", opener=private) as file:
             # A folder that everyone may write in, such as /tmp, says nothing of who may read.
             if not folder.st_mode & stat.S_IWOTH:
                 if os.geteuid() == 0:
-                    os.chown(path, folder.st_uid, folder.st_gid)
-                if folder.st_mode & stat.S_IWGRP and path.stat().st_gid == folder.st_gid:
-                    path.chmod(0o660)
+                    os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
+                if (
+                    folder.st_mode & stat.S_IWGRP
+                    and os.fstat(file.fileno()).st_gid == folder.st_gid
+                ):
+                    os.fchmod(file.fileno(), 0o660)
     except OSError as error:
         raise _unusable(str(path), holds, error) from None
 
