@@ -124,7 +124,7 @@ def _summarise(sync: "Sync", model: "Model") -> None:
         ham, spam = status.lessons.values()
         withheld = f", and leaves out {status.withheld} in doubt" if status.withheld else ""
         click.echo(f"The model now knows {ham} ham and {spam} spam{withheld}.")
-    elif not status.votes:
+    elif sync.has_voted and not status.votes:
         note("To learn mail whose votes were undone, use --again.")
     note_findings(status)
 

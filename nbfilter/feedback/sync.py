@@ -74,6 +74,8 @@ class Sync:
         """Messages that were new, and so had to be read."""
         self.unreadable = 0
         self.accounts = 0
+        self.has_voted = False
+        """In this run or an earlier one, on mail that is still remembered."""
         self.found_mail = False
         """In some mailbox, now or of late."""
         self.failures: list[SourceError] = []
@@ -108,6 +110,7 @@ class Sync:
                 self._holdings[user] = Holdings(user, set(), set())
             return
         self.accounts += 1
+        self.has_voted |= any(trace.taught for trace in memory.traces.values())
         self.found_mail |= bool(items or memory.traces)
         holdings = self._note_departures(user, copies, memory)
         if (encoded := msgspec.msgpack.encode(memory)) != stored:

@@ -335,6 +335,8 @@ def test_the_same_mail_by_another_route_or_under_other_names_changes_nothing(sit
 
 @pytest.mark.parametrize("option", ["--again", "--training"])
 def test_all_can_be_learned_again_after_undo(site, option):
+    site.put(ham(9))
+    assert "--again" not in site.sync()
     site.fill("ann", range(3))
     site.sync()
     run("--db", site.db, "undo", "--source", "sync")
