@@ -41,6 +41,7 @@ CLIENTS = 8
 POSITIONS: tuple[Position, ...] = ("before-queue", "after-queue")
 
 # Written apart from the proxy's own code, so that they can disagree with it.
+SENDER = "alice@example.org"
 _TRANSACTION = re.compile(rb"(?is)RCPT TO:<m(\d+)@.*?\r\nDATA(\r\n.*?\r\n)\.\r\n")
 _OUR_FIELD = re.compile(
     rb"(?im)^X-(?:Spam-(?:Flag|Status|Level)|Nbfilter)[ \t]*:.*\n(?:[ \t].*\n)*"
@@ -96,7 +97,8 @@ def as_sent(raw: bytes) -> bytes:
 
 
 def classify(daemon: Daemon, raws: Sequence[bytes]) -> list[str]:
-    """What the `classify` verb says of each."""
+    """What the `classify` verb says of each, told the envelope sender that Postfix was."""
+    raws = [b"Return-Path: <%b>\n%b" % (SENDER.encode(), raw) for raw in raws]
     with tempfile.TemporaryDirectory() as folder:
         paths = [
             str(each.path) for each in mail.save((("ham", r) for r in raws), Path(folder, "m"))
@@ -108,7 +110,7 @@ def classify(daemon: Daemon, raws: Sequence[bytes]) -> list[str]:
 
 def send(postfix: Postfix, number: int, raw: bytes) -> bool:
     try:
-        postfix.send(as_sent(raw), [f"m{number}@example.test"])
+        postfix.send(as_sent(raw), [f"m{number}@example.test"], sender=SENDER)
     except smtplib.SMTPResponseException as error:
         click.echo(f"message {number}: {error}", err=True)
         return False
