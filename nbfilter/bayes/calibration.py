@@ -29,6 +29,8 @@ _PLAINLY_SPAM = 0.7
 _SPARED_BY_OBSERVING = 0.8
 _UNCALIBRATED = 0.65
 _FIRST_GUESS = 0.3
+# A handful of lessons gives wild margins.
+_POINTS_PER_GUESSED_MARGIN = POINTS_PER_MARGIN / 2
 # How far the threshold stays clear of the quarter of the site's ham that looks most like spam.
 _CLEARANCE = 0.45
 
@@ -38,14 +40,15 @@ _LOG_ODDS_PER_POINT = 0.65
 
 class Scale(NamedTuple):
     tag_margin: float
-    slope_below: float = POINTS_PER_MARGIN
+    slope_below: float
     """Points for each unit of margin below the tag threshold."""
+    slope_above: float = POINTS_PER_MARGIN
 
-    def slopes(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.where(margins < self.tag_margin, self.slope_below, POINTS_PER_MARGIN)
+    def slope(self, margin: float) -> float:
+        return self.slope_below if margin < self.tag_margin else self.slope_above
 
-    def points(self, margins: NDArray[np.float64]) -> NDArray[np.float64]:
-        return TAG_POINTS + self.slopes(margins) * (margins - self.tag_margin)
+    def points(self, margin: float) -> float:
+        return TAG_POINTS + self.slope(margin) * (margin - self.tag_margin)
 
 
 def bin_of(margin: float) -> int:
@@ -84,10 +87,11 @@ def scale(held_out_margins: NDArray[np.int64], lessons: Sequence[int], observed:
 
 def guess_scale(ham_lessons: int, spam_lessons: int) -> Scale:
     """With too few lessons to calibrate on. Until steps absorb the prior odds, they count here."""
-    if min(ham_lessons, spam_lessons) >= MIN_LESSONS_TO_FIT:
-        return Scale(_FIRST_GUESS)
-    log_odds = math.log((spam_lessons + 1) / (ham_lessons + 1))
-    return Scale(_FIRST_GUESS - log_odds / _LOG_ODDS_PER_POINT / POINTS_PER_MARGIN)
+    tag = _FIRST_GUESS
+    if min(ham_lessons, spam_lessons) < MIN_LESSONS_TO_FIT:
+        log_odds = math.log((spam_lessons + 1) / (ham_lessons + 1))
+        tag -= log_odds / _LOG_ODDS_PER_POINT / POINTS_PER_MARGIN
+    return Scale(tag, _POINTS_PER_GUESSED_MARGIN, _POINTS_PER_GUESSED_MARGIN)
 
 
 def probability(points: float) -> float:

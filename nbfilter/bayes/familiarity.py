@@ -8,8 +8,7 @@ it. A text also does if it has hardly anything but what has been learned, as a c
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes.state import HAM, Slots, State
-from nbfilter.bayes.views import EDGES, ORIGIN, OTHER_SCRIPT, TEXT
+from nbfilter.bayes.state import HAM, OTHER_SCRIPT, State
 
 # A feature is established once it has been seen this often.
 ESTABLISHED = 3
@@ -24,8 +23,6 @@ STRANGE_SHARE, KNOWN_SHARE = 0.1, 0.04
 HALF_TELLING_LESSONS = 500
 # With so much ham in other scripts, such a text can count in full. With none it counts half.
 ENOUGH_IN_SCRIPT = 10
-
-_VIEWS = len(EDGES) - 1
 
 Floats = NDArray[np.float32]
 
@@ -42,22 +39,22 @@ def tally(ham: Floats, spam: Floats, lessons: list[int], out: Floats) -> None:
     in_ham *= established
 
 
-def factors(state: State, slots: Slots, view_bounds: NDArray[np.intp], tallies: Floats) -> Floats:
-    """From 0 to 1, for each view of each message. Takes the views' sums of the rows of `tally`."""
-    new, established, in_ham = tallies.reshape(3, -1, _VIEWS)
-    found: Floats = np.square((in_ham + 1) / ((established + 1) * FAMILIAR_SHARE))
-    # That only spam comes from a network or a domain is just what the origin should tell.
-    found[:, ORIGIN] = 1
-    text, starts = found[:, TEXT], view_bounds[TEXT::_VIEWS]
-    in_other_script = slots.take(starts) == OTHER_SCRIPT
-    if min(found.ravel().tolist()) >= 1 and not any(in_other_script.tolist()):
-        return np.minimum(found, 1, out=found)
-    least = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM])
-    # Few lessons in a script establish hardly any of its features, so its lessons are counted.
-    most = 0.5 + 0.5 * int(state.table[OTHER_SCRIPT, HAM]) / ENOUGH_IN_SCRIPT
-    text = np.where(in_other_script, np.minimum(text, most), np.maximum(text, least))
+def of_header(established: float, in_ham: float) -> float:
+    """From 0 to 1. Takes the view's sums of the rows of `tally`."""
+    return min(((in_ham + 1) / ((established + 1) * FAMILIAR_SHARE)) ** 2, 1)
+
+
+def of_text(
+    state: State, new_share: float, established: float, in_ham: float, in_other_script: bool
+) -> float:
+    found = of_header(established, in_ham)
+    if in_other_script:
+        # Few lessons in a script establish hardly any of its features, so its lessons are counted.
+        found = min(found, 0.5 + 0.5 * state.table.item(OTHER_SCRIPT, HAM) / ENOUGH_IN_SCRIPT)
+    elif found < 1:
+        found = max(found, HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM]))
+    if found == 1:
+        return 1
     # The fuller the table, the more new features seem known.
-    free = 1 - state.vocabulary / (len(state.table) + 1)
-    new_share = new[:, TEXT] / ((view_bounds[_VIEWS::_VIEWS] - starts) * free)
-    found[:, TEXT] = np.maximum(text, (STRANGE_SHARE - new_share) / (STRANGE_SHARE - KNOWN_SHARE))
-    return np.minimum(found, 1, out=found)
+    new_share /= 1 - state.vocabulary / (len(state.table) + 1)
+    return min(max(found, (STRANGE_SHARE - new_share) / (STRANGE_SHARE - KNOWN_SHARE)), 1)

@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 from nbfilter.bayes import calibration
 
 SLOT_BITS = 20
+# A message is weighed in three views, so that a long text cannot drown who sent it.
+ORIGIN, HEADER, TEXT = range(3)
+EDGES = np.array([0, 1, 3, 16], np.uint32) << (SLOT_BITS - 4)
+"""Where each view's slots begin, and where the last one's end."""
+HAS_ORIGIN = 0
+"""The slot of every message that has an origin. Each message has slots in the other views."""
+OTHER_SCRIPT = int(EDGES[TEXT])
+"""The slot of every message of which much is not in Latin letters."""
+
 # numpy fetches rows of 16 bytes fastest, each from one cache line.
 HAM, SPAM, WEIGHT, FRESH = range(_COLUMNS := 4)
 
@@ -129,6 +138,11 @@ class State:
         return self._totals[_LESSONS : _LESSONS + 2].tolist()  # type: ignore[no-any-return]
 
     @property
+    def with_origin(self) -> list[int]:
+        """Likewise, of those that have an origin."""
+        return self.table[HAS_ORIGIN, :2].tolist()  # type: ignore[no-any-return]
+
+    @property
     def tokens(self) -> list[int]:
         return self._totals[_TOKENS : _TOKENS + 2].tolist()  # type: ignore[no-any-return]
 
@@ -173,6 +187,11 @@ class State:
 
 
 class _Settled(State):
+    @property
+    def with_origin(self) -> list[int]:
+        ham, spam, _, fresh = self.table[HAS_ORIGIN].tolist()
+        return [ham, spam - fresh]
+
     def columns(self, slots: Slots) -> NDArray[np.float32]:
         rows = self.table.take(slots, axis=0).T
         rows[SPAM] -= rows[FRESH]

@@ -3,6 +3,7 @@
 docs/model.md explains the formulas. A margin is about -1 for ham and +1 for spam.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes import familiarity
-from nbfilter.bayes.state import SPAM, Slots, State
-from nbfilter.bayes.views import EDGES, HAS_ORIGIN, ORIGIN
+from nbfilter.bayes.state import EDGES, OTHER_SCRIPT, SPAM, Slots, State
 
 # Each has a value for the origin, the header and the text.
-VIEW_WEIGHTS = np.array([0.65, 1.75, 2.0])
+VIEW_WEIGHTS = (0.65, 1.75, 2.0)
 # Keeps a view of which little is known near the middle.
-MIN_SQUARED_LENGTHS = np.array([50.0, 100.0, 60.0])
+MIN_SQUARED_LENGTHS = (50.0, 100.0, 60.0)
 LENGTH_POWER = 0.6
 MAX_ORIGIN_MARGIN = 0.2
 
@@ -37,24 +37,16 @@ DOUBT_BEYOND = 0.4
 MAX_DOUBTED_MOVE = 0.15
 STEP_UNIT = 2.0**-18
 
-_HAS_ORIGIN = np.array([HAS_ORIGIN], np.uint32)
-
 Floats = NDArray[np.float32]
-Reals = NDArray[np.float64]
+Bounds = NDArray[np.intp]
 
 
-class Evidence(NamedTuple):
-    terms: Floats
-    """Each feature's weighted log-likelihood ratio."""
-    sums: Floats
-    """A row for each message: the sum of each view's terms."""
-    squares: Floats
-    """Likewise, the sum of the squared ratios, each times its rarity."""
-    scales: Reals
-    """Likewise, what the view's terms are multiplied by."""
-
-    def margins(self) -> Reals:
-        return (self.sums * self.scales).sum(axis=1)  # type: ignore[no-any-return]
+class Weighing(NamedTuple):
+    margin: float
+    ceiling: float
+    """The margin without the features of the text that speak for ham."""
+    scales: tuple[float, float, float]
+    """What the terms of each view are multiplied by."""
 
 
 class Standing(NamedTuple):
@@ -66,59 +58,52 @@ class Standing(NamedTuple):
         return round((margin - self.margin) / self.per_step) if self.per_step > 1e-6 else 0
 
 
-def evidence(
-    state: State, slots: Slots, view_bounds: NDArray[np.intp], without: int | None = None
-) -> Evidence:
-    """`without` is the label of one counted message, to weigh it as if it were not counted."""
-    sizes = view_bounds[1:] - view_bounds[:-1]
-    ham, spam, weights = rows = state.columns(slots)
+def weigh(state: State, slots: Slots, view_bounds: Bounds) -> tuple[Floats, list[Weighing]]:
+    """Each feature's weighted log-likelihood ratio, and what they come to for each message."""
+    rows = state.columns(slots)
     lessons = state.lessons
-    with_origin = state.columns(_HAS_ORIGIN)[:2, 0].tolist()
-    if without is not None:
-        rows[without] -= 1
-        lessons[without] -= 1
-        with_origin[without] -= bool(sizes[0])
-    per_view, view_weights = _per_view(*lessons, *with_origin)
-    if len(sizes) > len(VIEW_WEIGHTS):
-        per_view = np.tile(per_view, len(sizes) // len(VIEW_WEIGHTS))
-    per_slot = per_view.repeat(sizes, axis=1)
+    summed = np.empty((6, len(slots)), np.float32)
+    familiarity.tally(rows[0], rows[1], lessons, out=summed[3:])
+    weights = _terms(rows, view_bounds, (*lessons, *state.with_origin), out=summed)
+    np.minimum(summed[0], 0, out=summed[2])
+    views, bounds = _totals(summed, view_bounds), view_bounds.tolist()
+    found = []
+    for at in range(0, len(views), len(weights)):
+        origin, header, text = own = views[at : at + len(weights)]
+        of_origin, of_header, of_text = _scales(own, weights)
+        # That only spam comes from a network or a domain is just what the origin should tell.
+        # But a route or a signer that happens to be seen only in spam cannot tag mail by itself.
+        of_origin *= MAX_ORIGIN_MARGIN / max(origin[0] * of_origin, MAX_ORIGIN_MARGIN)
+        of_header *= familiarity.of_header(header[4], header[5])
+        start, end = bounds[at + 2 : at + 4]
+        of_text *= familiarity.of_text(
+            state, text[3] / (end - start), text[4], text[5], slots.item(start) == OTHER_SCRIPT
+        )
+        margin = origin[0] * of_origin + header[0] * of_header + text[0] * of_text
+        found.append(Weighing(margin, margin - text[2] * of_text, (of_origin, of_header, of_text)))
+    return summed[0], found
 
+
+def margin(state: State, slots: Slots) -> float:
+    return weigh(state, slots, slots.searchsorted(EDGES))[1][0].margin
+
+
+def standing(state: State, slots: Slots, without: int) -> Standing:
+    """Of a message that is counted with the label `without`, as if it were not counted."""
+    view_bounds = slots.searchsorted(EDGES)
+    rows, lessons, with_origin = state.columns(slots), state.lessons, state.with_origin
+    rows[without] -= 1
+    lessons[without] -= 1
+    with_origin[without] -= view_bounds.item(1) > 0
     # Fitting goes without familiarity, as larger steps would only undo it.
-    summed = np.empty((5 if without is None else 2, len(slots)), np.float32)
-    terms, squares = summed[:2]
-    commonness = ham + spam
-    if without is None:
-        familiarity.tally(ham, spam, lessons, out=summed[2:])
-    commonness *= per_slot[3]
-    commonness += 1
-    rows[:2] *= per_slot[:2]
-    # The same share for both classes, so that an unseen feature says nothing.
-    rows[:2] += per_slot[2]
-    spam /= ham
-    ratios = np.log(spam, out=spam)
-    rare_ratios = np.divide(ratios, commonness, out=commonness)
-    np.multiply(rare_ratios, ratios, out=squares)
-    weights *= STEP_UNIT
-    weights *= ratios
-    weights += BASE_WEIGHT / max(sum(lessons), 1) ** BASE_WEIGHT_POWER
-    np.multiply(weights, rare_ratios, out=terms)
-
-    totals = np.add.reduceat(summed, view_bounds[:-1], axis=1)
-    totals *= sizes > 0  # For an empty range, reduceat gives the next element.
-    sums, squared = totals[:2].reshape(2, -1, len(VIEW_WEIGHTS))
-    scales = (squared + MIN_SQUARED_LENGTHS) ** -LENGTH_POWER
-    scales *= view_weights
-    if without is None:
-        scales *= familiarity.factors(state, slots, view_bounds, totals[2:])
-        # A route or a signer that happens to be seen only in spam cannot tag mail by itself.
-        against = sums[:, ORIGIN] * scales[:, ORIGIN]
-        scales[:, ORIGIN] *= MAX_ORIGIN_MARGIN / np.maximum(against, MAX_ORIGIN_MARGIN)
-    return Evidence(terms, sums, squared, scales)
-
-
-def standing(state: State, slots: Slots, without: int | None = None) -> Standing:
-    _, sums, squares, scales = evidence(state, slots, slots.searchsorted(EDGES), without)
-    return Standing(float(sums[0] @ scales[0]), float(squares[0] @ scales[0]) * STEP_UNIT)
+    summed = np.empty((2, len(slots)), np.float32)
+    weights = _terms(rows, view_bounds, (*lessons, *with_origin), out=summed)
+    views = _totals(summed, view_bounds)
+    margin = per_step = 0.0
+    for (terms, squares), scale in zip(views, _scales(views, weights), strict=True):
+        margin += terms * scale
+        per_step += squares * scale
+    return Standing(margin, per_step * STEP_UNIT)
 
 
 def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
@@ -129,12 +114,60 @@ def goal(now: Standing, label: int, max_move: float, doubt: bool) -> float:
     return now.margin + side * min(max_move, max(0.0, 1 - side * now.margin))
 
 
+def _terms(
+    rows: Floats, view_bounds: Bounds, lessons: tuple[int, ...], out: Floats
+) -> tuple[float, ...]:
+    """Fills in each slot's term, and its squared ratio times its rarity. Uses up `rows`.
+
+    `lessons` are the ham, the spam, and those of each with an origin. Returns the views' weights.
+    """
+    rates, base_weight, view_weights = _per_view(len(view_bounds) // len(VIEW_WEIGHTS), *lessons)
+    per_slot = rates.repeat(view_bounds[1:] - view_bounds[:-1], axis=1)
+    counts, (ham, spam, weights) = rows[:2], rows
+    commonness = ham + spam
+    commonness *= per_slot[3]
+    commonness += 1
+    counts *= per_slot[:2]
+    # The same share for both classes, so that an unseen feature says nothing.
+    counts += per_slot[2]
+    spam /= ham
+    ratios = np.log(spam, out=spam)
+    rare_ratios = np.divide(ratios, commonness, out=commonness)
+    np.multiply(rare_ratios, ratios, out=out[1])
+    weights *= STEP_UNIT
+    weights *= ratios
+    weights += base_weight
+    np.multiply(weights, rare_ratios, out=out[0])
+    return view_weights
+
+
+def _totals(summed: Floats, view_bounds: Bounds) -> list[list[float]]:
+    """For each view, the sum of each row. From here on plain floats are faster than arrays."""
+    totals = np.add.reduceat(summed, view_bounds[:-1], axis=1)
+    totals *= view_bounds[1:] > view_bounds[:-1]  # For an empty range, reduceat gives one element.
+    return totals.T.tolist()  # type: ignore[no-any-return]
+
+
+def _scales(views: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
+    return [
+        weight * (view[1] + least) ** -LENGTH_POWER
+        for view, weight, least in zip(views, weights, MIN_SQUARED_LENGTHS, strict=True)
+    ]
+
+
 @lru_cache(maxsize=16)
-def _per_view(ham: int, spam: int, *with_origin: float) -> tuple[Floats, Reals]:
-    """Each view's rates, as a column, and its weight."""
+def _per_view(
+    messages: int, ham: int, spam: int, *with_origin: int
+) -> tuple[Floats, float, tuple[float, ...]]:
+    """The rates as a column for each view of each message, the base weight, and views' weights."""
     # Lessons that have no origin say nothing of how often its features occur.
-    rates = np.array((_rates(*with_origin), _rates(ham, spam), _rates(ham, spam)), np.float32)
-    return rates.T.copy(), VIEW_WEIGHTS * (_trust(*with_origin), _trust(ham, spam), 1)
+    rates = (_rates(*with_origin), _rates(ham, spam), _rates(ham, spam))
+    of_origin, of_header, of_text = VIEW_WEIGHTS
+    return (
+        np.array(rates * messages, np.float32).T.copy(),
+        BASE_WEIGHT / max(ham + spam, 1) ** BASE_WEIGHT_POWER,
+        (of_origin * _trust(*with_origin), of_header * _trust(ham, spam), of_text),
+    )
 
 
 def _trust(ham: float, spam: float) -> float:

@@ -10,18 +10,14 @@ from numpy.typing import NDArray
 from nbfilter.bayes import calibration, textbook, weighted
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.bayes.state import State
-from nbfilter.bayes.views import EDGES, TEXT
 from nbfilter.features.hashing import Features
 
 Points = NDArray[np.float64]
 
 
 class Classifier(Protocol):
-    def scores(self, features: Features) -> Points:
-        """For each message."""
-
-    def scores_and_ceilings(self, features: Features) -> tuple[Points, Points | None]:
-        """A ceiling is the score without the words in the text's favour. Not all have one."""
+    def scores(self, features: Features) -> list[tuple[float, float]]:
+        """For each message its score, and its ceiling: that without the words in its favour."""
 
     def terms(self, features: Features) -> Points:
         """For each slot of a single message. With a constant they add up to its score."""
@@ -39,21 +35,16 @@ class Weighted:
             else calibration.guess_scale(ham, spam)
         )
 
-    def scores(self, features: Features) -> Points:
-        return self._scale.points(weighted.evidence(self._state, *features).margins())
-
-    def scores_and_ceilings(self, features: Features) -> tuple[Points, Points]:
-        found = weighted.evidence(self._state, *features)
-        in_favour = np.add.reduceat(np.minimum(found.terms, 0), features.view_bounds[:-1])
-        margins = found.margins()
-        raised = margins - in_favour[TEXT :: len(EDGES) - 1] * found.scales[:, TEXT]
-        scores, ceilings = self._scale.points(np.array((margins, raised)))
-        return scores, ceilings
+    def scores(self, features: Features) -> list[tuple[float, float]]:
+        points = self._scale.points
+        _, found = weighted.weigh(self._state, *features)
+        return [(points(one.margin), points(one.ceiling)) for one in found]
 
     def terms(self, features: Features) -> Points:
-        found = weighted.evidence(self._state, *features)
-        scales = found.scales * self._scale.slopes(found.margins())
-        return found.terms * scales.repeat(np.diff(features.view_bounds))
+        terms, [found] = weighted.weigh(self._state, *features)
+        slope, bounds = self._scale.slope(found.margin), features.view_bounds
+        scales: Points = (slope * np.array(found.scales)).repeat(bounds[1:] - bounds[:-1])
+        return terms * scales
 
     def probability(self, score: float) -> float:
         return calibration.probability(score)
@@ -67,11 +58,10 @@ class Textbook:
         ham, spam = state.lessons
         self._constant = TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
 
-    def scores(self, features: Features) -> Points:
-        return np.add.reduceat(self.terms(features), features.bounds[:-1]) + self._constant
-
-    def scores_and_ceilings(self, features: Features) -> tuple[Points, None]:
-        return self.scores(features), None
+    def scores(self, features: Features) -> list[tuple[float, float]]:
+        """The plain baseline searches no passages, so its ceilings are the lowest."""
+        scores = np.add.reduceat(self.terms(features), features.bounds[:-1]) + self._constant
+        return [(score, -math.inf) for score in scores.tolist()]
 
     def terms(self, features: Features) -> Points:
         state = self._state

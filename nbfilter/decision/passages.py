@@ -1,39 +1,33 @@
 """A pitch among harmless text: after padding, or above a quoted thread.
 
-A score is a sum, so enough harmless words outweigh any pitch. Passages of a message are therefore
-scored alone, each under the message's own header. Good mail has bad passages too, such as an advert
-in its footer, so a passage loses points first, and counts only if it is still spam. Unsure mail is
-left alone: someone reviews it, and good mail of an unfamiliar kind would be tagged for its footer.
+A score is a sum, so enough harmless words outweigh any pitch. The run of words that says most for
+spam is therefore scored alone, under the message's own header. Good mail has bad passages too, such
+as an advert in its footer, so the passage loses points first, and counts only if it is still spam.
 """
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
+
+import numpy as np
 
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.decision.classifiers import Classifier
 from nbfilter.features import hashing
+from nbfilter.features.folding import fold
 from nbfilter.values import Excerpt
 
-PASSAGE_BYTES = 400
-HANDICAP = 6.0
-# What stands above a quotation is a whole message by itself, not the worst of many pieces.
-OWN_WORDS_HANDICAP = 1.0
+HANDICAP = 5.0
+# A few words alone would score at random.
+MIN_WORDS = 15
 # Most good mail is not spam even without the words in its favour, and is spared the search.
-MIN_CEILING = 5.0
-
-_PASSAGE = re.compile(rb"(?s).{1,%d}(?= |\Z)|.{%d}" % (PASSAGE_BYTES, PASSAGE_BYTES))
-_QUOTATION = re.compile(
-    rb"(?i) (?:> |-{2,9} ?(?:original|forwarded)|from: .{5,200}? (?:sent|date): "
-    rb"|(?-i:On) .{5,120}? wrote:)"
-)
-_MIN_OWN_BYTES = 100
+MIN_CEILING = 6.0
+# The ending of a long message is no part of its ceiling.
+MIN_CEILING_OF_LONG = 0.0
 
 
 class Passage(NamedTuple):
     points: float
     """Less the handicap."""
-    handicap: float
     excerpt: Excerpt
     """The message, with the passage as its only text."""
 
@@ -41,24 +35,28 @@ class Passage(NamedTuple):
 def find_pitch(
     excerpt: Excerpt, ceiling: float, classifier: Classifier, authserv_ids: Collection[str]
 ) -> Passage | None:
-    """The worst passage of a message that is ham as a whole, if that passage is spam."""
-    handicaps = dict.fromkeys(_passages(excerpt.ending), HANDICAP)
-    if ceiling >= MIN_CEILING:
-        handicaps |= dict.fromkeys(_passages(excerpt.text), HANDICAP)
-        if quotation := _QUOTATION.search(excerpt.text, _MIN_OWN_BYTES):
-            handicaps[excerpt.text[: quotation.start()]] = OWN_WORDS_HANDICAP
-    if not handicaps:
+    """The worst passage of a message that is not spam as a whole, if that passage is."""
+    if ceiling < (MIN_CEILING_OF_LONG if excerpt.ending else MIN_CEILING):
         return None
-    alone = [excerpt._replace(text=text) for text in handicaps]
-    scores = classifier.scores(hashing.extract(alone, authserv_ids)) - list(handicaps.values())
-    worst = int(scores.argmax())
-    if scores[worst] < TAG_POINTS:
+    if not (text := _worst_passage(b"%b %b" % (excerpt.text, excerpt.ending), classifier)):
         return None
-    return Passage(float(scores[worst]), handicaps[alone[worst].text], alone[worst])
+    alone = excerpt._replace(text=text)
+    points = classifier.scores(hashing.extract([alone], authserv_ids))[0][0] - HANDICAP
+    return Passage(points, alone) if points >= TAG_POINTS else None
 
 
-def _passages(text: bytes) -> list[bytes]:
-    """The last is as long as the others: a few words alone would score at random."""
-    if len(text) <= PASSAGE_BYTES:
-        return []
-    return [*_PASSAGE.findall(text)[:-1], text[-PASSAGE_BYTES:]]
+def _worst_passage(text: bytes, classifier: Classifier) -> bytes:
+    """The run of words with the greatest sum."""
+    # Folding adds spaces but no line ends, so these lead back to the words as written.
+    folded = fold(text.replace(b" ", b"\n"))
+    words, offsets = hashing.body_words(folded)
+    if len(offsets) <= MIN_WORDS:
+        return b""
+    terms = classifier.terms(words)
+    sums = np.concatenate(([0], terms.cumsum()))
+    end = (sums - np.minimum.accumulate(sums)).argmax()
+    start = end - sums[end::-1].argmin()
+    if end - start < MIN_WORDS:
+        return b""
+    first, last = (folded.count(b"\n", 0, offsets[at]) for at in (start, end - 1))
+    return b" ".join(text.split(b" ")[first : last + 1])

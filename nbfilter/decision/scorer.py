@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from nbfilter.bayes.calibration import UNSURE_POINTS
+from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.bayes.state import Buffer, State
 from nbfilter.decision.classifiers import CLASSIFIERS, Classifier
-from nbfilter.decision.passages import Passage, find_pitch
+from nbfilter.decision.passages import HANDICAP, Passage, find_pitch
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.features.clues import clues
@@ -59,14 +59,15 @@ class Scorer:
         if self._strip:
             excerpts = list(map(self._strip, excerpts))
         features = hashing.extract(excerpts, self.authserv_ids)
-        points, pitches = self._weigh(excerpts, features)
-        settled = points  # Always of the whole message, so that no passage gets it refused.
-        if max(points) >= settle_from and self._settled is not self._classifier:
-            settled = (
-                self._settled.scores(features).tolist() if self._settled else [0] * len(points)
-            )
-        points = [pitch.points if pitch else p for p, pitch in zip(points, pitches, strict=True)]
-        return list(map(Score, points, settled))
+        scores = self._classifier.scores(features)
+        # Always of the whole message, so that no passage gets it refused.
+        settled = scores
+        if max(scores)[0] >= settle_from and self._settled is not self._classifier:
+            settled = self._settled.scores(features) if self._settled else [(0, 0)] * len(scores)
+        return [
+            Score(pitch.points if (pitch := self._pitch(excerpt, *score)) else score[0], sure)
+            for excerpt, score, (sure, _) in zip(excerpts, scores, settled, strict=True)
+        ]
 
     def clues(self, excerpt: Excerpt) -> list[Clue]:
         """Their points add up to the score."""
@@ -75,31 +76,21 @@ class Scorer:
         if self._strip:
             excerpt = self._strip(excerpt)
         features = hashing.extract([excerpt], self.authserv_ids)
-        _, [pitch] = self._weigh([excerpt], features)
         handicap = []
-        if pitch:
+        if pitch := self._pitch(excerpt, *self._classifier.scores(features)[0]):
             excerpt = pitch.excerpt
             features = hashing.extract([excerpt], self.authserv_ids)
-            handicap = [Clue("(passage)", "scored without the text around it", -pitch.handicap)]
+            handicap = [Clue("(passage)", "scored without the text around it", -HANDICAP)]
         words = clues(excerpt, features.slots, self._classifier.terms(features), self.authserv_ids)
         # Taken as the remainder, the constant also absorbs the rounding of the terms.
-        constant = float(self._classifier.scores(features)[0]) - sum(clue.points for clue in words)
+        constant = self._classifier.scores(features)[0][0] - sum(clue.points for clue in words)
         return [*words, *handicap, Clue("(start)", "before any evidence", constant)]
 
-    def _weigh(
-        self, excerpts: Sequence[Excerpt], features: hashing.Features
-    ) -> tuple[list[float], Sequence[Passage | None]]:
-        """Each message's points as a whole, and any passage that takes its place."""
-        scores, ceilings = self._classifier.scores_and_ceilings(features)
-        points = scores.tolist()
-        if ceilings is None or self.not_ready_reason:
-            return points, [None] * len(points)
-        return points, [
-            find_pitch(excerpt, ceiling, self._classifier, self.authserv_ids)
-            if whole < UNSURE_POINTS
-            else None
-            for excerpt, whole, ceiling in zip(excerpts, points, ceilings.tolist(), strict=True)
-        ]
+    def _pitch(self, excerpt: Excerpt, points: float, ceiling: float) -> Passage | None:
+        """A passage that takes the place of the whole message."""
+        if points >= TAG_POINTS or self.not_ready_reason:
+            return None
+        return find_pitch(excerpt, ceiling, self._classifier, self.authserv_ids)
 
     @cached_property
     def _settled(self) -> Classifier | None:

@@ -11,8 +11,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes.state import SLOT_BITS, Slots
-from nbfilter.bayes.views import EDGES, HAS_ORIGIN, HEADER, OTHER_SCRIPT, TEXT
+from nbfilter.bayes.state import EDGES, HAS_ORIGIN, HEADER, OTHER_SCRIPT, SLOT_BITS, TEXT, Slots
 from nbfilter.features.folding import fold
 from nbfilter.features.sections import (
     BODY,
@@ -135,6 +134,14 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
     )
     singles = np.array(origin + script, np.uint32)
     return Occurrences(np.concatenate((words, grams, pairs, singles)), np.concatenate(offsets))
+
+
+def body_words(folded: bytes) -> tuple[Features, NDArray[np.intp]]:
+    """The slot and the offset of each word of a body, in the order of the text."""
+    marks = SECTION_MARK * (BODY + 1)
+    slots, (starts, *_) = _words(marks + folded.lower())
+    offsets = starts[BODY + 1 :] - len(marks)
+    return Features(slots[: len(offsets)], np.array([0, 0, 0, len(offsets)])), offsets
 
 
 def _folded(excerpt: Excerpt) -> list[bytes]:

@@ -29,7 +29,7 @@ def contribution(lesson: Message, slots: Slots, sign: int = 1) -> Change:
 def held_out_margin(state: State, message: Message, slots: Slots) -> float:
     """The margin that a message has without its own lesson, if it has one."""
     if message.label is None:
-        return weighted.standing(state, slots).margin
+        return weighted.margin(state, slots)
     now = weighted.standing(state, slots, without=_class(message))
     return now.margin - (message.fit[0] or 0) * now.per_step
 
