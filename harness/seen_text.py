@@ -6,9 +6,12 @@ the pixels there change when the text is made transparent.
 
 import base64
 import io
+import re
+import time
 from contextlib import contextmanager
 
 from PIL import Image, ImageChops
+from playwright.sync_api import Error
 
 from harness.chromium import new_page
 
@@ -24,6 +27,13 @@ _HEADERS = {
     "Content-Security-Policy": "sandbox allow-same-origin; default-src 'none';"
     " style-src 'unsafe-inline'; img-src data:",
 }
+_REWRITE = """html => {
+  document.adoptedStyleSheets = [];
+  document.open(); document.write(html); document.close();
+}"""
+# What these set outlasts a rewrite, or they load later. Such a page gets a document of its own.
+_LASTING = re.compile(rb"<meta|<iframe|<img|url\(|(?:link|title)\s*=", re.I)
+_FRAME_SECONDS = 30
 # Each text node, with its boxes as far as the elements around it let them show.
 _TEXTS = """() => {
   const walker = document.createTreeWalker(document, NodeFilter.SHOW_TEXT), found = [];
@@ -74,16 +84,17 @@ class Oracle:
     def __init__(self, page):
         self._page = page
         self._html = b""
+        self._is_reusable = False
         self._screen = None
         self._devtools = page.context.new_cdp_session(page)
         page.route("**/*", self._answer)
 
     def words(self, html, height=800):
         """The words that any of the screens shows. Takes UTF-8."""
-        self._html = html
         words, seen = [], set()
         for width, scheme in SCREENS if b"media" in html.lower() else SCREENS[:1]:
-            texts = self._texts(width, height, scheme)
+            self._show(html, width, height, scheme)
+            texts = self._texts()
             words += _joined(
                 (text, line, is_seen and n not in seen)
                 for n, (text, line, is_seen) in enumerate(texts)
@@ -95,8 +106,7 @@ class Oracle:
 
     def pixels(self, html):
         """For text that `words` cannot find, as it is in no text node."""
-        self._html = html
-        self._page.goto(_ADDRESS)
+        self._show(html, 400, 100, "light")
         return self._picture(400, 100).tobytes()
 
     def _answer(self, route):
@@ -105,12 +115,19 @@ class Oracle:
         else:
             route.abort()
 
-    def _texts(self, width, height, scheme):
+    def _show(self, html, width, height, scheme):
         if self._screen != (width, height, scheme):
             self._screen = width, height, scheme
             self._page.set_viewport_size({"width": width, "height": height})
             self._page.emulate_media(color_scheme=scheme)
-        self._page.goto(_ADDRESS)
+        was_reusable, self._is_reusable = self._is_reusable, not _LASTING.search(html)
+        if was_reusable and self._is_reusable:  # Ten times as fast as a navigation.
+            self._page.evaluate(_REWRITE, html.decode("utf-8-sig", "replace"))
+        else:
+            self._html = html
+            self._page.goto(_ADDRESS)
+
+    def _texts(self):
         found, *size = self._page.evaluate(_TEXTS)
         size = list(map(min, size, MAX_PAGE_PIXELS))
         drawn = self._picture(*size)
@@ -121,11 +138,18 @@ class Oracle:
     def _picture(self, width, height):
         options = {
             "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1},
-            "captureBeyondViewport": not self._screen or (width, height) != self._screen[:2],
+            "captureBeyondViewport": (width, height) != self._screen[:2],
             "optimizeForSpeed": True,
         }
-        taken = self._devtools.send("Page.captureScreenshot", options)["data"]
-        return Image.open(io.BytesIO(base64.b64decode(taken))).convert("RGB")
+        deadline = time.monotonic() + _FRAME_SECONDS
+        while True:
+            try:
+                taken = self._devtools.send("Page.captureScreenshot", options)["data"]
+                return Image.open(io.BytesIO(base64.b64decode(taken))).convert("RGB")
+            except Error as error:
+                # Chromium does not wait for the first frame after a navigation, nor announce it.
+                if "Unable to capture" not in error.message or time.monotonic() > deadline:
+                    raise
 
 
 def _shows(change, box):
