@@ -103,15 +103,9 @@ def _keep_for_the_console(evaluation: Evaluation, past: list[history.Run], confi
         note(f"Warning: the console will show only this report's figures: {error}.")
 
 
-def _write(rendered: str, path: Path | None, config: Config) -> Path:
-    if path:
-        page.write(path, rendered)
-        return path
-    # Made anew, as root and the service take turns at this file.
-    path = Path(config.state_dir, "report.html")
-    path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
-    page.write(path, rendered, "x")
+def _write(rendered: str, given: Path | None, config: Config) -> Path:
+    path = given or Path(config.state_dir, "report.html")
+    page.write(path, rendered, anew=not given)
     return path
 
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from nbfilter.daemon.files import replace_file
+from nbfilter.daemon.files import read_file, replace_file
 from nbfilter.errors import NbfilterError
+from nbfilter.ownership import owner_of
 
 LINK_SECONDS = 15 * 60
 
@@ -53,7 +54,7 @@ class Logins:
         replace_file(_path(state_dir), msgspec.json.encode(self._signer), 0o600)
 
     def withdraw(self, state_dir: str) -> None:
-        with suppress(NbfilterError, OSError):
+        with suppress(NbfilterError, OSError), owner_of(_path(state_dir)).acting():
             if _read(state_dir) == self._signer:
                 _path(state_dir).unlink()
 
@@ -88,7 +89,7 @@ def same(given: str, secret: str) -> bool:
 
 def _read(state_dir: str) -> _Signer:
     try:
-        return msgspec.json.decode(_path(state_dir).read_bytes(), type=_Signer)
+        return msgspec.json.decode(read_file(_path(state_dir)), type=_Signer)
     except PermissionError:
         raise NbfilterError(
             f"cannot read {_path(state_dir)}; run this as root, or as the console's user"

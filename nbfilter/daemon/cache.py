@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nbfilter.bayes.state import Buffer, Change, State
 from nbfilter.config import Config
-from nbfilter.daemon.files import replace_file
+from nbfilter.daemon.files import read_file, replace_file
 from nbfilter.daemon.handover import PARTS, Part
 from nbfilter.decision.scorer import Scorer
 from nbfilter.errors import DamagedModelError
@@ -68,13 +68,13 @@ class ModelCache:
                 dump = self._dump_changes() if part == "changes" else self._newest[part]
                 replace_file(path, b"".join((dump, _checksum(dump))), 0o600, durable=True)
                 self._saved.add(part)
-            os.utime(path, (confirmed, confirmed))
+            os.utime(path, (confirmed, confirmed), follow_symlinks=False)
 
     def _dump_changes(self) -> bytes:
         return bytes(self._newest["model"][_STATE_CHECKSUM]) + encode_changes(self._changes)
 
     def _read(self, part: str) -> memoryview:
-        content = memoryview(self._paths[part].read_bytes())
+        content = memoryview(read_file(self._paths[part]))
         if content[-4:] != _checksum(content[:-4]):
             raise DamagedModelError(f"{self._paths[part]} is damaged")
         return content[:-4]

@@ -8,7 +8,7 @@ from typing import get_args
 import msgspec
 
 from nbfilter.daemon.counters import KEEPER, SUPERVISOR, Job, SharedCounters
-from nbfilter.daemon.files import replace_file
+from nbfilter.daemon.files import read_file, replace_file
 
 STALE_AFTER = 10.0
 """Seconds without an answer from the store, which is asked five times a second."""
@@ -51,7 +51,7 @@ class StatusFile:
 
     def read(self) -> Health | None:
         try:
-            return msgspec.json.decode(self.path.read_bytes(), type=Health)
+            return msgspec.json.decode(read_file(self.path), type=Health)
         except (OSError, msgspec.DecodeError):
             return None
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from nbfilter.dialing import connect
@@ -138,9 +138,14 @@ def _bind(address: Address) -> socket.socket:
 
 def _permit(listener: Listener, address: Address) -> None:
     if isinstance(address, str):
-        if listener.socket_group:
-            shutil.chown(address, group=listener.socket_group)
-        os.chmod(address, int(listener.socket_mode, 8))
+        # Not by its name, where the folder's owner could put a link meanwhile.
+        with ExitStack() as opened:
+            opened.callback(os.close, found := os.open(address, os.O_PATH | os.O_NOFOLLOW))
+            if not Path(path := f"/proc/self/fd/{found}").is_socket():
+                raise OSError(errno.ENOTSOCK, os.strerror(errno.ENOTSOCK))
+            if listener.socket_group:
+                shutil.chown(path, group=listener.socket_group)
+            os.chmod(path, int(listener.socket_mode, 8))
 
 
 def _permit_passed(listener: Listener, sock: socket.socket) -> None:

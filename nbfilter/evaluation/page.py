@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from nbfilter.evaluation import charts, wording
 from nbfilter.evaluation.evaluation import Evaluation
 from nbfilter.evaluation.finding import finding
 from nbfilter.evaluation.history import Run
+from nbfilter.ownership import owner_of
 from nbfilter.values import printable
 
 
@@ -48,12 +50,15 @@ def environment(*packages: str, finalize: Callable[..., Any] | None = None) -> j
     return templates
 
 
-def write(path: Path, page: str, mode: str = "w") -> None:
+def write(path: Path, page: str, anew: bool = False) -> None:
     """The page quotes people's mail, so a new file is not for all to read."""
-    with open(
-        path, mode, encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o640)
-    ) as out:
-        out.write(page)
+    with owner_of(path).acting():
+        if anew:
+            path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+        private = partial(os.open, mode=0o640)
+        with open(path, "x" if anew else "w", encoding="utf-8", opener=private) as out:
+            out.write(page)
 
 
 def _prose(text: str) -> Markup:

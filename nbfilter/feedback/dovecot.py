@@ -5,12 +5,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from nbfilter.errors import ConfigError
 from nbfilter.feedback.dovecot_settings import FOLDER, pipe_folder, quoted
+from nbfilter.ownership import owner_of
 from nbfilter.sources.doveadm import COMMANDS
 from nbfilter.sources.doveconf import Site
 from nbfilter.sources.folders import NAMES
@@ -72,16 +74,19 @@ def share_spool(spool: Path, group: str) -> None:
         ) from None
     if not spool.parent.is_dir():
         raise ConfigError(f"{spool.parent} does not exist: run `nbfilter init` first")
-    state = spool.parent.stat()
-    spool.mkdir(mode=0o700, exist_ok=True)
-    # We are root here, in a folder that the daemon's user can write.
-    descriptor = os.open(spool, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        os.fchown(descriptor, state.st_uid, gid)
-        os.fchmod(descriptor, 0o730)
-    finally:
-        os.close(descriptor)
-    spool.parent.chmod(state.st_mode | 0o001)
+    owner = owner_of(spool)
+    with ExitStack() as opened:
+        with owner.acting():
+            state = os.open(spool.parent, os.O_RDONLY | os.O_DIRECTORY)
+            opened.callback(os.close, state)
+            # This fails unless the folder is that user's, and not one that a link leads to.
+            os.fchmod(state, (status := os.fstat(state)).st_mode | 0o001)
+            with suppress(FileExistsError):
+                os.mkdir(spool.name, 0o700, dir_fd=state)
+            marks = os.open(spool.name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=state)
+            opened.callback(os.close, marks)
+        os.fchown(marks, status.st_uid, gid)
+        os.fchmod(marks, 0o730)
 
 
 def _filled(name: str, values: dict[str, str]) -> str:

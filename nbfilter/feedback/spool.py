@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 from nbfilter.errors import ConfigError
 from nbfilter.feedback.notes import add_receipts
 from nbfilter.mail.unwrapping import read_original
+from nbfilter.ownership import Owner, owner_of
 from nbfilter.sources.files import MAX_MESSAGE_BYTES, open_plain
 from nbfilter.values import Vote, printable, user_id
 
@@ -47,6 +48,10 @@ class Spool:
 
     def drop(self, vote: Vote) -> None:
         """Keep a mark on disk, or raise. Any thread or process may call this."""
+        with self._owner().acting():
+            self._drop(vote)
+
+    def _drop(self, vote: Vote) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
         self._check()
         line = f"{vote.label or 'forget'} {vote.kind} {vote.source} "
@@ -75,17 +80,23 @@ class Spool:
 
     def learn_batch(self, model: "Model") -> int:
         """Learn the oldest marks and say how many left the spool. After an error they stay."""
+        owner = self._owner()
         if not self._queue:
-            self._queue.extend(self._oldest_first())
+            with owner.acting():
+                self._queue.extend(self._oldest_first())
         taken = list(islice(self._queue, BATCH_MARKS))
-        if marks := list(filter(None, map(_read, taken))):
+        if marks := list(filter(None, (_read(path, owner) for path in taken))):
             outcomes = model.teach(marks)
             add_receipts(model, marks)
             log.info("marks: %s", " ".join(f"{name}={n}" for name, n in sorted(outcomes.items())))
         for path in taken:
-            Path(path).unlink(missing_ok=True)
+            with owner.acting():
+                Path(path).unlink(missing_ok=True)
             self._queue.popleft()
         return len(taken)
+
+    def _owner(self) -> Owner:
+        return owner_of(self.path / "a.mark")
 
     def _oldest_first(self) -> list[str]:
         found, strays = [], []
@@ -136,9 +147,9 @@ def _is_older(entry: os.DirEntry[str], seconds: float) -> bool:
     return entry.stat(follow_symlinks=False).st_mtime < time.time() - seconds
 
 
-def _read(path: str) -> Vote | None:
+def _read(path: str, owner: Owner) -> Vote | None:
     try:
-        with open_plain(path) as file:
+        with owner.acting(), open_plain(path) as file:
             status = os.fstat(file.fileno())
             line = _FIRST_LINE.fullmatch(file.readline(2048).decode(errors="replace"))
             raw = file.read(min(status.st_size, MAX_MESSAGE_BYTES))
@@ -146,13 +157,14 @@ def _read(path: str) -> Vote | None:
         return None
     except PermissionError:
         log.warning("spool: set aside %s, which the daemon may not read", printable(path))
-        os.rename(path, f"{path}.unread")
+        with owner.acting():
+            os.rename(path, f"{path}.unread")
         return None
     if line and raw:
         fields: Any = line.groups()
         label, kind, source, user = fields
         # The mail user speaks for its users, never for the administrator.
-        if status.st_uid in (0, os.geteuid()) or (kind == "mark" and user_id(user)):
+        if status.st_uid in (0, os.geteuid(), owner.uid) or (kind == "mark" and user_id(user)):
             label = None if label == "forget" else label
             return Vote(read_original(raw), label, kind, user, source, cast_at=status.st_mtime)
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))

@@ -26,7 +26,7 @@ class LogFile(SQLite):
         super()._connect()
         # A power cut may then cost the last rows, but does no damage.
         with suppress(sqlite3.Error):  # The first query will report it.
-            self._connection.execute("PRAGMA synchronous = NORMAL")
+            self._execute("PRAGMA synchronous = NORMAL")
 
     def _empty_log(self) -> None:
         """Only after a change that erased. Otherwise SQLite does it, less often and so cheaper."""

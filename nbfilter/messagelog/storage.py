@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from nbfilter.ownership import real_path
 from nbfilter.store.database import Database
 from nbfilter.store.location import is_url
 
@@ -98,7 +99,7 @@ def open_log(model: str, wait: float, create: bool) -> LogDatabase | None:
     else:
         from nbfilter.messagelog.sqlite import LogFile
 
-        path = os.path.realpath(model) + SUFFIX
+        path = real_path(model) + SUFFIX
         if not (create or _may_exist(path)):
             return None
         database = LogFile(path, create, wait)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from nbfilter.errors import DamagedModelError, StoreError
+from nbfilter.ownership import owner_of, real_path
 from nbfilter.store.database import Database, Migration, Row
 from nbfilter.store.location import is_url
 from nbfilter.store.opening import connect_to_backup, create
@@ -25,11 +26,12 @@ def back_up(source: Database, path: str, verify: Callable[[Database], None]) -> 
         raise StoreError(f"{path} names a folder; name the backup's file")
     if os.path.exists(path) and not _may_overwrite(path):
         raise StoreError(f"{path} exists and is no backup; name another file")
-    path = os.path.realpath(path)
+    path = real_path(path)
     with _private_copy(source, path) as partial:
         with closing(connect_to_backup(partial)) as copy:
             verify(copy)
-        os.replace(partial, path)
+        with owner_of(path).acting():
+            os.replace(partial, path)
 
 
 @contextmanager
@@ -64,9 +66,9 @@ def replace(source: Database, location: str, finish: Migration) -> None:
                 raise StoreError(f"{target.location} is the model itself; name a backup")
             fill(target)
     except DamagedModelError:
-        location = os.path.realpath(location)
+        location = real_path(location)
         for suffix in _SUFFIXES:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), owner_of(location).acting():
                 os.replace(location + suffix, f"{location}.damaged{suffix}")
         with closing(create(location)) as target:
             fill(target)
@@ -75,18 +77,22 @@ def replace(source: Database, location: str, finish: Migration) -> None:
 @contextmanager
 def _private_copy(source: Database, beside: str) -> Iterator[str]:
     """The path of a copy in the source's own format, which is gone afterwards."""
-    _remove_leftovers(os.path.dirname(beside))
+    owner = owner_of(beside)
+    with owner.acting():
+        _remove_leftovers(os.path.dirname(beside))
     partial = f"{beside}.{os.getpid()}.partial"
     try:
         with closing(create(partial, version=source.schema_version())) as target:
-            os.chmod(partial, 0o600)
+            with owner.acting():
+                os.chmod(partial, 0o600)
             # Without a log, the commit fails unless all is in the one file, and that file
             # can be read from a read-only disk.
             target.query("PRAGMA journal_mode = MEMORY")
             _copy(source, target)
         yield partial
     finally:
-        _remove(partial)
+        with owner.acting():
+            _remove(partial)
 
 
 def _remove_leftovers(folder: str) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nbfilter.errors import DamagedModelError, MissingModelError, StoreError
+from nbfilter.ownership import Owner, owner_of
 from nbfilter.store.database import Migration, Row
 
 MEMORY = ":memory:"
@@ -23,8 +24,6 @@ _REMEDIES = {
     sqlite3.SQLITE_BUSY: "another process holds it; try again when that ends",
     sqlite3.SQLITE_FULL: "free some disk space",
     sqlite3.SQLITE_IOERR: "check the disk and its free space",
-    sqlite3.SQLITE_READONLY: "run this as the owner of the file and its folder",
-    sqlite3.SQLITE_CANTOPEN: "run this as the owner of the file and its folder",
 }
 
 
@@ -42,8 +41,9 @@ class SQLite:
         self._wait_at_once = min(wait, _WAIT_AT_ONCE)
         self._has_written = False
         self.location = path if path == MEMORY else os.path.abspath(path)
+        self._owner = Owner() if path == MEMORY else owner_of(self.location)
         if create and path != MEMORY:
-            _create_file(Path(self.location), self.holds)
+            self._create_file()
         self._identity = self._identify()
         self._retry_at: float | None = None
         """When next to see whether the disk has room, while the model is open only to read."""
@@ -54,11 +54,11 @@ class SQLite:
         self._open("mode=rw")
         self._retry_at = None
         try:
-            self._connection.execute("PRAGMA user_version").fetchall()
+            self._execute("PRAGMA user_version")
         except sqlite3.Error as error:
             if not self._lacks_room(error):
                 return  # The first query will report it.
-            self._connection.close()
+            self.close()
             # With the first, SQLite keeps the index in memory. Without a log, nobody is writing.
             has_log = all(os.path.exists(self.location + end) for end in ("-wal", "-shm"))
             if has_log or not _size(self.location + "-wal"):
@@ -69,7 +69,7 @@ class SQLite:
 
     def _open(self, options: str) -> None:
         uri = MEMORY if self.location == MEMORY else f"{Path(self.location).as_uri()}?{options}"
-        with self._errors():
+        with self._errors(), self._owner.acting():
             self._connection = sqlite3.connect(
                 uri,
                 timeout=self._wait_at_once,
@@ -79,6 +79,15 @@ class SQLite:
             )
             # A forgotten excerpt must not linger in a free page.
             self._connection.execute("PRAGMA secure_delete = ON")
+            if self._owner.uid:  # Root's folder for temporary files may be closed to that user.
+                self._connection.execute("PRAGMA temp_store = MEMORY")
+
+    def _execute(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        # SQLite may open its files at any statement, until it has begun to write.
+        if not self._owner.uid or (self._is_writing and self._connection.in_transaction):
+            return self._connection.execute(sql, values).fetchall()
+        with self._owner.acting():
+            return self._connection.execute(sql, values).fetchall()
 
     def _lacks_room(self, error: sqlite3.Error) -> bool:
         if _code(error) == sqlite3.SQLITE_CANTOPEN:
@@ -90,7 +99,7 @@ class SQLite:
         return StoreError(f"cannot write {self.holds} at {self.location}; free some disk space")
 
     def _reconnect(self) -> None:
-        self._connection.close()
+        self.close()
         self._connect()
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
@@ -101,7 +110,7 @@ class SQLite:
         deadline = time.monotonic() + self._wait
         while True:
             try:
-                return self._connection.execute(sql, values).fetchall()
+                return self._execute(sql, values)
             except sqlite3.Error as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
                     raise self._explained(error) from None
@@ -152,7 +161,8 @@ class SQLite:
             registered(name=f"format_{version}")(partial(run, version))  # type: ignore[type-var]
         with self._errors(), self._one_migration_at_a_time():
             self.query(f"PRAGMA page_size = {self.page_size}")
-            database = sqlite_utils.Database(self._connection, execute_plugins=False)
+            with self._owner.acting():
+                database = sqlite_utils.Database(self._connection, execute_plugins=False)
             with self.writing():
                 registered.apply(database)
                 finish(self)
@@ -174,7 +184,8 @@ class SQLite:
         return int(size)
 
     def close(self) -> None:
-        self._connection.close()
+        with self._owner.acting():
+            self._connection.close()
 
     @contextmanager
     def _one_migration_at_a_time(self) -> Iterator[None]:
@@ -183,7 +194,7 @@ class SQLite:
         if self.location == MEMORY:
             yield
             return
-        folder = os.open(os.path.dirname(self.location), os.O_RDONLY)
+        folder = os.open(os.path.dirname(self.location), os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             yield
@@ -206,6 +217,26 @@ class SQLite:
             self.query("PRAGMA wal_checkpoint(TRUNCATE)")
         self._connection.execute(f"PRAGMA busy_timeout = {int(self._wait_at_once * 1000)}")
 
+    def _create_file(self) -> None:
+        """SQLite gives its -wal and -shm files the mode of this one."""
+        path = Path(self.location)
+        try:
+            with self._owner.acting():
+                path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+                folder, private = path.parent.stat(), partial(os.open, mode=0o600)
+                with suppress(FileExistsError), open(path, "xb", opener=private) as file:
+                    # A folder that all may write in, such as /tmp, says nothing of who may read.
+                    if folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH) == stat.S_IWGRP:
+                        with suppress(PermissionError):
+                            os.fchown(file.fileno(), -1, folder.st_gid)
+                            os.fchmod(file.fileno(), 0o660)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: OSError) -> StoreError:
+        cause = f"cannot use {self.holds} at {self.location}: {os.strerror(error.errno or 0)}"
+        return StoreError(f"{cause}; {self._owner.advice}, or pass another --db")
+
     def _identify(self) -> tuple[int, int]:
         if self.location == MEMORY:
             return 0, 0
@@ -214,7 +245,7 @@ class SQLite:
         except FileNotFoundError:
             raise MissingModelError.at(self.location) from None
         except OSError as error:
-            raise _unusable(self.location, self.holds, error) from None
+            raise self._unusable(error) from None
         if stat.S_ISDIR(status.st_mode):
             raise MissingModelError(f"{self.location} is a folder; pass the model's file to --db")
         return status.st_dev, status.st_ino
@@ -232,7 +263,8 @@ class SQLite:
 
     def _explained(self, error: sqlite3.Error) -> StoreError:
         code = _code(error)
-        remedy = _REMEDIES.get(code, self.when_damaged)
+        is_refused = code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+        remedy = self._owner.advice if is_refused else _REMEDIES.get(code, self.when_damaged)
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         kind = DamagedModelError if damaged else StoreError
         return kind(f"cannot use {self.holds} at {self.location}: {error}; {remedy}")
@@ -250,34 +282,3 @@ def is_model_file(path: str) -> bool:
     """By its first bytes alone, which even half a copy has."""
     with open(path, "rb") as file:
         return file.read(72)[68:] == _APPLICATION_ID.to_bytes(4)
-
-
-def _create_file(path: Path, holds: str) -> None:
-    """Private, and the folder's owner's even when root makes it, so that the daemon can write.
-
-    SQLite gives its -wal and -shm files the owner and mode of this one.
-    """
-    try:
-        path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        folder = path.parent.stat()
-        private = partial(os.open, mode=0o600)
-        # Not by name, as the folder's owner could put a link there meanwhile.
-        with suppress(FileExistsError), open(path, "xb", opener=private) as file:
-            # A folder that everyone may write in, such as /tmp, says nothing of who may read.
-            if not folder.st_mode & stat.S_IWOTH:
-                if os.geteuid() == 0:
-                    os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
-                if (
-                    folder.st_mode & stat.S_IWGRP
-                    and os.fstat(file.fileno()).st_gid == folder.st_gid
-                ):
-                    os.fchmod(file.fileno(), 0o660)
-    except OSError as error:
-        raise _unusable(str(path), holds, error) from None
-
-
-def _unusable(path: str, holds: str, error: OSError) -> StoreError:
-    return StoreError(
-        f"cannot use {holds} at {path}: {error.strerror}; "
-        "run this as the owner of its folder, or pass another --db"
-    )

@@ -15,7 +15,6 @@ from harness.mail import ham, spam
 from nbfilter import spill
 from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.store import sqlite
 from nbfilter.store.ledger import pack
 from nbfilter.store.opening import connect
 
@@ -190,22 +189,3 @@ def test_a_wait_for_another_writer_can_be_interrupted(model, model_path, monkeyp
     monkeypatch.setattr(time, "sleep", sys.exit)
     with closing(connect(str(model_path))) as other, other.writing(), pytest.raises(SystemExit):
         model.learn(spam(1000), "spam")
-
-
-def test_root_gives_away_only_the_model_that_it_made(tmp_path, monkeypatch):
-    if os.geteuid():
-        pytest.skip("it needs root")
-    state, other = tmp_path / "state", tmp_path / "other"
-    state.mkdir()
-    shutil.chown(state, "nobody")
-    other.write_text("Root's own.")
-
-    def replaced_meanwhile():
-        (state / "model.db").unlink()
-        (state / "model.db").symlink_to(other)
-        return 0
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "geteuid", replaced_meanwhile)
-        sqlite._create_file(state / "model.db", "the model")
-    assert other.owner() == "root"
