@@ -97,6 +97,9 @@ def _at_rest(filing: Filing, tagger: Tagger, was_filed: bool) -> Opinion | None:
             return Opinion("spam", True)
         has_stood = filing.read or filing.has_waited or tagger == "other"
         return Opinion("spam", False) if has_stood else None
+    if tagger == "other":
+        # A sender can write that tag, so only a move out of Junk that we see is a rescue.
+        return Opinion("ham", False) if filing.kept else None
     if tagger:
         # Where nothing files spam, users open it in their inbox without meaning anything.
         return Opinion("ham", True) if filing.kept or (filing.read and was_filed) else None

@@ -51,3 +51,10 @@ def test_a_keyword_that_repeats_our_verdict_is_no_mark():
 )
 def test_other_filters_verdicts(field, tagger):
     assert tagger_of(field + b"\nSubject: x\n\nX-Spam-Flag: YES\n") == tagger
+
+
+@pytest.mark.parametrize("kept", ["inbox \\Answered", "archive"])
+def test_a_sender_gains_nothing_by_writing_another_filters_tag(kept):
+    assert votes(kept, tagger="other") == votes(kept) == ["ham observed"]
+    assert votes(kept, tagger="nbfilter") == ["ham mark"]
+    assert votes("junk", kept, tagger="other") == ["spam observed", "ham mark"]
