@@ -112,7 +112,7 @@ class Envelope(NamedTuple):
 
 
 class Step(NamedTuple):
-    name: Reason | Literal["policy", "sender", "recipients", "reject"]
+    name: Reason | Literal["policy", "sender", "copy", "recipients", "reject"]
     text: str
     """It may name addresses, but quotes nothing else of the message."""
     points: float = 0.0

@@ -119,6 +119,10 @@ class State:
         histograms[SPAM] -= histograms[-1]
         return _Settled(totals, histograms, self.table, self._fresh_weights)
 
+    def without_copies(self, count: int, step: int) -> "State":
+        """A view for scoring one message, without these ham lessons, its near copies."""
+        return _WithoutCopies(self, count, step)
+
     @property
     def _sums(self) -> tuple[NDArray[Any], ...]:
         return self._totals, self._histograms, self.table, self._fresh_weights
@@ -197,6 +201,20 @@ class _Settled(State):
         rows[SPAM] -= rows[FRESH]
         rows[WEIGHT] -= self._fresh_weights.take(slots)
         return rows[:3].astype(np.float32, order="C")
+
+
+class _WithoutCopies(State):
+    def __init__(self, state: State, count: int, step: int) -> None:
+        super().__init__(*state._sums)
+        self._count, self._step = count, step
+
+    def columns(self, slots: Slots) -> NDArray[np.float32]:
+        rows = super().columns(slots)
+        # They share its text. Of the rest, they surely had only what no other ham has.
+        theirs = np.where(slots < EDGES[TEXT], rows[HAM] == self._count, rows[HAM] >= self._count)
+        rows[HAM, theirs] -= self._count
+        rows[WEIGHT, theirs] -= self._step
+        return rows
 
 
 def _checksum(words: NDArray[np.int64]) -> np.int64:

@@ -19,6 +19,7 @@ LISTED, ENTRY = 1, 2  # lists.py
 CORRESPONDENT, LETTER = 3, 4  # correspondents.py
 MARK = 5  # marks.py
 RECORD = 6  # records.py
+RESCUE = 7  # marks.py
 
 _HASH_BITS = 59
 _ALL_KEYS = range(1 << 62)

@@ -2,14 +2,20 @@
 
 A mark is filed for its sender, as that sender was verified or not. So to rescue an invoice does
 not vouch for a forgery of it. A spam mark is also filed for any sender, as spammers change theirs.
+
+A rescue also teaches the shared model, which would then vouch for the forgery in the mark's place.
+So what its lesson adds is filed too, to be left out for a near copy from any other sender.
 """
 
 from collections.abc import Iterator
 
-from nbfilter.decision.facts import MARK, Facts, key
+from nbfilter.decision.facts import MARK, RESCUE, Facts, key
 from nbfilter.decision.message import Message
 from nbfilter.mail.authentication import Identity
 from nbfilter.values import ADMINISTRATOR, LABELS, Label
+
+# A rescue's value is 1, and the size of its step in units of this.
+_STEP = 1 << 21
 
 
 def filed(
@@ -20,6 +26,26 @@ def filed(
     yield _key(user, fingerprint, sender, identity), value
     if label == "spam":
         yield _key(user, fingerprint), value
+
+
+def filed_rescue(
+    step: int, fingerprint: int, sender: str, identity: Identity
+) -> Iterator[tuple[int, int]]:
+    """The keys of one rescued lesson, each with what it adds there. Ham's steps are negative."""
+    yield _key("", fingerprint, kind=RESCUE), 1 - step * _STEP
+    yield _key("", fingerprint, sender, identity, RESCUE), 1
+
+
+def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | None:
+    """How many near copies were rescued, and their steps, if none was from this sender."""
+    if RESCUE not in facts.kinds:
+        return None
+    if not (value := facts.get(_key("", message.fingerprint, kind=RESCUE))):
+        return None
+    for identity in filter(None, (*message.filed_under, message.gains_from)):
+        if facts.get(_key("", message.fingerprint, message.sender, identity, RESCUE)):
+            return None
+    return value % _STEP, -(value // _STEP)
 
 
 def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
@@ -46,5 +72,7 @@ def _latest(facts: Facts, user: str, fingerprint: int, sender: str = "", identit
     return max(facts.get(_key(one, fingerprint, sender, identity)) for one in {user, ADMINISTRATOR})
 
 
-def _key(user: str, fingerprint: int, sender: str = "", identity: str = "") -> int:
-    return key(MARK, f"{user}\0{fingerprint}\0{sender}\0{identity}")
+def _key(
+    user: str, fingerprint: int, sender: str = "", identity: str = "", kind: int = MARK
+) -> int:
+    return key(kind, f"{user}\0{fingerprint}\0{sender}\0{identity}")

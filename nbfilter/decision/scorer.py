@@ -1,6 +1,8 @@
 """What the shared model says of a message, for every user. It reads memory, and never writes."""
 
+import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -68,6 +70,13 @@ class Scorer:
             Score(pitch.points if (pitch := self._pitch(excerpt, *score)) else score[0], sure)
             for excerpt, score, (sure, _) in zip(excerpts, scores, settled, strict=True)
         ]
+
+    def without_copies(self, excerpt: Excerpt, count: int, step: int) -> float:
+        """The points that it would have if these ham lessons, its near copies, were not learned."""
+        other = copy(self)
+        state = self._state.without_copies(count, step)
+        other._classifier = CLASSIFIERS[self._settings.classifier](state, True)
+        return other.scores([excerpt], math.inf)[0].points
 
     def clues(self, excerpt: Excerpt) -> list[Clue]:
         """Their points add up to the score."""

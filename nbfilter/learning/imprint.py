@@ -1,6 +1,6 @@
-"""What votes leave among the facts: marks and senders' records.
+"""What votes leave among the facts: marks, rescues and senders' records.
 
-Both are sums over the ledger's messages. So a message is taken out before its votes or its lesson
+All are sums over the ledger's messages. So a message is taken out before its votes or its lesson
 change and added again afterwards, and the result is what a rebuild would give.
 """
 
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nbfilter.decision import marks, records
-from nbfilter.decision.facts import MARK, RECORD, keys_of
+from nbfilter.decision.facts import MARK, RESCUE, keys_of
 from nbfilter.learning.lessons import Word, is_set_aside
 from nbfilter.mail.authentication import Identity, identity, site_checks
 from nbfilter.store.facts import StoredFacts
@@ -20,7 +20,7 @@ class Imprint:
     def __init__(self, authserv_ids: Sequence[str]) -> None:
         self._authserv_ids = authserv_ids
         self._marks: Counter[tuple[int, int]] = Counter()
-        self._records: Counter[int] = Counter()
+        self._sums: Counter[int] = Counter()
 
     def add(self, message: Message, words: Sequence[Word], sign: int = 1) -> None:
         # Mail that the administrator trained on is nobody's own, and says nothing of its sender.
@@ -29,19 +29,22 @@ class Imprint:
             return
         sender = message.sender
         known_as = identity(site_checks(message.checks(), self._authserv_ids))
+        about = message.fingerprint, sender, known_as
+        if message.label == "ham" and any(w.mark_turn and w.label == "ham" for w in words):
+            for key, value in marks.filed_rescue(message.ham_step or 0, *about):
+                self._sums[key] += sign * value
         for word in words:
             if word.mark_turn:
-                about = message.fingerprint, sender, known_as
                 for mark in marks.filed(word.user, word.label, word.mark_turn, *about):
                     self._marks[mark] += sign
         if sender:
             for owner, count in _counts(message, words, known_as):
-                self._records[records.record_key(owner, sender, known_as)] += sign * count
+                self._sums[records.record_key(owner, sender, known_as)] += sign * count
 
     def add_to(self, stored: StoredFacts) -> None:
         """For an imprint of what has changed."""
         changes = stored.change_marks(gone=set(-self._marks), new=set(+self._marks))
-        added = {key: count for key, count in self._records.items() if count}
+        added = {key: count for key, count in self._sums.items() if count}
         before = stored.get_many(added)
         stored.put(changes | {key: before.get(key, 0) + count for key, count in added.items()})
 
@@ -55,8 +58,8 @@ class Imprint:
         return stored.marks() == set(self._marks) and not self._differences(stored)
 
     def _differences(self, stored: StoredFacts) -> dict[int, int]:
-        differences = dict(sorted(self._marks)) | self._records
-        for piece in stored.pieces(range(keys_of(MARK).start, keys_of(RECORD).stop)):
+        differences = dict(sorted(self._marks)) | self._sums
+        for piece in stored.pieces(range(keys_of(MARK).start, keys_of(RESCUE).stop)):
             for key, value in piece:
                 if differences.setdefault(key, 0) == value:
                     del differences[key]

@@ -229,18 +229,27 @@ def test_a_ham_mark_does_not_vouch_for_a_forgery(site):
     def invoice(sender, account):
         return spam(1000, sender=sender) + b"Pay to account %d\n" % account
 
-    site.mark(checked(invoice(ANN, 1), "pass"), "ham", BOB)
-    assert outcome(site, checked(invoice(ANN, 2), "pass"), BOB) == ("pass", "marked")
-    for forgery in (
+    real = checked(invoice(ANN, 2), "pass")
+    forgeries = (
         checked(invoice("ann@mail.examp1e.net", 2), "pass"),
         checked(invoice(ANN, 2), "fail"),
         invoice(ANN, 2),
-    ):
-        assert {step.name for step in decide(site, forgery, BOB).steps} <= {
-            "model",
-            "sender",
-            "dmarc",
-        }
+    )
+    before = [site.classify(forgery).score for forgery in forgeries]
+    site.mark(checked(invoice(ANN, 1), "pass"), "ham", BOB)
+    site.mark(checked(invoice(ANN, 3), "pass"), "ham", "dave@example.com")
+    for _ in range(2):
+        assert outcome(site, real, BOB) == ("pass", "marked")
+        assert site.classify(real, CAROL).verdict != "spam"
+        for forgery, score in zip(forgeries, before, strict=True):
+            assert {outcome(site, forgery, user) for user in (BOB, CAROL)} == {("tag", "model")}
+            result, clues = site.explain(forgery)
+            assert result.score == pytest.approx(score, rel=0.25)
+            assert sum(clue.points for clue in clues) == pytest.approx(result.score, abs=0.01)
+        site.retrain()
+    site.undo(Selection(user=BOB))
+    site.undo(Selection(user="dave@example.com"))
+    assert site._ledger.facts.count() == 0
 
 
 def test_a_spam_mark_carries_to_strangers_alone(site):
