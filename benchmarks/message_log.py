@@ -23,12 +23,11 @@ from harness.daemon import Daemon
 from harness.logged import entry
 from harness.sink import Sink
 from nbfilter.batches import batched
-from nbfilter.daemon.entries import LogFeed
+from nbfilter.daemon.observer import LogFeed
 from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
 from nbfilter.decision.lists import parse_entry
-from nbfilter.features.header_digest import header_digest
-from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.observer import Observer
+from nbfilter.features.fingerprint import header_digest
+from nbfilter.frontends.backend import Backend, Observer
 from nbfilter.frontends.settings import Limits
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import DAY, MessageLog

@@ -13,8 +13,7 @@ from nbfilter.decision.facts import FactTable
 from nbfilter.decision.scorer import Score
 from nbfilter.decision.settings import Rulebook
 from nbfilter.frontends import listeners
-from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.backend import Backend, Observer
 from nbfilter.frontends.settings import Limits, Listener
 from nbfilter.settings import Thresholds
 
@@ -34,7 +33,7 @@ class Listening:
         self.admission = self.backend.admission
         self.configure()
         self.backend.spool = self.marks.append
-        self.backend.observer.fault = self._count
+        self.backend.observer.fault = self.backend.admission.fault = self._count
 
     def configure(self, **rulebook):
         facts = FactTable.empty()

@@ -4,9 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from nbfilter.daemon.entries import entry_of
-from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.observer import Observer
+from nbfilter.daemon.observer import entry_of
+from nbfilter.frontends.backend import Backend, Observer
 from nbfilter.frontends.settings import Limits
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.messagelog.settings import LogSettings

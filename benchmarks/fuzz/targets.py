@@ -8,8 +8,18 @@ from typing import TypeVar
 
 from harness.milter import frames
 from nbfilter.frontends.milter.codec import Conversation, Message, ProtocolError
-from nbfilter.frontends.smtp import commands, replies
-from nbfilter.frontends.smtp.data import END, DataDecoder, encode
+from nbfilter.frontends.smtp.wire import (
+    END,
+    DataDecoder,
+    MalformedReply,
+    ReplyParser,
+    encode,
+    extensions,
+    parse_party,
+    parse_xforward,
+    summary,
+    xforward_commands,
+)
 from nbfilter.frontends.spamd import codec as spamd_codec
 from nbfilter.mail import excerpt
 from nbfilter.mail.html.budget import Budget
@@ -118,26 +128,26 @@ def _smtp_message(data: bytes) -> None:
 
 def _smtp_replies(data: bytes) -> None:
     def read(pieces: list[bytes]) -> list[bytes]:
-        parser = replies.ReplyParser()
+        parser = ReplyParser()
         try:
             return [reply for piece in pieces for reply in parser.feed(piece)]
-        except replies.MalformedReply:
+        except MalformedReply:
             return []
 
     for reply in _however_cut(read, data):
         assert re.fullmatch(rb"(\d{3}-[^\r\n\0]*\r\n)*\d{3}( [^\r\n\0]*)?\r\n", reply)
         assert len({line[:3] for line in reply.split(b"\r\n")[:-1]}) == 1
-        replies.extensions(reply)
-        assert "\n" not in replies.summary(reply)
+        extensions(reply)
+        assert "\n" not in summary(reply)
 
 
 def _smtp_arguments(argument: str) -> None:
     lines = []
-    if party := commands.parse_party("FROM:", argument):
+    if party := parse_party("FROM:", argument):
         assert party.path in argument and party.declared_size >= 0
         lines.append(party.command("MAIL FROM:", {"SIZE"}))
-    if attributes := commands.parse_xforward(argument):
-        lines += commands.xforward_commands(attributes, "NAME ADDR HELO")
+    if attributes := parse_xforward(argument):
+        lines += xforward_commands(attributes, "NAME ADDR HELO")
     for line in lines:
         assert re.fullmatch(rb"[^\r\n\0]+\r\n", line)
 

@@ -7,7 +7,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from nbfilter.frontends.observer import Disposition, Fault
+from nbfilter.frontends.admission import Fault
+from nbfilter.frontends.backend import Disposition
 from nbfilter.frontends.settings import Protocol
 from nbfilter.values import Reason, Verdict
 

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from nbfilter.daemon.counters import FIGURES, MESSAGES, SCORING_BOUNDS, Job, SharedCounters
-from nbfilter.frontends.observer import Fault
+from nbfilter.frontends.admission import Fault
 from nbfilter.values import Reason
 
 Counter = CounterMetricFamily

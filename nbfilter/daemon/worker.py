@@ -5,8 +5,7 @@ import os
 import signal
 import socket
 import time
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -16,9 +15,8 @@ from nbfilter.bayes.state import State
 from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.children import accept_sigterm
-from nbfilter.daemon.counters import SCORING_BOUNDS, Row
-from nbfilter.daemon.entries import LogFeed
-from nbfilter.daemon.logs import LineHandler
+from nbfilter.daemon.counters import Row
+from nbfilter.daemon.observer import Counting
 from nbfilter.daemon.outbox import Outbox
 from nbfilter.decision.decide import Decider
 from nbfilter.decision.facts import FactTable
@@ -26,44 +24,10 @@ from nbfilter.decision.scorer import Scorer
 from nbfilter.feedback.reports import ReportAddresses
 from nbfilter.feedback.spool import Spool, spool_path
 from nbfilter.frontends import listeners
-from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.observer import Disposition, Fault, Judgement, Observer
+from nbfilter.frontends.backend import Backend, Observer
 from nbfilter.frontends.settings import Listener
 
 HEARTBEAT = 0.5
-
-
-class Counting(Observer):
-    def __init__(self, row: Row, config: Config, to_recorder: socket.socket) -> None:
-        self._row = row
-        self._log = LineHandler(config.serve.log_format)
-        outbox = Outbox(to_recorder, partial(row.add, "log_dropped"))
-        self.log_feed = LogFeed(config.log, outbox, self._not_logged)
-
-    def log_line(self, line: str, fields: Mapping[str, object]) -> None:
-        # Going through `logging` would cost more than the write.
-        self._log.write("info", line, fields)
-
-    def message(
-        self, listener: Listener, judgement: Judgement, disposition: Disposition, **details: str
-    ) -> None:
-        super().message(listener, judgement, disposition, **details)
-        row, result = self._row, judgement.decision.result
-        row.add((listener.protocol, result.verdict, disposition))
-        row.add(("reason", result.reason))
-        row.add(("scoring", bisect_left(SCORING_BOUNDS, judgement.seconds)))
-        row.add("scoring_seconds", judgement.seconds)
-        row.add("bytes", len(judgement.raw))
-        row["last_message"] = time.time()
-        self.log_feed.add(judgement, disposition, details)
-
-    def _not_logged(self, cause: str) -> None:
-        self._row.add("log_dropped")
-        self.fault("internal", cause)
-
-    def fault(self, fault: Fault, cause: str) -> None:
-        super().fault(fault, cause)
-        self._row.add(("fault", fault))
 
 
 def backend_of(config: Config, observer: Observer) -> Backend:

@@ -13,7 +13,7 @@ import numpy as np
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.decision.classifiers import Classifier
 from nbfilter.features import hashing
-from nbfilter.features.folding import fold
+from nbfilter.features.sections import fold
 from nbfilter.values import Excerpt
 
 HANDICAP = 5.0

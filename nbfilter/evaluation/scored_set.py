@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.evaluation.holdout import Labelled
 from nbfilter.evaluation.measures import Confusion
-from nbfilter.features.header_digest import header_digest
+from nbfilter.features.fingerprint import header_digest
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes.state import Slots
-from nbfilter.features.folding import fold
 from nbfilter.features.hashing import SECTION_MARK, locate
-from nbfilter.features.sections import NAMES, origin_words, sections
+from nbfilter.features.sections import NAMES, fold, origin_words, sections
 from nbfilter.values import Clue, Excerpt
 
 

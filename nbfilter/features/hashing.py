@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes.state import EDGES, HAS_ORIGIN, HEADER, OTHER_SCRIPT, SLOT_BITS, TEXT, Slots
-from nbfilter.features.folding import fold
 from nbfilter.features.sections import (
     BODY,
     LEADING_FIELDS,
     NAMES,
     SUBJECT,
+    fold,
     origin_words,
     sections,
 )

@@ -1,6 +1,10 @@
-"""The texts of an excerpt that features are drawn from, each under its own name."""
+"""The texts of an excerpt that features are drawn from, each under its own name.
+
+Text that looks the same is folded to one spelling: no accents, fancy fonts or look-alike letters.
+"""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from itertools import repeat
 
@@ -33,6 +37,17 @@ BODY = NAMES.index("body")
 
 _ABSENT = repeat(b"")
 _DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
+
+_LOOK_ALIKES = dict(
+    zip(
+        "авекмнорстухіјѕԁԛԝһӏүαβεηικνορτυχωϲζμıɡɑɩʟɴʀʏɪʙɢʜᴀᴄᴅᴇꜰᴊᴋᴍᴏᴘꜱᴛᴜᴠᴡᴢօսոøłđħ‘’ʼ´",
+        "abekmhopctyxijsdqwhlyabenikvoptuxwczmigailnryibghacdefjkmopstuvwzounoldh''''",
+        strict=True,
+    )
+) | {"Ν": "n", "Η": "h", "Υ": "y"}
+_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x1f!-\x7f]*")
+_MAX_REMEMBERED = 30_000
 
 
 def sections(excerpt: Excerpt) -> list[bytes]:
@@ -70,3 +85,40 @@ def _diverted_replies(fields: dict[bytes, bytes]) -> bytes:
         if _DOMAIN.findall(reply_to.lower())[-1:] != sender[-1:]:
             return b"replies_go_to_another_domain"
     return b""
+
+
+class _Folds(dict[int, str]):
+    """A table for `str.translate` that fills as characters are met."""
+
+    def __missing__(self, code: int) -> str:
+        folded = "".join(map(_fold_character, unicodedata.normalize("NFKD", chr(code))[:4]))
+        if len(self) < _MAX_REMEMBERED:
+            self[code] = folded
+        return folded
+
+
+_FOLDS = _Folds()
+
+
+def fold(text: bytes) -> bytes:
+    """Works character by character, so the fold of a text is the folds of its words."""
+    if text.isascii():
+        return text
+    decoded = text.decode(errors="ignore")
+    return _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDS), decoded).encode()
+
+
+def _fold_character(character: str) -> str:
+    if look_alike := _LOOK_ALIKES.get(character) or _LOOK_ALIKES.get(character.lower()):
+        return look_alike
+    if character.isascii():
+        return character
+    category = unicodedata.category(character)
+    if category == "Cf" or "\u0300" <= character <= "\u036f":
+        return ""
+    if category[0] in "PZC":
+        return " "
+    # As words of their own, characters give single and pair features without a dictionary.
+    if category[0] == "S" or unicodedata.name(character, "").startswith(_WITHOUT_SPACES):
+        return f" {character} "
+    return character.casefold()

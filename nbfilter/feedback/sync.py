@@ -14,9 +14,9 @@ from nbfilter.decision.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
 from nbfilter.feedback import notes
 from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
+from nbfilter.mail.authentication import login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
-from nbfilter.mail.received import login_in
 from nbfilter.mail.unwrapping import unwrap
 from nbfilter.model import Model
 from nbfilter.sources.accounts import Account, Item

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+from nbfilter.frontends.admission import Fault, SessionDeadline
 from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.deadline import SessionDeadline
-from nbfilter.frontends.observer import Fault
 from nbfilter.frontends.settings import Listener
 from nbfilter.values import Vote
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from nbfilter.batches import batched
-from nbfilter.features.header_digest import header_digest
+from nbfilter.features.fingerprint import header_digest
 from nbfilter.learning.lessons import Word, uses_junk_as_bin, words_on
 from nbfilter.store.database import Database
 from nbfilter.store.ledger import Ledger

@@ -1,17 +1,20 @@
-"""The addresses in a From, To or Cc field.
+"""The addresses in a From, To or Cc field, and their domains.
 
 They are read before any encoded word is decoded, so that no display name can pose as one.
 """
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from nbfilter.mail.tokens import QUOTED, without_comments
+from publicsuffixlist import PSLFILE
 
 MAX_FIELD_BYTES = 32 * 1024
 MAX_ADDRESS = 320
 _MAX_DOMAIN, _MAX_LABEL = 253, 63
+
+QUOTED = r'"(?:[^"\\]++|\\.?)*+"?'
+"""The closing quote is optional, which keeps a search linear."""
 
 _USUAL = re.compile(r'\s*+(?:"[^"\\]*+"|[^"(<,;:]*+)\s*+<([\w.+=-]++@[\w.-]*\w)>\s*+')
 _MAILBOX = re.compile(rf"(?:{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
@@ -25,6 +28,12 @@ _NAME = rb'(?:[^"(),:;<>\[\]\\]++|"(?:[^"\\]++|\\.)*+"|%b)*+' % _COMMENT
 _PLAIN = re.compile(rb"(?:%b<(%b)>|\s*+(%b))\s*+(?:%b\s*+)?" % (_NAME, _BARE, _BARE, _COMMENT))
 _MAX_PLAIN_BYTES = 998
 _LAST_BRACKETS = re.compile(rb"<([^<>]*+)>[\s)]*+\Z")
+
+MAX_HOST = 253
+
+
+_PIECE = re.compile(rf"{QUOTED}|[^\"(]++|\(", re.S)
+_IN_COMMENT = re.compile(r"\\.|[()]", re.S)
 
 
 def plain_author(fields: Sequence[bytes]) -> str:
@@ -86,3 +95,59 @@ def _in_mailbox(mailbox: str) -> list[str]:
 
 def _unquoted(local_part: str) -> str:
     return local_part[1:-1] if re.fullmatch(r'"[\w.+=-]+"', local_part) else local_part
+
+
+@lru_cache(maxsize=4096)
+def registered_domain(host: bytes) -> bytes:
+    """`example.co.uk` for `www.example.co.uk`. Takes lower case. A public suffix is left whole."""
+    host = host.strip(b".")
+    labels = host.split(b".")
+    if len(labels) < 3 or b"" in labels:
+        return host
+    rules, suffix = _rules(), host
+    # The longest rule decides, and the domain has one label more (publicsuffix.org/list).
+    for start, label in enumerate(labels):
+        if b"!" + suffix in rules:
+            return suffix
+        if b"*." + suffix in rules:
+            return b".".join(labels[max(start - 2, 0) :])
+        if suffix in rules:
+            break
+        suffix = suffix[len(label) + 1 :]
+    return b".".join(labels[max(start - 1, 0) :])
+
+
+@cache
+def _rules() -> frozenset[bytes]:
+    """The Public Suffix List. Its comments are among the rules, but no host looks like one.
+
+    The library's own parser would add a tenth to the start of `nbfilter filter`, and its look-up as
+    much to each message.
+    """
+    with open(PSLFILE, "rb") as file:
+        return frozenset(file.read().splitlines())
+
+
+def without_comments(value: str) -> str:
+    """A space takes the place of each. They nest, and none begins in quotes (RFC 5322, 3.2)."""
+    if "(" not in value:
+        return value
+    kept = []
+    position = 0
+    while piece := _PIECE.match(value, position):
+        if piece[0] == "(":
+            kept.append(" ")
+            position = _comment_end(value, position)
+        else:
+            kept.append(piece[0])
+            position = piece.end()
+    return "".join(kept)
+
+
+def _comment_end(value: str, start: int) -> int:
+    depth = 0
+    for mark in _IN_COMMENT.finditer(value, start):
+        depth += (mark[0] == "(") - (mark[0] == ")")
+        if not depth:
+            return mark.end()
+    return len(value)

@@ -1,7 +1,7 @@
-"""What Authentication-Results fields (RFC 8601) say of a message's From address.
+"""What the site's own servers say of a sender: the results of their checks, and any login.
 
-A sender can write such a field, so each result is kept under the authserv-id of the server that
-claims it, and `site_checks` picks out those of the site's own servers.
+A sender can write an Authentication-Results field (RFC 8601), so each result is kept under the
+authserv-id of the server that claims it, and `site_checks` picks out those of the site's own.
 """
 
 import re
@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
-from nbfilter.mail.addresses import ascii_domain
-from nbfilter.mail.tokens import QUOTED, without_comments
+from nbfilter.mail.addresses import QUOTED, ascii_domain, without_comments
+from nbfilter.mail.headers import header_end, header_start
 from nbfilter.values import Checks
 
 Identity = Literal["verified", "failed", "unknown"]
@@ -44,6 +44,19 @@ _METHOD = re.compile(r"\s*+([\w-]++)\s*+(?:/\s*+1\s*+)?=\s*+(\w++)")
 _VALUE = rf'(?:{QUOTED}|[^\s"]++)++'
 # The last choice steps over whatever is no property, such as a quoted reason, in one piece.
 _PROPERTY = re.compile(rf"(\w++)\s*+\.\s*+([\w-]++)\s*+=\s*+({_VALUE})|{_VALUE}", re.S)
+
+_MAX_DELIVERY_HOPS = 3
+
+# The whole field: cut short, it could end before the server's own clauses.
+_RECEIVED = re.compile(rb"\n(?i:received):([^\n]*+(?:\n[ \t][^\n]*+)*+)")
+_CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++\S++\s++with\s++([\w-]++)")
+_BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
+_WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")
+_LMTP = re.compile(r"(?:utf8)?lmtps?a?")
+_SIGN = re.compile(rb"(?i:smtps?a)\b")
+_LOGIN = re.compile(r"\(authenticated sender: ([^()\s]++)\)")
+# Past any top line. Most mail shows no sign of a login there, and is spared the parsing.
+_GLANCE_BYTES = 32 * 1024
 
 
 def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | None) -> Checks:
@@ -105,3 +118,28 @@ def _words(statements: list[str], domain: str) -> Iterator[str]:
         aligned = "." in checked and f".{domain}".endswith(f".{checked}")
         aligned |= head[1] == "dmarc" and not checked
         yield f"{head[1]}_{head[2]}" + "_aligned" * aligned
+
+
+def login_in(raw: bytes) -> str | None:
+    """The login in the site's Received line (RFC 3848): "" if it is not named, None without one.
+
+    Only the top line is surely the site's. Below a line of final delivery by LMTP stands that of
+    the mail server which delivered. Any line below that one could be the sender's work.
+    """
+    start = header_start(raw)
+    top = b"\n" + raw[start : start + _GLANCE_BYTES]
+    for hop, field in enumerate(_RECEIVED.finditer(top)):
+        if not (_SIGN.search(field[1]) or b"lmtp" in field[1].lower()):
+            return None
+        line = field[1].decode(errors="replace").lower()
+        clauses = _CLAUSES.match(without_comments(line))
+        # A client's greeting and a recipient are quoted in the line, and could imitate a clause.
+        if not clauses or len(_BY_WITH.findall(line)) != 1:
+            return None
+        if start + field.start() >= header_end(raw, start):
+            return None
+        if _WITH_LOGIN.fullmatch(clauses[1]):
+            return named[1] if (named := _LOGIN.search(line)) else ""
+        if not _LMTP.fullmatch(clauses[1]) or hop == _MAX_DELIVERY_HOPS:
+            return None
+    return None

@@ -11,8 +11,8 @@ from hashlib import sha256
 
 from nbfilter.mail import charsets, mime, transfer
 from nbfilter.mail.headers import MAX_VALUE_BYTES, decode_value
-from nbfilter.mail.line_ends import to_lf
 from nbfilter.mail.mime import Part
+from nbfilter.mail.transfer import to_lf
 
 _FIELD_BYTES = 400
 _SUBJECT_BYTES = 300

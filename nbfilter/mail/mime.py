@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
-from nbfilter.mail import transfer
-from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
-from nbfilter.mail.line_ends import to_lf
-from nbfilter.mail.parameters import parameter
+from nbfilter.mail import charsets, transfer
+from nbfilter.mail.headers import (
+    MAX_VALUE_BYTES,
+    FieldFinder,
+    decode_value,
+    header_end,
+    header_start,
+)
+from nbfilter.mail.transfer import to_lf
 
 MAX_PARTS = 200
 MAX_DEPTH = 12
@@ -28,6 +36,14 @@ _FIELDS = FieldFinder((*CONTENT_FIELDS, "subject"))
 _MESSAGE_FILES = (b".eml", b".mht", b".mhtml")
 _MEDIA_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]{0,200}(?:\n|\Z)")
+
+# Senders leave out semicolons and closing quotes.
+_PARAMETER = re.compile(
+    rb"""[;\s]([\w.-]{1,40})(?:\*(\d{1,3}))?(\*?)\s{0,8}=\s*(?:"((?:[^"\\]|\\.)*)|([^\s;]+))""",
+    re.DOTALL,
+)
+_MAX_PARAMETERS = 64
+_QUOTED_PAIR = re.compile(rb'\\(["\\])')
 
 
 class Part(NamedTuple):
@@ -211,3 +227,33 @@ def is_message(part: Part, extensions: tuple[bytes, ...] = (b".eml",)) -> bool:
 def _media_type(fields: dict[bytes, bytes], default: bytes = b"text/plain") -> bytes:
     match = _MEDIA_TYPE.match(fields.get(b"content-type", b""))
     return match[1].lower() if match else default
+
+
+def parameter(field: bytes, name: bytes) -> bytes:
+    """The value of a lower-case name (RFC 2045 and 2231); empty if there is none."""
+    return _value(field[:MAX_VALUE_BYTES], name) if name in field.lower() else b""
+
+
+# Most text parts have one of a few dozen Content-Type fields.
+@lru_cache(maxsize=128)
+def _value(field: bytes, name: bytes) -> bytes:
+    plain = None
+    pieces: dict[int, tuple[bytes, bytes]] = {}
+    for match in islice(_PARAMETER.finditer(field), _MAX_PARAMETERS):
+        found, number, star, quoted, bare = match.groups(b"")
+        if found.lower() == name:
+            value = _QUOTED_PAIR.sub(rb"\1", quoted) if b"\\" in quoted else quoted or bare
+            if number or star:
+                pieces.setdefault(int(number or 0), (star, value))
+            elif plain is None:
+                plain = value
+    return _joined(pieces) if pieces else plain or b""
+
+
+def _joined(pieces: dict[int, tuple[bytes, bytes]]) -> bytes:
+    charset, data = b"", b""
+    for number, (is_escaped, value) in sorted(pieces.items()):
+        if is_escaped and number == 0 and value.count(b"'") >= 2:
+            charset, _, value = value.split(b"'", 2)
+        data += unquote_to_bytes(value) if is_escaped else value
+    return charsets.to_utf8(data, charset)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from nbfilter.mail.domains import MAX_HOST, registered_domain
+from nbfilter.mail.addresses import MAX_HOST, registered_domain
 
 FIELDS = ("return-path", "sender", "list-unsubscribe", "dkim-signature", "received")
 

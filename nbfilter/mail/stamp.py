@@ -1,10 +1,10 @@
-"""Our verdict headers, spliced into a message whose other bytes stay as they are."""
+"""Verdict headers: ours, spliced in so that all other bytes stay, and those of other filters."""
 
 import re
 from typing import NamedTuple, Self
 
 from nbfilter.mail.headers import header_start
-from nbfilter.values import Decision
+from nbfilter.values import Decision, Label
 
 OUR_HEADERS = frozenset({"x-spam-flag", "x-spam-status", "x-spam-level", "x-nbfilter"})
 MAX_STARS = 50
@@ -19,6 +19,14 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _FIELD_END = re.compile(rb"\n(?![ \t])")
 _OUR_FIELD = re.compile(rb"\n(%b)[ \t]*:" % "|".join(sorted(OUR_HEADERS)).encode(), re.I)
 _SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]*", re.I | re.M)
+
+# SpamAssassin and amavis; rspamd, with and without its extended headers; bogofilter.
+_VERDICT = re.compile(
+    rb"\n[Xx]-(?i:(?:spam(?:-flag|-status)?|bogosity|spamd-result: ?\w+):\s*"
+    rb"(?:(yes|true|spam)|no|false|ham|unsure)\b)"
+)
+# What a listener of ours has written before, as when mail passes two of them.
+_OURS = re.compile(rb"\nX-Spam-Level:[ *]*\r?\nX-Nbfilter:")
 
 
 class Stamp(NamedTuple):
@@ -115,3 +123,11 @@ def _without(names: frozenset[str], header: bytes) -> bytes:
         position = field_end.end() if field_end else len(header)
     kept.append(header[position:])
     return b"".join(kept)
+
+
+def other_verdict(header: bytes) -> Label | None:
+    """The verdict that another filter left. A sender can write one too."""
+    found = _VERDICT.findall(header := b"\n" + header)
+    if not found or _OURS.search(header):
+        return None
+    return "spam" if any(found) else "ham"

@@ -1,8 +1,10 @@
-"""Undoing transfer encodings, as leniently as mail programs do."""
+"""Undoing what transport does to bytes: transfer encodings, and CRLF as the line end."""
 
 import binascii
 import re
 from collections.abc import Callable
+
+import numpy as np
 
 Decoder = Callable[[bytes, bytes], bytes]
 
@@ -54,3 +56,19 @@ def _from_uuencode(data: bytes) -> bytes:
 
 def _name(encoding: bytes) -> bytes:
     return encoding.lstrip(b' \t\r\n"').lower()
+
+
+def all_crlf(text: bytes) -> bool:
+    """Whether CR and LF occur only as pairs. This is quicker than searching for two bytes."""
+    if text.startswith(b"\n") or text.endswith(b"\r"):
+        return False
+    array = np.frombuffer(text, np.uint8)
+    # Not `==`: with that on arrays, memory grows without end under the fuzzer's instrumentation.
+    return np.array_equal(np.equal(array[:-1], ord("\r")), np.equal(array[1:], ord("\n")))
+
+
+def to_lf(text: bytes) -> bytes:
+    """Each CRLF as LF. A bare CR stays."""
+    if b"\r" not in text:
+        return text
+    return text.replace(b"\r", b"") if all_crlf(text) else text.replace(b"\r\n", b"\n")

@@ -8,7 +8,7 @@ from nbfilter.mail import mime
 from nbfilter.mail.addresses import addresses
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
-from nbfilter.mail.other_verdict import other_verdict
+from nbfilter.mail.stamp import other_verdict
 from nbfilter.values import Excerpt, Mail
 
 # A message may have passed several filters.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from nbfilter.mail.dates import parse_date
+from nbfilter.mail.headers import parse_date
 from nbfilter.values import Action, Excerpt, Label, Reason, Step, Verdict
 
 

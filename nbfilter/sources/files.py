@@ -18,7 +18,7 @@ from itertools import chain, islice
 from typing import IO, NamedTuple, TypeVar, cast
 
 from nbfilter.errors import SourceError
-from nbfilter.mail.line_ends import to_lf
+from nbfilter.mail.transfer import to_lf
 from nbfilter.sources import mbox
 from nbfilter.sources.folders import decoded, role_of
 from nbfilter.sources.formats import ASK_DOVECOT, GUID, refuse_if_known

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbfilter.mail.addresses import addresses, plain_author
-from nbfilter.mail.authentication import identity, site_checks
+from nbfilter.mail.authentication import identity, login_in, site_checks
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mail.received import login_in
 
 PASS = "mx.test; dmarc=pass header.from=partner.example"
 

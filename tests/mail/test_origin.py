@@ -2,7 +2,7 @@ import pytest
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from harness.mail import message
-from nbfilter.mail.domains import registered_domain
+from nbfilter.mail.addresses import registered_domain
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.origin import trace_fields, without_links
 

@@ -13,7 +13,7 @@ from harness.logged import entry
 from harness.mail import ham, spam
 from harness.postgres import Postgres
 from nbfilter.mail.excerpt import key_of, read_excerpt
-from nbfilter.mail.other_verdict import other_verdict
+from nbfilter.mail.stamp import other_verdict
 from nbfilter.messagelog import terms
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import DAY, MessageLog

@@ -5,7 +5,7 @@ import pytest
 from harness.proxy import MESSAGE, Proxy
 from harness.servers import wait_for
 from nbfilter.frontends.admission import Admission
-from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.backend import Observer
 from nbfilter.frontends.settings import Limits, Listener
 
 
@@ -114,4 +114,4 @@ def test_an_untrusted_client_is_turned_away():
     ],
 )
 def test_only_loopback_is_trusted_by_default(peer, refusal):
-    assert Admission(Limits(), Observer()).enter(object(), Listener(), peer) == refusal
+    assert Admission(Limits(), Observer().fault).enter(object(), Listener(), peer) == refusal

@@ -14,7 +14,7 @@ from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon.worker import backend_of
 from nbfilter.frontends import listeners
-from nbfilter.frontends.observer import Observer
+from nbfilter.frontends.backend import Observer
 from nbfilter.frontends.settings import Listener
 
 

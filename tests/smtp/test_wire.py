@@ -7,8 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.frontends.smtp import commands, replies
-from nbfilter.frontends.smtp.data import END, DataDecoder, encode
+from nbfilter.frontends.smtp.wire import (
+    END,
+    DataDecoder,
+    MalformedReply,
+    ReplyParser,
+    encode,
+    extensions,
+    parse_party,
+    xforward_commands,
+)
 
 
 def strings_of(*atoms):
@@ -66,12 +74,12 @@ def test_only_line_ends_change(message, size):
 
 @pytest.mark.parametrize("size", [1, 3, 1000])
 def test_replies(size):
-    parser = replies.ReplyParser()
+    parser = ReplyParser()
     wire = b"250-host\r\n250-size 10\r\n250 DSN\r\n354\r\n550 a\rb\n25"
     found = [reply for chunk in chunks(wire, size) for reply in parser.feed(chunk)]
     assert found == [b"250-host\r\n250-size 10\r\n250 DSN\r\n", b"354\r\n", b"550 a b\r\n"]
     assert parser.is_midway
-    assert replies.extensions(found[0]) == {"SIZE": "10", "DSN": ""}
+    assert extensions(found[0]) == {"SIZE": "10", "DSN": ""}
 
 
 @pytest.mark.parametrize(
@@ -80,15 +88,15 @@ def test_replies(size):
     ids=lambda wire: repr(wire[:12]),
 )
 def test_malformed_replies(wire):
-    with pytest.raises(replies.MalformedReply):
-        replies.ReplyParser().feed(wire)
+    with pytest.raises(MalformedReply):
+        ReplyParser().feed(wire)
 
 
 @given(strings_of(b"250", b"451 x", b"-", b" ", b"\r\n", b"\n", b"\r", b"\0"), sizes)
 def test_replies_do_not_depend_on_chunks_and_are_safe_to_pass_on(wire, size):
     def parse(size):
-        parser = replies.ReplyParser()
-        with suppress(replies.MalformedReply):
+        parser = ReplyParser()
+        with suppress(MalformedReply):
             return [reply for chunk in chunks(wire, size) for reply in parser.feed(chunk)]
 
     assert parse(size) == parse(1000)
@@ -107,13 +115,13 @@ def test_replies_do_not_depend_on_chunks_and_are_safe_to_pass_on(wire, size):
     ],
 )
 def test_only_known_parameters_that_were_not_offered_are_dropped(argument, forwarded):
-    party = commands.parse_party("FROM:", argument)
+    party = parse_party("FROM:", argument)
     assert party.command("", {"8BITMIME"}) == forwarded.encode() + b"\r\n"
 
 
 @given(strings_of("<", ">", '"', "\\", " ", "a", "SIZE=", "9", "²", "\udcff", "\r", "\0"))
 def test_an_argument_is_refused_or_keeps_all_but_its_spacing(text):
-    party = commands.parse_party("TO:", "TO:" + text)
+    party = parse_party("TO:", "TO:" + text)
     assert (party is None) == (not text.strip() or "\r" in text or "\0" in text)
     if party:
         assert party.declared_size >= 0
@@ -123,6 +131,6 @@ def test_an_argument_is_refused_or_keeps_all_but_its_spacing(text):
 
 def test_long_xforward_attributes_get_a_command_each():
     attributes = {"NAME": "n" * 255, "HELO": "h" * 255, "IDENT": "1"}
-    lines = commands.xforward_commands(attributes, "NAME HELO")
+    lines = xforward_commands(attributes, "NAME HELO")
     assert lines == [b"XFORWARD NAME=%b\r\n" % (b"n" * 255), b"XFORWARD HELO=%b\r\n" % (b"h" * 255)]
-    assert commands.xforward_commands(attributes, "") == []
+    assert xforward_commands(attributes, "") == []

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from nbfilter.frontends.admission import Fault
 from nbfilter.frontends.backend import Backend
 from nbfilter.frontends.milter import wire
 from nbfilter.frontends.milter.codec import Conversation, Envelope, Event, Message, ProtocolError
-from nbfilter.frontends.observer import Fault
 from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
 from nbfilter.mail.stamp import Stamp

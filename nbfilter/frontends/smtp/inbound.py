@@ -4,7 +4,7 @@ import asyncio
 from io import BytesIO
 
 from nbfilter.frontends.admission import Admission
-from nbfilter.frontends.smtp.data import DataDecoder
+from nbfilter.frontends.smtp.wire import DataDecoder
 
 COMMAND_BYTES = 4096
 _READ_AHEAD_BYTES = 64 * 1024
@@ -51,7 +51,7 @@ class Intake:
 
 
 def too_big(admission: Admission) -> bytes:
-    admission.observer.fault(
+    admission.fault(
         "size", f"a message is over {admission.limits.message_bytes} bytes; see [limits]"
     )
     return TOO_BIG

@@ -6,11 +6,11 @@ import ssl
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from nbfilter.frontends.deadline import Deadline
+from nbfilter.frontends.admission import Deadline
 from nbfilter.frontends.settings import Listener, parse_address
 from nbfilter.frontends.smtp import tls
-from nbfilter.frontends.smtp.data import END
-from nbfilter.frontends.smtp.replies import (
+from nbfilter.frontends.smtp.wire import (
+    END,
     MalformedReply,
     ReplyParser,
     extensions,

@@ -12,15 +12,14 @@ from typing import Any, NamedTuple, cast
 
 import aiosmtpd.smtp
 
+from nbfilter.frontends.admission import SessionDeadline
 from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.deadline import SessionDeadline
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.smtp import tls
-from nbfilter.frontends.smtp.commands import XFORWARD_NAMES, parse_party, parse_xforward
-from nbfilter.frontends.smtp.delivery import deliver
 from nbfilter.frontends.smtp.inbound import COMMAND_BYTES, Inbound, Intake, too_big
 from nbfilter.frontends.smtp.next_hop import NextHop
-from nbfilter.frontends.smtp.relay import Relay
+from nbfilter.frontends.smtp.relay import Relay, deliver
+from nbfilter.frontends.smtp.wire import XFORWARD_NAMES, parse_party, parse_xforward
 
 GRACE_SECONDS = 1
 """At shutdown, a client between transactions has this long to begin one."""

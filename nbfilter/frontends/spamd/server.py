@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from nbfilter.frontends.backend import Backend
-from nbfilter.frontends.observer import Fault, Judgement
+from nbfilter.frontends.admission import Fault
+from nbfilter.frontends.backend import Backend, Judgement
 from nbfilter.frontends.session import Session
 from nbfilter.frontends.settings import Listener
 from nbfilter.frontends.spamd import codec
 from nbfilter.frontends.spamd.codec import Refusal, Request, RequestReader, Status
-from nbfilter.mail.received import login_in
+from nbfilter.mail.authentication import login_in
 from nbfilter.mail.stamp import Stamp, details, shown
 from nbfilter.values import Label, Vote
 

@@ -1,17 +1,25 @@
-"""What a worker hands to the message log."""
+"""What a worker records of each message: a line, its counts, and an entry for the message log."""
 
 import asyncio
 import re
+import socket
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from functools import partial
 
+from nbfilter.config import Config
+from nbfilter.daemon.counters import SCORING_BOUNDS, Row
+from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import Outbox
-from nbfilter.features.header_digest import header_digest
-from nbfilter.frontends.observer import Disposition, Judgement
+from nbfilter.features.fingerprint import header_digest
+from nbfilter.frontends.admission import Fault
+from nbfilter.frontends.backend import Disposition, Judgement, Observer
+from nbfilter.frontends.settings import Listener
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
 from nbfilter.mail.excerpt import MAX_FIELD_BYTES, key_of
 from nbfilter.mail.headers import FieldFinder, decode_value, header_of
-from nbfilter.mail.other_verdict import other_verdict
+from nbfilter.mail.stamp import other_verdict
 from nbfilter.messagelog.entry import Entry
 from nbfilter.messagelog.settings import LogSettings
 from nbfilter.values import printable
@@ -23,6 +31,39 @@ _NAMING_FIELDS = FieldFinder(["from", "message-id"])
 
 _DELAY_SECONDS = 0.4
 _MOST_HELD, _MOST_HELD_BYTES = 64, 2**20
+
+
+class Counting(Observer):
+    def __init__(self, row: Row, config: Config, to_recorder: socket.socket) -> None:
+        self._row = row
+        self._log = LineHandler(config.serve.log_format)
+        outbox = Outbox(to_recorder, partial(row.add, "log_dropped"))
+        self.log_feed = LogFeed(config.log, outbox, self._not_logged)
+
+    def log_line(self, line: str, fields: Mapping[str, object]) -> None:
+        # Going through `logging` would cost more than the write.
+        self._log.write("info", line, fields)
+
+    def message(
+        self, listener: Listener, judgement: Judgement, disposition: Disposition, **details: str
+    ) -> None:
+        super().message(listener, judgement, disposition, **details)
+        row, result = self._row, judgement.decision.result
+        row.add((listener.protocol, result.verdict, disposition))
+        row.add(("reason", result.reason))
+        row.add(("scoring", bisect_left(SCORING_BOUNDS, judgement.seconds)))
+        row.add("scoring_seconds", judgement.seconds)
+        row.add("bytes", len(judgement.raw))
+        row["last_message"] = time.time()
+        self.log_feed.add(judgement, disposition, details)
+
+    def _not_logged(self, cause: str) -> None:
+        self._row.add("log_dropped")
+        self.fault("internal", cause)
+
+    def fault(self, fault: Fault, cause: str) -> None:
+        super().fault(fault, cause)
+        self._row.add(("fault", fault))
 
 
 class LogFeed:
