@@ -11,7 +11,7 @@ from nbfilter.errors import SetupError
 from nbfilter.frontends.settings import Listener
 from nbfilter.setup import neighbours, snippets
 from nbfilter.setup.diagnosis import Diagnosis, failure
-from nbfilter.setup.postfix import Postfix, Route, Service
+from nbfilter.setup.postfix import FILTERS, Postfix, Route, Service
 
 TOPIC = "postfix"
 _PASTE = "paste again what `nbfilter config postfix` prints"
@@ -69,6 +69,15 @@ def _faults(postfix: Postfix, listener: Listener, route: Route) -> Iterator[Diag
     elif route.parameter == "smtpd_milters" and postfix.value("smtpd_proxy_filter", client):
         text = "smtpd_proxy_filter keeps mail from the milter"
         yield Diagnosis("FAIL", TOPIC, text, "give the milter to the smtpd after that filter")
+    elif route.service and _skips_aliases(postfix, route.service):
+        text = "no_address_mappings is set without a content filter, so mail to aliases can bounce"
+        yield Diagnosis("warn", TOPIC, text, "take it out of receive_override_options")
+
+
+def _skips_aliases(postfix: Postfix, service: Service) -> bool:
+    """The option is left over when an old filter goes, whose second smtpd expanded them."""
+    is_off = "no_address_mappings" in postfix.value("receive_override_options", service)
+    return is_off and not any(postfix.value(name, service) for name in FILTERS)
 
 
 def _transport(postfix: Postfix, listener: Listener, transport: Service) -> Iterator[Diagnosis]:

@@ -64,3 +64,15 @@ def test_the_config_that_the_first_release_printed(model_path):
     with Site(model_path, config, settings=settings) as site:
         site.daemon.start()
         assert "DKIM signer" in lines_of(site.run("doctor", status=1), "warn")
+
+
+def test_what_an_old_content_filter_left_behind(model_path):
+    address = f"127.0.0.1:{free_port()}"
+    config = (
+        f"smtpd_milters = inet:{address}\nreceive_override_options = no_address_mappings\n"
+        f"content_filter = smtp:[127.0.0.1]:{free_port()}\n"
+    )
+    with Site(model_path, config, settings=listener(listen=address)) as site:
+        assert "aliases" not in site.run("doctor", status=1)
+        site.postconf("-X", "content_filter")
+        assert "mail to aliases can bounce" in lines_of(site.run("doctor", status=1), "warn")
