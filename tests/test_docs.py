@@ -1,12 +1,14 @@
 """A verb, option or setting without docs fails, as do a dead link and a bad example config."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import click
 import msgspec
 import pytest
 
+from harness.cli import run
 from nbfilter import config
 from nbfilter.cli.main import VERBS, main
 from nbfilter.settings import Section
@@ -43,3 +45,24 @@ def test_links_and_examples(page, tmp_path):
     for example in re.findall(r"```toml\n(.*?)```", text, re.S):
         (tmp_path / "example.toml").write_text(example)
         config.load(tmp_path / "example.toml", {})
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme] == []
+
+
+def test_spamassassins_allowed_senders_are_carried_over(tmp_path):
+    (tmp_path / "local.cf").write_bytes(
+        b"whitelist_from *@a.example ann@b.example # old@x.example\n"
+        b"  welcomelist_auth *@*.c.example\r\nwhitelist_from *.d.example\n"
+        b"#whitelist_from *@y.example\nblacklist_from *@z.example\n"
+    )
+    script = re.search(r"(?ms)^(awk .*?)\| nbfilter allow -$", MANUAL)[1]
+    script = script.replace("/etc/spamassassin/", "")
+    patterns = subprocess.check_output(script, shell=True, cwd=tmp_path)
+    db = "--db", tmp_path / "model.db"
+    run(*db, "init")
+    run(*db, "allow", "-", input=patterns)
+    allowed = re.findall(r"(?m)^allow +(\S+)", run(*db, "lists").stdout)
+    assert sorted(allowed) == ["@a.example", "@c.example", "@d.example", "ann@b.example"]
