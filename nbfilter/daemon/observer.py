@@ -17,12 +17,13 @@ from nbfilter.frontends.admission import Fault
 from nbfilter.frontends.backend import Disposition, Judgement, Observer
 from nbfilter.frontends.settings import Listener
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
-from nbfilter.mail.excerpt import MAX_FIELD_BYTES, key_of
+from nbfilter.mail.excerpt import MAX_FIELD_BYTES, key_of, read_excerpt
 from nbfilter.mail.headers import FieldFinder, decode_value, header_of
-from nbfilter.mail.stamp import other_verdict
+from nbfilter.mail.stamp import Stamp, other_verdict
+from nbfilter.mail.unwrapping import unwrap
 from nbfilter.messagelog.entry import Entry
 from nbfilter.messagelog.settings import LogSettings
-from nbfilter.values import printable
+from nbfilter.values import Excerpt, printable
 
 # Postfix and Exim.
 _QUEUED_AS = re.compile(r"(?:queued as |OK id=)([\w-]{1,40})")
@@ -119,8 +120,8 @@ def entry_of(
         sender, digest = judgement.message.sender, header_digest(excerpt)
         message_id = excerpt.fields.get(b"message-id", b"")
         if keep.keeps_text_of(result.verdict):
-            # With its key, a mark from the log is a vote on the same message as a user's.
-            kept = excerpt._replace(key=key_of(raw))
+            kept = _as_users_vote_on(judgement, excerpt)
+            digest = header_digest(kept)
     else:
         fields = _NAMING_FIELDS.find(header_of(raw))
         sender, digest = _short("".join(addresses(fields.get(b"from", b""))[:1])), 0
@@ -153,6 +154,16 @@ def entry_of(
         steps,
         kept,
     )
+
+
+def _as_users_vote_on(judgement: Judgement, excerpt: Excerpt) -> Excerpt:
+    """With its key, so that a mark from the log and a user's move are votes on one message."""
+    raw = judgement.raw
+    if unwrap(raw) is not raw:  # Whether a report stands for its original depends on our stamp.
+        delivered = Stamp.of(judgement.decision, judgement.id).on(raw)
+        if (original := unwrap(delivered)) is not delivered:
+            return read_excerpt(original)
+    return excerpt._replace(key=key_of(raw))
 
 
 def _short(text: str) -> str:

@@ -1,13 +1,17 @@
 import json
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from harness import cli
 from harness.logged import entry, log
 from harness.mail import ham, spam
-from nbfilter.values import Selection
+from nbfilter.mail.stamp import Stamp
+from nbfilter.values import Envelope, Selection
+
+BOB = "bob@example.com"
 
 
 @pytest.fixture
@@ -44,6 +48,19 @@ def test_a_mark_by_id_and_a_users_move_are_votes_on_one_message(run, model, mode
     first, second = model.history(Selection(kind="mark"))
     assert first.key == second.key
     assert sum(model.status().lessons.values()) == lessons + 1
+
+
+@pytest.mark.parametrize("trial", [False, True])
+@pytest.mark.parametrize("hop", [b"", b"Received: from x (x.example.net [11.22.33.44]) by mx\n"])
+def test_so_they_are_in_another_filters_report(run, model, model_path, hop, trial):
+    raw = hop + (Path(__file__).parents[1] / "mail/report-wrapper.eml").read_bytes()
+    decision = model.decide(raw, Envelope([BOB], "bounces@relay.test", trial=trial))
+    [id] = log(model_path, logged := entry(model, raw, keep="all", trial=trial))
+    assert logged.score == decision.result.score
+    run("mark", "spam", "--id", id)
+    model.mark(Stamp.of(decision, id).on(raw), "spam", BOB)
+    first, second = model.history(Selection(kind="mark"))
+    assert first.key == second.key
 
 
 def test_explain_shows_the_steps_as_they_stood(run, model, model_path):
