@@ -192,6 +192,8 @@ class Selection(NamedTuple):
     kind: Kind | None = None
     since: float | None = None
     until: float | None = None
+    key: bytes | None = None
+    """Of one message."""
 
 
 class HistoryEntry(NamedTuple):

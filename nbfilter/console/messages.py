@@ -10,7 +10,7 @@ from nbfilter.console.reading import reading
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.sources.files import Reader
-from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Verdict, Vote
+from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
 
 VERDICTS = (*get_args(Verdict), "rejected")
 
@@ -53,6 +53,7 @@ def show(desk: Desk, asked: Asked) -> Page:
         "entry": entry,
         "copies": [copy for copy in copies if copy is not entry],
         "opinion": opinion,
+        "is_marked": entry.excerpt and opinions.count(_own_marks(entry.excerpt)),
         "reading": entry.excerpt and reading(desk.model, entry.excerpt),
         "why_no_text": desk.config.log.why_no_text(entry),
         "owners": list(dict.fromkeys(map(desk.config.feedback.user, entry.recipients))),
@@ -75,8 +76,10 @@ def cast(desk: Desk, excerpt: Excerpt, word: str) -> str:
     """Give or take back the administrator's mark, and say so."""
     if word not in _LABELS:
         raise ConfigError("a message is marked as spam or as ham")
-    label = _LABELS[word]
-    desk.model.teach([Vote(excerpt, label, "mark", ADMINISTRATOR, "console")])
+    if label := _LABELS[word]:
+        desk.model.teach([Vote(excerpt, label, "mark", ADMINISTRATOR, "console")])
+    else:
+        desk.model.undo(_own_marks(excerpt))
     done = f"Marked as {'spam' if label == 'spam' else 'good'}" if label else "Mark taken back"
     return f"{done}: the message from {excerpt.sender or 'nobody'}."
 
@@ -116,6 +119,10 @@ def moment(text: str) -> float | None:
 def pattern(text: str) -> str:
     """People leave out the @ before a domain."""
     return f"@{text}" if "." in text and "@" not in text else text
+
+
+def _own_marks(excerpt: Excerpt) -> Selection:
+    return Selection(ADMINISTRATOR, kind="mark", key=excerpt.key)
 
 
 def _messages_in(content: bytes) -> list[bytes]:

@@ -54,7 +54,7 @@ def answer(desk: Desk, asked: Asked) -> Done:
     if not (excerpt := _found(desk, key, number)[1]):
         raise SourceError("that message is no longer kept")
     notice = cast(desk, excerpt, asked("label"))
-    # Mail is in the queue only while the administrator has no vote on it, so to forget is to undo.
+    # Mail is in the queue only while the administrator has no mark on it, so to forget is to undo.
     prefix = "" if asked("label") == "forget" else "last_"
     query = {f"{prefix}key": key.hex(), f"{prefix}number": number}
     return Done(f"/review?{urlencode(query | {'skipped': asked.number('skipped')})}", notice)

@@ -226,6 +226,7 @@ def _conditions(selection: Selection) -> tuple[list[str], list[Any]]:
         "kind = ?": selection.kind,
         "cast_at >= ?": selection.since,
         "cast_at < ?": selection.until,
+        "message_id = (SELECT id FROM messages WHERE message_key = ?)": selection.key,
     }
     given = {condition: value for condition, value in wanted.items() if value is not None}
     return list(given), list(given.values())
