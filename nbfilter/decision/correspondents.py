@@ -22,8 +22,9 @@ MAX_RECIPIENTS = 100
 # An answer names the letter last. The first of a thread is always kept too (RFC 5537, 3.4.4).
 _MAX_REFERENCES = 3
 
-# A fact's value is the last day on which it holds, below a hash of the user for `erase`.
-_DAYS = 1 << 20
+# A fact's value is the last day on which it holds, below the hashes by which `erase` finds it: of
+# the user, and of the From address. A login without a domain is known to people by the latter.
+_DAYS, _NAMES = 1 << 16, 1 << 23
 
 _MESSAGE_ID = re.compile(r"<([^<>\s]{1,300})>")
 _AUTOMATIC = {
@@ -55,7 +56,8 @@ def read_letter(
     fields = _LETTER_FIELDS.find(header_of(raw))
     if any(name in fields and sign.match(fields[name]) for name, sign in _AUTOMATIC.items()):
         return None
-    writers = {user, *map(_person, addresses(fields.get(b"from", b""))[:1])} - {""}
+    author = _person("".join(addresses(fields.get(b"from", b""))[:1]))
+    writers = {user, author} - {""}
     named = [
         address for name in (b"to", b"cc", b"bcc") for address in addresses(fields.get(name, b""))
     ]
@@ -67,11 +69,12 @@ def read_letter(
     ids = _message_ids(fields.get(b"message-id", b""))[:1]
     today = _today()
     day = today if sent_at is None else min(int(sent_at // DAY), today)
+    names = _hash_of(user or author) * _NAMES + _hash_of(author or user)
     facts: dict[int, int] = {}
     for kind, endings in ((CORRESPONDENT, [""]), (LETTER, ids)):
         if (last_day := day + DAYS_KEPT[kind]) >= today:
+            value = names * _DAYS + last_day
             for writer in writers:
-                value = _hash_of(user or writer) * _DAYS + last_day
                 facts |= {_key(kind, writer, one, end): value for one in people for end in endings}
     return Letter(facts) if facts else None
 
@@ -117,7 +120,8 @@ class Correspondents:
             self._expired_on = today
 
     def erase(self, user: str) -> None:
-        self._delete(f"value / {_DAYS} = {_hash_of(user)}")
+        first = f"value / {_DAYS * _NAMES}"
+        self._delete(f"{_hash_of(user)} IN ({first}, value / {_DAYS} - {first} * {_NAMES})")
 
     def _delete(self, where: str) -> None:
         # The search holds no lock, so each piece is checked again before it goes.
@@ -143,7 +147,7 @@ def _key(kind: int, user: str, person: str, message_id: str) -> int:
 
 
 def _hash_of(user: str) -> int:
-    return key(0, user) // _DAYS
+    return key(0, _person(user)) % _NAMES
 
 
 def _person(address: str) -> str:

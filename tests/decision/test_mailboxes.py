@@ -8,6 +8,7 @@ import pytest
 import nbfilter
 from harness.cli import run
 from harness.mail import message, spam
+from nbfilter.decision.correspondents import read_letter
 from nbfilter.values import Selection
 
 BOB, ANN = "bob@example.test", "ann@example.net"
@@ -49,6 +50,15 @@ def test_erased_correspondents_stay_away(sync, model):
     model.undo(Selection(user=BOB))
     sync(LETTER, ".Sent/cur/1:2,S")
     assert model.classify(ANSWER, BOB).reason == "model"
+
+
+@pytest.mark.parametrize(
+    ("erased", "reason"), [("bob", "model"), (BOB, "model"), ("bob@example.org", "reply")]
+)
+def test_a_bare_logins_correspondents_are_erased_by_either_name(model, model_path, erased, reason):
+    model.correspondents.remember([read_letter(LETTER, "bob")])
+    assert run("--db", model_path, "sync", "--erase", erased).exit_code == 0
+    assert {model.classify(ANSWER, name).reason for name in ("bob", BOB)} == {reason}
 
 
 @pytest.mark.parametrize(
