@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from nbfilter.decision.facts import ENTRY, LISTED, Facts, key
-from nbfilter.decision.patterns import matching, parse_pattern, parse_recipient
+from nbfilter.decision.patterns import is_public_suffix, matching, parse_pattern, parse_recipient
 from nbfilter.errors import ConfigError
 from nbfilter.store.database import Database
 from nbfilter.store.facts import StoredFacts
@@ -85,7 +85,14 @@ class Lists:
 
     def add(self, entries: Iterable[Entry]) -> list[Effect]:
         """An entry takes the place of the same owner's for the same pattern on the other list."""
-        return self._change(list(entries), adding=True)
+        entries = list(entries)
+        for entry in entries:
+            if entry.list == "allow" and is_public_suffix(entry.pattern):
+                raise ConfigError(
+                    f"{entry.pattern} is a public suffix, under which strangers have their "
+                    f"domains; allow a single one, such as @example.{entry.pattern[1:]}"
+                )
+        return self._change(entries, adding=True)
 
     def remove(self, entries: Iterable[Entry]) -> list[Effect]:
         return self._change(list(entries), adding=False)

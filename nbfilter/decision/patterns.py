@@ -1,6 +1,9 @@
 """Patterns name an address, or with `@domain` all addresses of a domain and its subdomains."""
 
 import re
+from functools import cache
+
+from publicsuffixlist import PublicSuffixList
 
 from nbfilter.mail.addresses import MAX_ADDRESS, ascii_domain
 from nbfilter.values import user_id
@@ -24,6 +27,16 @@ def parse_pattern(text: str) -> str:
 def parse_recipient(text: str) -> str:
     """A pattern for users, to whom `+detail` makes no difference."""
     return user_id(parse_pattern(text))
+
+
+def is_public_suffix(pattern: str) -> bool:
+    """Such as `@com` or `@co.uk`, but no name that is only the site's own, such as `@localhost`."""
+    return pattern.startswith("@") and bool(_public_suffixes().is_public(pattern[1:]))
+
+
+@cache
+def _public_suffixes() -> PublicSuffixList:
+    return PublicSuffixList(accept_unknown=False)
 
 
 def matching(address: str) -> list[str]:

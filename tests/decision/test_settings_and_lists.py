@@ -108,3 +108,12 @@ def test_doctor_suggests_the_server_that_checks_most_mail(nb, model, monkeypatch
     assert 'authserv_ids = ["mx.test"]' in " ".join(nb("doctor").stdout.split())
     monkeypatch.setenv("NBFILTER_SITE_AUTHSERV_IDS", "mx.test")
     assert "3 recently learned messages were checked by mx.test" in nb("doctor").stdout
+
+
+@pytest.mark.parametrize("suffix", ["@com", "@CO.uk.", "@github.io", "@any.ck", "@ck", "@рф"])
+def test_a_public_suffix_can_be_blocked_but_not_allowed(nb, suffix):
+    refused = nb("allow", "@example.org", suffix)
+    assert refused.exit_code == 1 and "public suffix" in refused.stderr
+    assert not nb("lists").stdout
+    assert nb("block", suffix).exit_code == 0
+    assert nb("allow", "@localhost", "@example.co.uk", "@www.ck", "ann@gov.uk").exit_code == 0
