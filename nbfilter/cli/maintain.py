@@ -11,6 +11,8 @@ from nbfilter.features.telltales import HEADLINE, describe_telltales
 from nbfilter.learning.audit import describe_bins, describe_damage
 from nbfilter.model import Model
 from nbfilter.store.location import redact
+from nbfilter.store.opening import stored_format
+from nbfilter.store.schema import VERSION
 
 
 @click.command("init")
@@ -18,7 +20,10 @@ from nbfilter.store.location import redact
 def init_command(invocation: Invocation) -> None:
     """Create or migrate the model. Safe to repeat."""
     config = invocation.config()
+    before = stored_format(config.db)
     Model.init(config.db, config.model)
+    if 0 < before < VERSION:
+        say(f"Migrated the model from format {before} to {VERSION}.")
     say(f"The model is at {redact(config.db)}.")
 
 

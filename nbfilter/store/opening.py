@@ -1,5 +1,7 @@
 """From a model's location to its database."""
 
+from contextlib import closing, suppress
+
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.store.database import WAIT, Database, Migration
 from nbfilter.store.location import is_url, redact
@@ -19,6 +21,13 @@ def create(location: str, finish: Migration = lambda _: None, version: int = VER
 def connect_to_backup(location: str) -> Database:
     """Open a model of this format or an earlier one, and leave it as it is."""
     return _opened(location, WAIT, None, 1)
+
+
+def stored_format(location: str) -> int:
+    """0 where no model can be opened."""
+    with suppress(StoreError), closing(connect_to_backup(location)) as database:
+        return database.schema_version()
+    return 0
 
 
 def _opened(location: str, wait: float, finish: Migration | None, least: int) -> Database:

@@ -76,8 +76,8 @@ def check_whole(location):
 def test_init_migrates_the_model_and_all_around_it_goes_on(old, tmp_path):
     with pytest.raises(StoreError, match=r"format 1.*nbfilter init"):
         nbfilter.open(old)
-    for _ in range(2):
-        assert run("--db", old, "init").exit_code == 0
+    assert run("--db", old, "init").stdout.startswith("Migrated the model from format 1 to 2.")
+    assert run("--db", old, "init").stdout.startswith("The model is at")
     check_whole(old)
     training = [f"--{label}={made.CORPUS / 'train' / label}" for label in ("ham", "spam")]
     assert run("--db", old, "train", *training).stdout.startswith("225 unchanged")
