@@ -37,7 +37,8 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     traffic: dict[Verdict, int] = {verdict: totals[verdict] for verdict in get_args(Verdict)}
     traffic["spam"] += totals["rejected"]
     mistakes = corrections(desk.model, desk.log, edges[0])
-    live = Live(days, traffic, mistakes.counts, mistakes=mistakes.latest)
+    kept_days = min(days, desk.config.log.days or days)
+    live = Live(kept_days, traffic, mistakes.counts, mistakes=mistakes.latest)
     live = live._replace(left_alone=totals["leave"], noted=totals["note"])
     waiting = len(review.queue(desk))
     # Last, so that the page's own queries do not share the processor with a new check.
@@ -55,6 +56,7 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     points.sort(key=lambda point: _GRAVEST_FIRST.index(point.state))
     values = {
         "periods": PERIODS,
+        "period": days,
         "names": _NAMES,
         "live": live,
         "totals": totals,

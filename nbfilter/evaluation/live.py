@@ -1,16 +1,19 @@
 """What the daemon did with live mail in a period, and what people then said of it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
 
-from nbfilter.messagelog.log import DAY, Brief, MessageLog
+from nbfilter.messagelog.log import DAY, HOUR, Brief, MessageLog
 from nbfilter.model import Model
 from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict, user_id
 
 CASES_NAMED = 8
 """Of each kind, the latest."""
+# Rows stay a little past their time, which must not make 31 days of 30.
+_SLACK_DAYS = 0.1
 
 Words = Mapping[str, Label]
 """By user."""
@@ -89,7 +92,10 @@ class Live(NamedTuple):
 
 
 def live_figures(model: Model, log: MessageLog, days: int, now: float) -> Live:
-    since = now - days * DAY
+    since, oldest = now - days * DAY, log.oldest_time()
+    # The figures are the log's, so the period cannot reach back to mail that it does not hold.
+    if oldest and since < oldest and any(model.records.traffic(since, oldest - HOUR).values()):
+        since, days = oldest, max(math.ceil((now - oldest) / DAY - _SLACK_DAYS), 1)
     traffic = model.records.traffic(since, now)
     survey = _survey(log.briefs(since), model.opinions.labels(since, marks_only=False))
     found = corrections(model, log, since) if survey else _marks(model, since)

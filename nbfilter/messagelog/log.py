@@ -118,6 +118,9 @@ class MessageLog:
             yield from rows
             done += len(rows)
 
+    def oldest_time(self) -> float | None:
+        return self._one("SELECT min(time) FROM log") or None
+
     def briefs(self, since: float) -> Iterator[Brief]:
         """Incoming mail, without the attempts that were deferred."""
         low, high = self._span(Search(since=since))

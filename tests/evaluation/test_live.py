@@ -163,3 +163,12 @@ def test_a_mark_speaks_of_a_copy_to_an_address_with_a_detail(report, model, mode
     )
     model.mark(spam(1000), "ham", BOB)
     assert json.loads(report("--json").stdout)["live"]["corrections"] == {"ham": 1, "spam": 0}
+
+
+@pytest.mark.parametrize(("is_older_mail", "days"), [(True, 3), (False, 60)])
+def test_the_period_is_no_longer_than_the_log(report, model, model_path, is_older_mail, days):
+    log(model_path, entry(model, spam(1000), time=time.time() - 2.5 * DAY))
+    model.records.add_traffic({"spam": 1}, time.time() - 2.5 * DAY)
+    model.records.add_traffic({"spam": 500 * is_older_mail}, time.time() - 20 * DAY)
+    assert f"In the last {days} days it tagged 1 of 1 live" in text(report("--days", 60))
+    assert json.loads(report("--days", 60, "--json").stdout)["live"]["traffic"]["spam"] == 1
