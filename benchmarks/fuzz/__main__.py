@@ -37,4 +37,5 @@ def main(target: str, seconds: int, folder: Path | None, seeds: str | None) -> N
     atheris.Fuzz()
 
 
-main()
+if __name__ == "__main__":
+    main()

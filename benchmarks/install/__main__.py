@@ -62,4 +62,5 @@ def gather(release: str, files: Path) -> None:
     fetch_wheels(release, files / "wheels", wanted)
 
 
-main()
+if __name__ == "__main__":
+    main()
