@@ -31,6 +31,10 @@ _RATIO, _GAP = 3, 0.25
 
 # Enough for a whole banner in a script without spaces, which has no phrases to be known by.
 _EDGE_CHARACTERS, _EDGE_TOKENS = 400, 48
+# A tag can end inside a word, if nothing parts it from the subject: so early, after so many letters.
+_GLUED_TOKENS, _GLUED_LETTERS = 4, range(2, 25)
+_GLUED = ""
+"""The last token of such an edge."""
 _OPENING, _CLOSING = "[({<【", "])}>】"
 _PAIRS = zip(_OPENING + _CLOSING, _CLOSING + _OPENING, strict=True)
 _BRACKETS = "|".join(rf"\{a}[^\{b}]{{1,80}}\{b}" for a, b in _PAIRS)
@@ -107,7 +111,7 @@ def find_leftovers(sample: Mapping[Label, Sequence[Excerpt]]) -> Leftovers:
     bare = Leftovers(phrases=phrases, found=tuple(found))
     subjects = {label: [one.fields.get(b"subject", b"") for one in mail[label]] for label in LABELS}
     texts = {label: [bare.strip(one).text for one in mail[label]] for label in LABELS}
-    subject = _edges(subjects, _SUBJECT_SHARE, _share_of_tag, "subject tag", found)
+    subject = _edges(subjects, _SUBJECT_SHARE, _share_of_tag, "subject tag", found, glued=True)
     text = _edges(texts, _BANNER_SHARE, _share_of_short_banner, "banner", found)
     return Leftovers(subject, text, phrases, hosts, tuple(found))
 
@@ -178,13 +182,20 @@ def _edges(
     share_of: Callable[[Edge], float],
     what: str,
     found: list[str],
+    glued: bool = False,
 ) -> Edges:
     sides: list[frozenset[Edge]] = []
     for backwards in (False, True):
         lines = {label: [_facing(text, backwards) for text in texts[label]] for label in LABELS}
-        traits = {label: [set(dict(_starts(line))) for line in lines[label]] for label in LABELS}
+        traits = {
+            label: [set(dict(_starts(line, _EDGE_TOKENS, glued))) for line in lines[label]]
+            for label in LABELS
+        }
         kept = set()
-        for label, candidates in _one_sided(traits, least_share):
+        commonest = dict(_one_sided(traits, _PLAIN_SUBJECT_SHARE)) if glued else {}
+        for label, common in _one_sided(traits, least_share):
+            # Many words begin alike by themselves.
+            candidates = {e for e in common if e[-1] != _GLUED or e in commonest[label]}
             # Each message counts for the longest that it has, so that "*" is no tag by itself.
             carriers: dict[Edge, list[tuple[str, str]]] = {}
             for line in lines[label] if candidates else ():
@@ -211,13 +222,17 @@ def _after_reply(line: str, at: int = 0) -> int:
     return reply.end() if (reply := _REPLY.match(line, at)) else at
 
 
-def _starts(line: str) -> Iterator[tuple[Edge, int]]:
+def _starts(line: str, tokens: int, glued: bool) -> Iterator[tuple[Edge, int]]:
     """Ever longer beginnings, each with its end. "Re:" is the writer's, before or after a tag."""
     edge: Edge = ()
     start = _after_reply(line)
-    for token in islice(_TOKEN.finditer(line, start, start + _EDGE_CHARACTERS), _EDGE_TOKENS):
+    for token in islice(_TOKEN.finditer(line, start, start + _EDGE_CHARACTERS), tokens):
         if edge and _after_reply(line, token.start()) > token.start():
             return
+        if glued and len(edge) < _GLUED_TOKENS and token[0].isalpha():
+            for size in _GLUED_LETTERS[: len(token[0]) - 1]:
+                if size > 2 or not token[0].isascii():
+                    yield (*edge, token[0][:size].lower(), _GLUED), token.start() + size
         edge += (_shape(token),)
         yield edge, token.end()
 
@@ -230,8 +245,8 @@ def _shape(token: re.Match[str]) -> str:
 
 def _longest(line: str, edges: Set[Edge]) -> tuple[Edge, int, int] | None:
     """With its start and its end."""
-    most = max(map(len, edges))
-    matches = [(edge, end) for edge, end in islice(_starts(line), most) if edge in edges]
+    starts = _starts(line, max(map(len, edges)), any(edge[-1] == _GLUED for edge in edges))
+    matches = [(edge, end) for edge, end in starts if edge in edges]
     return (matches[-1][0], _after_reply(line), matches[-1][1]) if matches else None
 
 

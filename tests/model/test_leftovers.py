@@ -81,6 +81,19 @@ def test_tags_and_banners_of_any_shape_are_stripped(clean, label, alter, form):
     assert sum(leftovers.strip(one) == original for one, original in pairs) >= 0.95 * len(altered)
 
 
+@pytest.mark.parametrize("label", ["spam", "ham"])
+@pytest.mark.parametrize(
+    "form", ["Werbung{subject}", "** Possible SPAM{subject}", "{subject}Werbung", "广告{subject}"]
+)
+def test_so_are_tags_that_are_glued_to_the_subject(clean, label, form):
+    altered = [with_subject(excerpt, form, n) for n, excerpt in enumerate(clean[label])]
+    strip = Leftovers.load(find_leftovers(clean | {label: altered}).dump()).strip
+    # Where many are replies, "WerbungRe:" is a tag too.
+    assert [strip(one).subject.replace("Re: ", "") for one in altered] == [
+        one.subject.replace("Re: ", "") for one in clean[label]
+    ]
+
+
 def test_two_tags_on_a_part_of_the_spam(clean):
     forms = ["SPAM: {subject}", "{{Spam {n}}} {subject}", "{subject}"]
     altered = [with_subject(one, forms[n % 3], n) for n, one in enumerate(clean["spam"])]
