@@ -31,7 +31,7 @@ _RATIO, _GAP = 3, 0.25
 
 # Enough for a whole banner in a script without spaces, which has no phrases to be known by.
 _EDGE_CHARACTERS, _EDGE_TOKENS = 400, 48
-# A tag can end inside a word, if nothing parts it from the subject: so early, after so many letters.
+# A tag that is glued to the subject ends inside one of the first words, after so many letters.
 _GLUED_TOKENS, _GLUED_LETTERS = 4, range(2, 25)
 _GLUED = ""
 """The last token of such an edge."""
