@@ -18,7 +18,7 @@ import nbfilter
 from benchmarks.mail import INDEX, split
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.speed.meter import Cost, of_server
-from harness.console import Console
+from harness.console import Console, wait_for_the_first_check
 from harness.daemon import Daemon
 from harness.logged import entry
 from harness.sink import Sink
@@ -99,6 +99,7 @@ def page_paths(db):
 def time_pages(db, folder):
     print_head("Pages", "Page", "CPU ms, median", "Wall ms, median", "Wall ms, slowest")
     with Console(db, folder) as console, console.logged_in(console.link) as client:
+        wait_for_the_first_check(client)
 
         def load():
             start = time.perf_counter()

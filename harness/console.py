@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import httpx
 
 from harness.cli import NBFILTER
-from harness.servers import PATIENCE, free_port
+from harness.servers import PATIENCE, free_port, wait_for
 
 
 class Console:
@@ -46,6 +46,11 @@ class Console:
             assert client.get(link[link.index("/login") :]).status_code == 303
             client.csrf_token = csrf_token(client)
             yield client
+
+
+def wait_for_the_first_check(client):
+    """It reads the whole model, beside the pages."""
+    wait_for(lambda: "Checking now." not in client.get("/?days=1").text)
 
 
 def csrf_token(client):

@@ -11,7 +11,7 @@ from benchmarks.speed import daemon, made_mail, meter
 from benchmarks.speed.bench import USER, Bench, Site
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target
-from harness.console import Console
+from harness.console import Console, wait_for_the_first_check
 
 GROWTH = 10
 LOG_ROWS_TO_A_LESSON = 10
@@ -101,6 +101,7 @@ def _pages(site: Site) -> Timings:
     with Console(site.db, site.folder) as console, console.logged_in(console.link) as client:
         pids = [console.process.pid]
         yield "console, until it is ready", SAME, meter.since_start(pids)
+        wait_for_the_first_check(client)
 
         def load(path: str) -> Cost:
             start = time.perf_counter()

@@ -11,6 +11,8 @@ from nbfilter.setup.diagnosis import Diagnosis
 log = logging.getLogger("nbfilter")
 
 _FRESH_SECONDS = 30
+# To read every excerpt takes seconds, in which the pages are several times slower.
+_EXCERPTS_FRESH_SECONDS = 3600
 _PATIENCE_SECONDS = 0.05
 
 
@@ -19,6 +21,7 @@ class Health:
         self._config = config
         self._thread: threading.Thread | None = None
         self._latest: tuple[float, list[Diagnosis]] = 0, []
+        self._excerpts_due = 0.0
 
     def latest(self) -> tuple[float, list[Diagnosis], bool]:
         """When it was checked, what was found, and whether a new check is under way."""
@@ -36,7 +39,10 @@ class Health:
 
     def _check(self) -> None:
         try:
-            found = list(examine(self._config))
+            every_excerpt = time.time() >= self._excerpts_due
+            found = list(examine(self._config, every_excerpt))
+            if every_excerpt and not any(one[:2] == ("FAIL", "model") for one in found):
+                self._excerpts_due = time.time() + _EXCERPTS_FRESH_SECONDS
         except Exception as error:
             log.exception("the health check failed")
             text = f"the check itself failed with {type(error).__name__}"

@@ -1,6 +1,7 @@
 """Running the console."""
 
 import asyncio
+import gc
 import socket
 import sys
 from collections.abc import Callable
@@ -35,6 +36,7 @@ def serve(config: Config, announce: Callable[[str], object]) -> None:
             rendering.compile_all()
             with suppress(StoreError):  # The pages will say what is wrong with the log.
                 await console.reading.do(overview.warm_up)
+            gc.freeze()  # Or every few pages would go through all that is loaded by now.
             console.health.refresh()
             logins.publish(config.state_dir)
             announce(logins.link())

@@ -46,7 +46,7 @@ _DAEMON_PROBLEMS = {
 }
 
 
-def examine(config: Config) -> Iterator[Diagnosis]:
+def examine(config: Config, every_excerpt: bool = True) -> Iterator[Diagnosis]:
     try:
         check_listeners(config)
     except ConfigError as error:
@@ -54,7 +54,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     status = None
     try:
         with Model.open(config.db, config.model, config.thresholds) as model:
-            status, damaged = model.status(), model.damaged()
+            status, damaged = model.status(), model.damaged() if every_excerpt else []
             senders = list(examine_authserv_ids(model))
     except StoreError as error:
         yield failure("model", error)

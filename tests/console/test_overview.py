@@ -1,6 +1,15 @@
+import time
+from unittest.mock import Mock
+
+import pytest
+
 from harness.console import Console
 from harness.logged import entry, log
 from harness.mail import spam
+from nbfilter import config
+from nbfilter.console.health import Health
+from nbfilter.model import Model
+from nbfilter.values import Selection
 
 
 def test_spam_that_passed_unscored_shows_no_first_guess(model, model_path, tmp_path):
@@ -23,3 +32,19 @@ def test_its_period_is_no_longer_than_the_log(model, model_path, tmp_path):
     console = Console(model_path, tmp_path, "[log]\ndays = 10")
     with console, console.logged_in(console.link) as client:
         assert "In the last 10 days" in client.get("/?days=30").text
+
+
+@pytest.mark.parametrize(("is_damaged", "readings"), [(False, [1, 1, 2]), (True, [1, 2, 3])])
+def test_the_health_check_seldom_reads_every_excerpt(
+    model, model_path, tmp_path, monkeypatch, is_damaged, readings
+):
+    """It shares the processor with the pages. What it has found damaged may be mended any time."""
+    damaged = Mock(return_value=list(model.history(Selection(), 1)) * is_damaged)
+    monkeypatch.setattr(Model, "damaged", damaged)
+    health = Health(config.load(Console(model_path, tmp_path).config_file, {}))
+    now, counts = time.time(), []
+    for seconds in (0, 60, 7200):
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: now + seconds)
+        health.refresh().join()
+        counts.append(damaged.call_count)
+    assert counts == readings
