@@ -9,6 +9,25 @@ import click
 from nbfilter.cli.main import main
 
 END = """\
+.SH EXAMPLES
+.TP
+.B nbfilter setup \\-\\-trial
+Try nbfilter beside the old filter.
+.TP
+.B nbfilter allow ann@example.net
+Never junk this sender.
+.TP
+.B nbfilter log \\-\\-user bob@example.org \\-\\-verdict spam
+Find the id of a message that was junked.
+.TP
+.B nbfilter explain \\-\\-id 3f2e05be2dc7
+Find out why.
+.TP
+.B nbfilter mark ham \\-\\-id 3f2e05be2dc7
+Correct the verdict.
+.SH EXIT STATUS
+0 for success, 1 for a failure, and 2 for a mistake on the command line.
+evaluate and report exit with 3 if a figure is under its minimum.
 .SH FILES
 .TP
 /etc/nbfilter/nbfilter.toml

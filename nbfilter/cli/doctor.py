@@ -18,9 +18,9 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command("doctor")
-@click.option("--listen", metavar="ADDR", help="As given to `serve`, if it was.")
-@click.option("--next-hop", metavar="ADDR", help="Likewise.")
-@click.option("--protocol", metavar="NAME", help="Likewise.")
+@click.option("--listen", metavar="ADDR", help="The same as for `serve`, if you gave it there.")
+@click.option("--next-hop", metavar="ADDR", help="The same as for `serve`.")
+@click.option("--protocol", metavar="NAME", help="The same as for `serve`.")
 @click.option("--send", metavar="ADDR", help="Also follow a test message to this address.")
 @click.option("--spam", is_flag=True, help="Make that message the standard test spam.")
 @click.pass_obj

@@ -26,13 +26,27 @@ UNDER_MINIMUM = 3
 _FRACTION = click.FloatRange(0, 1)
 _OPTIONS = [
     click.argument("folder", required=False),
-    click.option("--index", metavar="FILE", help="Lines `ham PATH` and `spam PATH`, for FOLDER."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
-    click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page."),
-    click.option("--beta", type=float, help="The weight of recall in F-beta. Default: 0.5."),
-    click.option("--tag-fpr", type=_FRACTION, help="Advise on tagging for this rate (0.001)."),
     click.option(
-        "--reject-fpr", type=_FRACTION, help="Advise on rejecting for this rate (0.0001)."
+        "--index",
+        metavar="FILE",
+        help="In place of FOLDER, a file of lines `ham PATH` and `spam PATH`.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    click.option(
+        "--html",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Write the result as a web page.",
+    ),
+    click.option("--beta", type=float, help="The weight of recall in F-beta. Default: 0.5."),
+    click.option(
+        "--tag-fpr",
+        type=_FRACTION,
+        help="The share of good mail that may be tagged. Default: 0.001.",
+    ),
+    click.option(
+        "--reject-fpr",
+        type=_FRACTION,
+        help="The share of good mail that may be refused. Default: 0.0001.",
     ),
     click.option("--min-precision", type=_FRACTION, help="Exit with 3 if precision is lower."),
     click.option("--min-recall", type=_FRACTION, help="Exit with 3 if recall is lower."),
@@ -50,7 +64,8 @@ def evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--replay",
     type=click.Choice(["all", "errors"]),
-    help="Start from an empty model, and learn all mail, or the errors, after scoring each.",
+    help="Start from an empty model. Score each message, and then learn it: always, or only "
+    "after an error.",
 )
 @click.pass_obj
 def evaluate_command(

@@ -26,12 +26,12 @@ def _user(context: click.Context, option: click.Parameter, value: str | None) ->
 
 def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        time_option("--until", "Cast before this local date or time."),
-        time_option("--since", "Cast at or after this local date or time."),
-        click.option("--kind", type=click.Choice(get_args(Kind)), help="Of this kind."),
-        click.option("--source", type=click.Choice(SOURCES), help="Cast in this way."),
+        time_option("--until", "Votes before this local date or time."),
+        time_option("--since", "Votes at or after this local date or time."),
+        click.option("--kind", type=click.Choice(get_args(Kind)), help="Only votes of this kind."),
+        click.option("--source", type=click.Choice(SOURCES), help="Only votes that came this way."),
         sender_option,
-        click.option("--user", metavar="ADDR", callback=_user, help="Cast by this user."),
+        click.option("--user", metavar="ADDR", callback=_user, help="Only this user's votes."),
     ):
         command = option(command)
     return command
@@ -39,7 +39,9 @@ def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command("mark")
 @click.argument("what", type=click.Choice(["spam", "ham", "forget"], case_sensitive=False))
-@click.option("--user", metavar="ADDR", callback=_user, help="Default: the administrator.")
+@click.option(
+    "--user", metavar="ADDR", callback=_user, help="Whose mark. Default: the administrator."
+)
 @id_option
 @click.argument("sources", metavar="SRC...", nargs=-1)
 @click.pass_obj
@@ -52,7 +54,8 @@ def mark_command(
 ) -> None:
     """Mark messages as spam or ham, or forget them, and print each score before and after.
 
-    The administrator's mark holds for everyone, a user's for that user.
+    SRC is a message file or a mailbox. The administrator's mark holds for everyone, and a user's
+    for that user.
     """
     require_one(id, sources)
     label = None if what == "forget" else what
@@ -102,7 +105,7 @@ def history_command(
 @click.option("--dry-run", is_flag=True, help="List the votes, and change nothing.")
 @click.pass_obj
 def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> None:
-    """Take back the votes that match all the options given. What stood before stands again."""
+    """Take back the votes that match all the options given. Earlier votes count again."""
     selection = Selection(**wanted)
     if selection == Selection():
         raise click.UsageError("Say which votes, as with --user, --sender, --source or --since.")

@@ -52,7 +52,9 @@ def _list_command(name: ListName, summary: str) -> click.Command:
     return command
 
 
-allow_command = _list_command("allow", "Never tag mail from these senders, unless it is forged.")
+allow_command = _list_command(
+    "allow", "Never tag mail from these senders, unless your checks show that it is forged."
+)
 block_command = _list_command("block", "Treat all mail from these senders as spam.")
 
 

@@ -48,5 +48,5 @@ id_option: Decorator = click.option(
     "--id",
     metavar="ID",
     callback=not_empty,
-    help="For SRC: a message in the log, by our id, a queue id or a Message-ID.",
+    help="In place of SRC, a logged message: nbfilter's id, a queue id or a Message-ID.",
 )

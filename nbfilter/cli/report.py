@@ -47,7 +47,7 @@ def report_command(
 ) -> None:
     """Evaluate, store the figures, compare them with the last run, and write or mail a page.
 
-    FOLDER holds held-out `ham` and `spam`. Without it the newest lessons in the ledger are the
+    FOLDER holds held-out `ham` and `spam`. Without it, the newest learned mail is the
     sample. The page goes to report.html in the state folder unless --html names a file.
     """
     config = config_with(invocation, flags | {"mail_to": mail_to or None})

@@ -23,11 +23,17 @@ _COLOURS = {"+": "green", "-": "red"}
 
 
 @click.command("setup")
-@click.option("--dry-run", is_flag=True, help="Show the changes, scripts in full, and make none.")
+@click.option("--dry-run", is_flag=True, help="Only show the changes, scripts included.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask. Beside another filter, start a trial.")
-@click.option("--trial/--no-trial", default=None, help="Only add X-Nbfilter; or end such a trial.")
+@click.option(
+    "--trial/--no-trial",
+    default=None,
+    help="Start a trial, which only adds X-Nbfilter, or end it.",
+)
 @click.option("--undo", is_flag=True, help="Take back what setup did. The model stays.")
-@click.option("--remove", is_flag=True, help="Like --undo, and take out pasted config too.")
+@click.option(
+    "--remove", is_flag=True, help="Like --undo, and also take out config that you pasted."
+)
 @click.pass_obj
 def setup_command(
     invocation: Invocation, dry_run: bool, yes: bool, trial: bool | None, undo: bool, remove: bool

@@ -29,19 +29,27 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 
 @click.command("sync")
 @click.argument("sources", nargs=-1, metavar="[dovecot:|FOLDER|URL]...")
-@click.option("--user", metavar="ADDR", help="Whose mailbox it is, if its path or login misleads.")
-@click.option("--password-file", metavar="FILE", help=f"Default: ${PASSWORD_VARIABLE}.")
-@click.option("--ca-file", metavar="FILE", help="The authority of the IMAP server's certificate.")
+@click.option(
+    "--user", metavar="ADDR", help="The mailbox's owner, if its path or login is not their address."
+)
+@click.option(
+    "--password-file",
+    metavar="FILE",
+    help=f"Holds the IMAP password. Default: ${PASSWORD_VARIABLE}.",
+)
+@click.option("--ca-file", metavar="FILE", help="Verify the IMAP server with this CA certificate.")
 @click.option(
     "--training/--no-training",
     help="Read all the mail, and count its votes as the administrator's, as `train` does.",
 )
-@click.option("--again", is_flag=True, help="Read all the mail, and cast undone votes again.")
+@click.option(
+    "--again", is_flag=True, help="Read all the mail, and learn again what `undo` took back."
+)
 @click.option(
     "--erase",
     metavar="ADDR",
     callback=not_empty,
-    help="Only erase this user's notes, lists and logged mail.",
+    help="Learn nothing, and erase what is stored about this user. `undo` erases their votes.",
 )
 @click.pass_obj
 def sync_command(
