@@ -43,17 +43,22 @@ _SHAPES = bytes(
     if 97 <= byte <= 122 or 127 < byte < 255 else byte
     for byte in range(256)
 )  # fmt: skip
-_MIX = np.uint64(0x9E3779B97F4A7C15)
-_PAIR_MIX = np.uint64(0xC2B2AE3D27D4EB4F)
-_GRAM_MIX = np.uint32(0x9E3779B1)
+# As operands, arrays without dimensions are cheaper than numbers, which numpy converts each time.
+_MIX, _PAIR_MIX, _MARK, _FOLD_BITS, _WORD_SHIFT = (
+    np.array(number, np.uint64)
+    for number in (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, SECTION_MARK[1], 29, 64 - SLOT_BITS)
+)
+_GRAM_MIX, _GRAM_SHIFT, _SIZE_BITS, _SLOT_MASK = (
+    np.array(number, np.uint32) for number in (0x9E3779B1, 32 - SLOT_BITS, 4, (1 << SLOT_BITS) - 1)
+)
 _BITS_BEYOND_WORD = np.array([64 - 8 * length for length in range(9)], np.uint64)
 _SALTS = [BODY if section == BODY - 1 else section for section in range(len(NAMES))]
 _SECTION_SALTS = np.tile((np.array(_SALTS, np.uint64) + 1) * _PAIR_MIX, BATCH)
+_ORIGIN_SLOTS = int(EDGES[HEADER])
 
 # While a batch is sorted, each slot carries its message's number in the bits above it.
 _TAGS = np.arange(BATCH + 1, dtype=np.uint32) << SLOT_BITS
 _VIEW_STARTS = (_TAGS[:, None] + EDGES[:-1]).ravel()
-_SIZE_BITS = 4
 
 
 def _ranges(views: list[int]) -> NDArray[np.uint32]:
@@ -99,15 +104,16 @@ def extract(excerpts: Sequence[Excerpt], authserv_ids: Collection[str] = ()) -> 
         pieces += map(b"".join, _gram_pieces(texts))
         singles += _origin(origin_words(excerpt, authserv_ids), number << SLOT_BITS)
         singles += _script(texts, number << SLOT_BITS)
-    words, _ = _words(SECTION_MARK.join((b"", *pages)).lower())
-    tagged = np.concatenate((words, _grams(pieces), np.array(singles, np.uint32)))
+    slots, _, is_word, is_pair = _words(SECTION_MARK.join((b"", *pages)).lower())
+    words, pairs = slots[0][is_word], slots[1][is_pair]
+    tagged = np.concatenate((words, pairs, _grams(pieces), np.array(singles, np.uint32)))
     tagged.sort()
     distinct = np.empty(len(tagged), bool)
     distinct[0] = True
     np.not_equal(tagged[1:], tagged[:-1], out=distinct[1:])
     tagged = tagged.compress(distinct)
     view_bounds = tagged.searchsorted(_VIEW_STARTS[: len(excerpts) * (len(EDGES) - 1) + 1])
-    tagged &= (1 << SLOT_BITS) - 1
+    tagged &= _SLOT_MASK
     return Features(tagged, view_bounds)
 
 
@@ -115,8 +121,8 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
     """Each occurrence of each feature that `extract` finds."""
     texts = _folded(excerpt)
     page = SECTION_MARK.join((b"", *texts)).lower()
-    words, (starts, is_word, is_pair) = _words(page)
-    pairs = words[is_word.sum() :]
+    slots, starts, is_word, is_pair = _words(page)
+    words, pairs = slots[0][is_word], slots[1][is_pair]
     sections_at = np.cumsum([0] + [len(SECTION_MARK) + len(text) for text in texts])
     back_at = max(sections_at[BODY + 1] - BACK_BYTES - len(SECTION_MARK), sections_at[BODY])
     pieces_at = (0, 0, sections_at[BODY - 1], sections_at[BODY - 1], back_at)
@@ -133,15 +139,16 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
         np.full(len(script), sections_at[BODY]),
     )
     singles = np.array(origin + script, np.uint32)
-    return Occurrences(np.concatenate((words, grams, pairs, singles)), np.concatenate(offsets))
+    found = np.concatenate((words, pairs, grams, pairs, singles))
+    return Occurrences(found, np.concatenate(offsets))
 
 
 def body_words(folded: bytes) -> tuple[Features, NDArray[np.intp]]:
     """The slot and the offset of each word of a body, in the order of the text."""
     marks = SECTION_MARK * (BODY + 1)
-    slots, (starts, *_) = _words(marks + folded.lower())
+    slots, starts, _, _ = _words(marks + folded.lower())
     offsets = starts[BODY + 1 :] - len(marks)
-    return Features(slots[: len(offsets)], np.array([0, 0, 0, len(offsets)])), offsets
+    return Features(slots[0, BODY + 1 :], np.array([0, 0, 0, len(offsets)])), offsets
 
 
 def _folded(excerpt: Excerpt) -> list[bytes]:
@@ -167,8 +174,7 @@ def _gram_pieces(texts: list[bytes]) -> tuple[tuple[bytes, ...], tuple[bytes, ..
 def _origin(words: list[bytes], tag: int) -> list[int]:
     if not words:
         return []
-    size = int(EDGES[HEADER])
-    return [tag + HAS_ORIGIN, *(tag + crc32(word) % size for word in words)]
+    return [tag + HAS_ORIGIN] + [tag + crc32(word) % _ORIGIN_SLOTS for word in words]
 
 
 def _script(texts: list[bytes], tag: int) -> list[int]:
@@ -179,11 +185,9 @@ def _script(texts: list[bytes], tag: int) -> list[int]:
     return [tag + OTHER_SCRIPT] if is_other else []
 
 
-def _words(
-    pages: bytes,
-) -> tuple[Slots, tuple[NDArray[np.intp], NDArray[np.bool], NDArray[np.bool]]]:
-    """The tagged slots of words and then of pairs; words' offsets, and which of them gave each."""
-    text = _PADDING + pages + _PADDING
+def _words(pages: bytes) -> tuple[Slots, NDArray[np.intp], NDArray[np.bool], NDArray[np.bool]]:
+    """For each word or mark: its tagged slot and its pair's, its offset, and which slots count."""
+    text = b"".join((_PADDING, pages, SECTION_MARK, _PADDING))
     in_word = np.frombuffer(text.translate(_IN_WORD), bool)
     edges = (in_word[8:] != in_word[7:-1]).nonzero()[0]
     starts, ends = edges[::2], edges[1::2]
@@ -192,25 +196,21 @@ def _words(
     beyond = _BITS_BEYOND_WORD.take(ends - starts, mode="clip")
     head = eight_bytes[8:][starts] << beyond >> beyond
     hashes = (eight_bytes[ends] >> beyond) * _PAIR_MIX + head
-    is_mark = head == SECTION_MARK[1]
-    section = is_mark.cumsum()
-    section -= 1
-    hashes += _SECTION_SALTS.take(section)
-    hashes ^= hashes >> 29
-    hashes *= _MIX
-    both = np.empty((2, len(hashes)), np.uint64)
-    both[0] = hashes
-    np.multiply(hashes, _PAIR_MIX, out=both[1])
-    both[1, :-1] += hashes[1:]
+    is_mark = head == _MARK
+    marks = is_mark.nonzero()[0]
+    sizes = marks[1:] - marks[:-1]
+    hashes[:-1] += _SECTION_SALTS[: len(sizes)].repeat(sizes)
     # The word after a message's last is the next message's first mark, the same as its own.
-    both[1, -1:] += hashes[:1]
-    both >>= 64 - SLOT_BITS
-    slots = _place(both.astype(np.uint32), _SECTION_RANGES.take(section, axis=1))
+    hashes[-1] = hashes[0]
+    hashes ^= hashes >> _FOLD_BITS
+    hashes *= _MIX
+    words = hashes[:-1]
+    both = np.concatenate((words, words * _PAIR_MIX + hashes[1:]))
+    both >>= _WORD_SHIFT
+    slots = _place(both.astype(np.uint32).reshape(2, -1), _SECTION_RANGES, sizes)
     # A mark is no word, and two marks are no pair: that a field is absent says nothing.
-    kept = np.empty(slots.shape, bool)
-    kept[:] = ~is_mark
-    kept[1, :-1] |= kept[0, 1:]
-    return slots.ravel().compress(kept.ravel()), (starts, *kept)
+    is_word = ~is_mark
+    return slots, starts[:-1], is_word[:-1], is_word[:-1] | is_word[1:]
 
 
 def _grams(pieces: Sequence[bytes]) -> Slots:
@@ -218,13 +218,14 @@ def _grams(pieces: Sequence[bytes]) -> Slots:
     # Every piece begins with a mark, so the last grams of one never depend on the next.
     text = b"".join((*pieces, SECTION_MARK))
     grams: Slots = np.ndarray(len(text) - 3, "<u4", text, 0, (1,)) * _GRAM_MIX
-    grams >>= 32 - SLOT_BITS
-    return _place(grams, _PIECE_RANGES[:, : len(pieces)].repeat(list(map(len, pieces)), axis=1))
+    grams >>= _GRAM_SHIFT
+    return _place(grams, _PIECE_RANGES, list(map(len, pieces)))
 
 
-def _place(hashes: Slots, ranges: NDArray[np.uint32]) -> Slots:
-    """Moves hashes of SLOT_BITS into the slots of their message and view."""
-    hashes *= ranges[0]
+def _place(hashes: Slots, ranges: NDArray[np.uint32], runs: NDArray[np.intp] | list[int]) -> Slots:
+    """Moves hashes of SLOT_BITS into the slots of their message and view: a run to each range."""
+    spread = ranges[:, : len(runs)].repeat(runs, axis=1)
+    hashes *= spread[0]
     hashes >>= _SIZE_BITS
-    hashes += ranges[1]
+    hashes += spread[1]
     return hashes
