@@ -123,7 +123,7 @@ def entry_of(
             kept = _as_users_vote_on(judgement, excerpt)
             digest = header_digest(kept)
     else:
-        fields = _NAMING_FIELDS.find(header_of(raw))
+        fields = _NAMING_FIELDS.find(raw)
         sender, digest = _short("".join(addresses(fields.get(b"from", b""))[:1])), 0
         message_id = decode_value(fields.get(b"message-id", b""))[:MAX_FIELD_BYTES]
     queued = _QUEUED_AS.search(details.get("reply", ""))

@@ -5,12 +5,18 @@ fields named here: none that a mailbox or another filter adds.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from nbfilter.mail import charsets, invitation, long_page, mime, origin
 from nbfilter.mail.addresses import authors, domain_of, plain_author
 from nbfilter.mail.authentication import ODD_AUTHOR, SEVERAL_AUTHORS, read_checks
-from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start, parse_date
+from nbfilter.mail.headers import (
+    FieldFinder,
+    Fields,
+    decode_value,
+    header_start,
+    parse_date,
+)
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.key import message_key
 from nbfilter.mail.mime import Part
@@ -58,7 +64,7 @@ def read_excerpt(
     mail: Mail,
     identify: bool = True,
     authserv_ids: Collection[str] | None = None,
-    trace: bytes = b"",
+    trace: Sequence[tuple[bytes, bytes]] = (),
 ) -> Excerpt:
     """Never raises.
 
@@ -67,9 +73,8 @@ def read_excerpt(
     """
     if isinstance(mail, Excerpt):
         return mail
-    start = header_start(mail)
-    body_start = header_end(mail, start)
-    every = _FINDER.find_all(mail[start:body_start])
+    every, body_start = _FINDER.read(mail, header_start(mail), len(mail))
+    every[:0] = trace
     found = dict(reversed(every))
     sender, checks = _authorship(every, authserv_ids)
     message = mime.whole(mail, found, body_start)
@@ -91,7 +96,7 @@ def read_excerpt(
         parse_date(fields.get(b"date", b"")) if identify else None,
         checks,
         origin.read_origin(
-            _FINDER.find_all(trace) + every if trace else every,
+            every,
             fields.get(b"from", b""),
             domain_of(sender).encode(),
             links.split(),
@@ -111,14 +116,10 @@ def _tidy(text: bytes) -> bytes:
 
 def key_of(raw: bytes) -> bytes:
     """For a message that was read without `identify`."""
-    start = header_start(raw)
-    body_start = header_end(raw, start)
-    return message_key(mime.whole(raw, _KEY_FINDER.find(raw[start:body_start]), body_start))
+    return message_key(mime.parse(raw, _KEY_FINDER))
 
 
-def _authorship(
-    fields: list[tuple[bytes, bytes]], authserv_ids: Collection[str] | None
-) -> tuple[str, Checks]:
+def _authorship(fields: Fields, authserv_ids: Collection[str] | None) -> tuple[str, Checks]:
     values = [value for name, value in fields if name == b"from"]
     checks: Checks = ()
     sender = plain_author(values)

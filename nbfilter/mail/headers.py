@@ -10,10 +10,12 @@ from nbfilter.mail.spacing import squeeze
 MAX_HEADER_BYTES = 256 * 1024
 MAX_VALUE_BYTES = 4096
 
-_NAME = rb"[!-9;-~]{1,200}+[ \t]{0,8}+:"
+Fields = list[tuple[bytes, bytes]]
+"""From the top down: each name in lower case, and its value, still folded and encoded."""
+
+_NAME = r"[!-9;-~]{1,200}+[ \t]{0,8}+:"
+_VALUE = r"[^\n]*+(?:\n[ \t][^\n]*+){0,200}"
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:>?From (?![ \t]*:)[^\n]{0,998}\n)?")
-_STARTS_FIELD = re.compile(_NAME + rb"|[ \t]")
-_LAST_LINE_END = re.compile(rb"\n(?![ \t]|" + _NAME + rb")(\r?\n)?")
 _ENCODED_WORD = rb"=\?([^?\s]{1,60})\?([bBqQ])\?([^?]*)\?="
 _ONE_ENCODED_WORD = re.compile(_ENCODED_WORD)
 _ENCODED_WORDS = re.compile(_ENCODED_WORD + rb"(?:\s*" + _ENCODED_WORD + rb")*")
@@ -25,39 +27,51 @@ def header_start(raw: bytes, start: int = 0) -> int:
     return match.end() if match else start
 
 
+class FieldFinder:
+    """Finds the fields with the given lower-case names, and the header's end, in one scan."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        # A plain first letter lets the regex engine rule out most names in one step.
+        endings: dict[str, list[str]] = {}
+        for name in names:
+            for initial in {name[0].upper(), name[0]}:
+                endings.setdefault(initial, []).append(name[1:])
+        choices = "|".join(f"{key}(?i:{'|'.join(endings[key])})" for key in sorted(endings))
+        # As in Postfix, a line that is no field ends the header. It matches with all that follows.
+        line = rf"\n(?![ \t])(?:({choices or '(?!)'})[ \t]{{0,8}}+:|(?!{_NAME}))"
+        self._findall = re.compile(rf"{line}((?(1){_VALUE}|(?s:.*)))".encode()).findall
+
+    def read(self, raw: bytes, start: int, end: int) -> tuple[Fields, int]:
+        """The fields of the header that begins at `start`, and where its body begins."""
+        end = min(end, start + MAX_HEADER_BYTES)
+        found = self._findall(b"\n" + raw[start:end])
+        if found and not found[-1][0]:
+            rest = found.pop()[1]
+            end -= len(rest)
+            if end > start:
+                end += 2 if rest[:2] == b"\r\n" else rest[:1] == b"\n"
+        return [(name.lower(), value) for name, value in found], end
+
+    def find_all(self, raw: bytes) -> Fields:
+        return self.read(raw, header_start(raw), len(raw))[0]
+
+    def find(self, raw: bytes) -> dict[bytes, bytes]:
+        """The first value of each field."""
+        return dict(reversed(self.find_all(raw)))
+
+
+_NO_FIELDS = FieldFinder(())
+
+
 def header_end(raw: bytes, start: int | None = None, end: int | None = None) -> int:
-    """Where the body begins. As in Postfix, a line that is no field also ends the header."""
+    """Where the body begins."""
     start = header_start(raw) if start is None else start
-    end = len(raw) if end is None else end
-    if not _STARTS_FIELD.match(raw, start, end):
-        return start
-    match = _LAST_LINE_END.search(raw, start, min(end, start + MAX_HEADER_BYTES))
-    return match.end() if match else min(end, start + MAX_HEADER_BYTES)
+    return _NO_FIELDS.read(raw, start, len(raw) if end is None else end)[1]
 
 
 def header_of(raw: bytes) -> bytes:
     start = header_start(raw)
     return raw[start : header_end(raw, start)]
-
-
-class FieldFinder:
-    """Picks the fields with the given lower-case names out of a header in one scan."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        # A plain first letter lets the regex engine rule out most names in one step.
-        choices = "|".join(
-            f"{initial}(?i:{name[1:]})" for name in names for initial in (name[0].upper(), name[0])
-        )
-        pattern = rf"\n(?![ \t])({choices})[ \t]{{0,8}}+:([^\n]*+(?:\n[ \t][^\n]*+){{0,200}})"
-        self._findall = re.compile(pattern.encode()).findall
-
-    def find(self, header: bytes) -> dict[bytes, bytes]:
-        """The first value of each field, still folded and encoded."""
-        return dict(reversed(self.find_all(header)))
-
-    def find_all(self, header: bytes) -> list[tuple[bytes, bytes]]:
-        """Each field's name in lower case, and its value, from the top down."""
-        return [(name.lower(), value) for name, value in self._findall(b"\n" + header)]
 
 
 def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -> bytes:
@@ -70,7 +84,7 @@ def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -
 
 def first_value(raw: bytes, name: str) -> str:
     name = name.lower()
-    return decode_value(FieldFinder([name]).find(header_of(raw)).get(name.encode(), b"")).decode()
+    return decode_value(FieldFinder([name]).find(raw).get(name.encode(), b"")).decode()
 
 
 def _decode_words(run: re.Match[bytes], to_utf8: charsets.Converter) -> bytes:

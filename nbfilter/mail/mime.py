@@ -95,19 +95,19 @@ def whole(raw: bytes, fields: dict[bytes, bytes], body_start: int) -> Part:
     return Part(_media_type(fields), fields, raw, body_start, len(raw))
 
 
-def parse(raw: bytes) -> Part:
-    body_start = header_end(raw)
-    return whole(raw, _FIELDS.find(raw[header_start(raw) : body_start]), body_start)
+def parse(raw: bytes, finder: FieldFinder = _FIELDS) -> Part:
+    every, body_start = finder.read(raw, header_start(raw), len(raw))
+    return whole(raw, dict(reversed(every)), body_start)
 
 
 def attached_messages(raw: bytes) -> list[bytes]:
     """The messages that this one carries as attachments."""
-    return [part.content(len(raw)) for part in outer_parts(raw) if is_message(part)]
+    return [part.content(len(raw)) for part in outer_parts(parse(raw)) if is_message(part)]
 
 
-def outer_parts(raw: bytes) -> list[Part]:
+def outer_parts(message: Part) -> list[Part]:
     """The parts that hold content, with attached messages left closed."""
-    return _Outer().leaves(parse(raw))
+    return _Outer().leaves(message)
 
 
 class Walk:
@@ -168,8 +168,8 @@ class Walk:
         for start, end in spans:
             if part.media_type == b"multipart/alternative":
                 group, form = part.position, origin + start
-            body_start = header_end(raw, start, end)
-            fields = _FIELDS.find(raw[start:body_start])
+            every, body_start = _FIELDS.read(raw, start, end)
+            fields = dict(reversed(every))
             media_type = _media_type(fields, self.default_type(part))
             if body_start == start and media_type in MESSAGE_TYPES:  # Past the empty header's line.
                 body_start = max(raw.find(b"\n", start, min(start + 2, end)) + 1, start)

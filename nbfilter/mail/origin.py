@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from nbfilter.mail.addresses import MAX_HOST, registered_domain
+from nbfilter.mail.headers import Fields
 
 FIELDS = ("return-path", "sender", "list-unsubscribe", "dkim-signature", "received")
 
@@ -22,8 +23,8 @@ _NAMES = frozenset(name.encode() for name in FIELDS)
 _HOST = rb"[\w.-]{1,%d}+" % MAX_HOST
 _ADDRESS_OR_URL = re.compile(rb"(?:@|://)(%b)" % _HOST)
 _SIGNER = re.compile(rb";\s*+d\s*+=\s*+(%b)" % _HOST)
-_SERVER = re.compile(rb"[\w.-]*+")
-_PICKED_UP = re.compile(rb" with (?:utf8)?(?:lmtp|imap|pop)")
+_FROM_AND_BY = re.compile(rb"\s*+from\s++(\S++(?:\s++(?!by\s)\S++)*+)\s++by\s++(?=\S)([\w.-]*+)")
+_PICKED_UP = re.compile(rb"with(?<=\swith)\s++(?:utf8)?(?:lmtp|imap|pop)")
 # Postfix and Sendmail write `(name [address])`, Exim `name ([address] helo=...)`, and Exchange and
 # qmail `name (address)`. The address that counts is the last: a greeting can pose as one before it.
 _CLIENT = re.compile(
@@ -41,44 +42,46 @@ _NAME_WORD = re.compile(rb"[a-z]{3,}")
 
 def trace_fields(
     sender: str | None, client: str = "", address: str = "", server: str = ""
-) -> bytes:
+) -> Fields:
     """The fields that the mail server will add, for a listener that is shown mail without them."""
-    fields = [] if sender is None else [f"Return-Path: <{sender}>"]
+    fields = [] if sender is None else [(b"return-path", f"<{sender}>".encode(errors="replace"))]
     if address:
-        fields.append(f"Received: from - ({client} [{address}]) by {server}")
-    return "".join(field.replace("\n", " ") + "\n" for field in fields).encode(errors="replace")
+        received = f"from - ({client} [{address}]) by {server}"
+        fields.append((b"received", received.encode(errors="replace")))
+    return fields
 
 
 def read_origin(
-    fields: Iterable[tuple[bytes, bytes]],
+    fields: Fields,
     author: bytes,
     domain: bytes,
     hosts: Sequence[bytes],
     anchors: Iterable[tuple[str, str]],
 ) -> bytes:
-    """Takes the fields from the top down, the decoded From field and its domain, and the links."""
-    values: dict[bytes, list[bytes]] = {name: [] for name in _NAMES}
+    """Takes the header, the decoded From field and its domain, and the links."""
+    values: dict[bytes, list[bytes]] = {}
     for name, value in fields:
-        if name in values:
-            values[name].append(value[:_MAX_VALUE_BYTES].lower())
+        if name in _NAMES:
+            values.setdefault(name, []).append(value[:_MAX_VALUE_BYTES].lower())
     own = registered_domain(domain)
     words = [b"from:" + own, *_display_name(author.lower(), own)] if own else []
-    for path in values[b"return-path"][:1]:
-        found = _ADDRESS_OR_URL.findall(path)
+    if paths := values.get(b"return-path"):
+        found = _ADDRESS_OR_URL.findall(paths[0])
         words.append(b"envelope:" + (_domain(found[-1]) if found else b""))
     for name in (b"sender", b"list-unsubscribe"):
-        for value in values[name][:1]:
-            words += [name + b":" + _domain(host) for host in _ADDRESS_OR_URL.findall(value)[:2]]
-    for signature in values[b"dkim-signature"][:MAX_SIGNERS]:
+        if name in values:
+            for host in _ADDRESS_OR_URL.findall(values[name][0])[:2]:
+                words.append(b"%b:%b" % (name, _domain(host)))
+    for signature in values.get(b"dkim-signature", ())[:MAX_SIGNERS]:
         if signer := _SIGNER.search(b";" + signature):
             words.append(b"signer:" + _domain(signer[1]))
-    words += _hops(values[b"received"][:MAX_RECEIVED_FIELDS])
-    words += [b"link:" + _domain(host) for host in hosts]
-    addresses = [(text, host) for text, host in anchors if "." in text][:MAX_SHOWN_LINKS]
-    if addresses and any(
-        _shows_another(text.strip().lower().encode(), host.encode()) for text, host in addresses
-    ):
-        words.append(b"link_shows_another_domain")
+    words += _hops(values.get(b"received", ())[:MAX_RECEIVED_FIELDS])
+    for host in hosts:
+        words.append(b"link:" + _domain(host))
+    for text, target in [anchor for anchor in anchors if "." in anchor[0]][:MAX_SHOWN_LINKS]:
+        if _shows_another(text.strip().lower().encode(), target.encode()):
+            words.append(b"link_shows_another_domain")
+            break
     return b" ".join(dict.fromkeys(words))
 
 
@@ -106,34 +109,33 @@ def _display_name(author: bytes, domain: bytes) -> Iterator[bytes]:
         yield b"name_unlike_address"
 
 
-def _hops(received: list[bytes]) -> Iterator[bytes]:
+def _hops(received: Sequence[bytes]) -> list[bytes]:
     """The last hosts that passed the message from one organisation to another."""
+    words: list[bytes] = []
     left = MAX_HOPS
     for value in received:
-        line = b" ".join(value.split())
-        clause, by, rest = line[len(b"from ") :].partition(b" by ")
-        client = by and line.startswith(b"from ") and _client(clause)
-        if not client or not (server := _SERVER.match(rest)):
-            continue
-        domain, words = client
-        is_inner = domain == registered_domain(server[0][-MAX_HOST:])
-        if not is_inner and not _PICKED_UP.search(line):
-            yield from words
+        hop = _FROM_AND_BY.match(value)
+        if hop and (client := _client(*hop.groups())) and not _PICKED_UP.search(value):
+            words += client
             if not (left := left - 1):
-                return
+                break
+    return words
 
 
 # A site's own relays, and those of the large providers, are named in most of its mail.
 @lru_cache(maxsize=1024)
-def _client(clause: bytes) -> tuple[bytes, tuple[bytes, ...]] | None:
-    """The domain of the public host that a `from` clause names, and the words for that host."""
+def _client(clause: bytes, server: bytes) -> tuple[bytes, ...]:
+    """The words for the host in a `from` clause, if it is public and not of the server's domain."""
+    clause = b" ".join(clause.split())
     found = _CLIENT.match(clause)
     if not (found and (networks := _networks(found[1]))):
-        return None
+        return ()
     before = clause[: found.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
     name = before.rpartition(b" ")[2].rpartition(b"(")[2].rpartition(b"@")[2][-MAX_HOST:]
     domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
-    return domain, (b"host:" + domain, *[b"network:" + network for network in networks])
+    if domain == registered_domain(server[-MAX_HOST:]):
+        return ()
+    return b"host:" + domain, *[b"network:" + network for network in networks]
 
 
 def _networks(address: bytes) -> tuple[bytes, ...]:

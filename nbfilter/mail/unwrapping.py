@@ -7,14 +7,14 @@ spammer can write a wrapper around an innocent message.
 from nbfilter.mail import mime
 from nbfilter.mail.addresses import addresses
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mail.headers import FieldFinder, decode_value, header_end, header_start
+from nbfilter.mail.headers import FieldFinder, decode_value, header_of, header_start
 from nbfilter.mail.stamp import other_verdict
 from nbfilter.values import Excerpt, Mail
 
 # A message may have passed several filters.
 _MOST_WRAPPERS = 4
 _COPIED = ("return-path", "from", "subject", "date", "message-id")
-_FIELDS = FieldFinder((*_COPIED, "content-type", "x-nbfilter"))
+_FIELDS = FieldFinder((*_COPIED, *mime.CONTENT_FIELDS, "x-nbfilter"))
 
 Fields = dict[bytes, bytes]
 
@@ -33,21 +33,22 @@ def unwrap(raw: bytes) -> bytes:
 
 def bears_spam_verdict(raw: bytes) -> bool:
     """Of another filter."""
-    return other_verdict(_header(raw)) == "spam"
+    return other_verdict(header_of(raw)) == "spam"
 
 
 def _original_in(raw: bytes) -> bytes | None:
-    outer = _fields(raw)
+    message = mime.parse(raw, _FIELDS)
+    outer = message.fields
     kind = _value(outer, b"content-type").lower()
     # A bounce holds the user's own mail.
     if not kind.startswith((b"multipart/", b"message/")) or kind.startswith(b"multipart/report"):
         return None
-    parts = mime.outer_parts(raw)
+    parts = mime.outer_parts(message)
     declared = [part for part in parts if part.parameter(b"x-spam-type").lower() == b"original"]
     if len(attached := declared or list(filter(mime.is_message, parts))) != 1:
         return None
     inner = attached[0].content(len(raw))
-    fields = _fields(inner)
+    fields = _FIELDS.find(inner)
     if not (declared or _stands_for(raw, outer, fields)) or _is_a_strangers(raw, outer):
         return None
     # Delivery adds this after the filter has run. Other mail has it, so it must not go missing.
@@ -79,15 +80,6 @@ def _stands_for(raw: bytes, outer: Fields, inner: Fields) -> bool:
     if is_copied(b"message-id") or (same_sender and is_copied(b"date")):
         return True
     return bears_spam_verdict(raw) and (same_sender or same_subject)
-
-
-def _header(raw: bytes) -> bytes:
-    start = header_start(raw)
-    return raw[start : header_end(raw, start)]
-
-
-def _fields(raw: bytes) -> Fields:
-    return _FIELDS.find(_header(raw))
 
 
 def _value(fields: Fields, name: bytes) -> bytes:
