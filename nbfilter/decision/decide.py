@@ -33,10 +33,9 @@ from nbfilter.decision.message import Message
 from nbfilter.decision.rules import Rules
 from nbfilter.decision.scorer import Score, Scorer
 from nbfilter.decision.settings import Policies, Rulebook, Treatment
-from nbfilter.mail.authentication import failed_dmarc
+from nbfilter.mail.authentication import failed_dmarc, login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.origin import trace_fields
-from nbfilter.mail.received import login_in
 from nbfilter.settings import Thresholds
 from nbfilter.values import (
     UNSCORED,
