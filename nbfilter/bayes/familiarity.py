@@ -8,7 +8,7 @@ it. A text also does if it has hardly anything but what has been learned, as a c
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes.state import HAM, OTHER_SCRIPT, State
+from nbfilter.bayes.state import HAM, SCRIPT_SLOTS, State
 
 # A feature is established once it has been seen this often.
 ESTABLISHED = 3
@@ -16,13 +16,15 @@ ESTABLISHED = 3
 LESSONS_PER_STRAY = 100
 # Even of spam, this share of the established features is seen in ham, if any ham is like it.
 FAMILIAR_SHARE = 0.7
+# Much ham holds a little of any language, so for a text the share grows from one to the other.
+FAMILIAR_TEXT_SHARES = 0.65, 0.9
 # From the first of these shares of new features to the second, a text becomes a known one.
 STRANGE_SHARE, KNOWN_SHARE = 0.1, 0.04
 # Little ham has few words of any language, so at first only another script is unfamiliar.
 # With so many ham lessons, any text can lose half of its weight.
 HALF_TELLING_LESSONS = 500
-# With so much ham in other scripts, such a text can count in full. With none it counts half.
-ENOUGH_IN_SCRIPT = 10
+# A text in another script adds at most this to the margin, and more for each such ham.
+MAX_SCRIPT_MARGIN, MARGIN_PER_HAM_IN_SCRIPT = 0.2, 0.1
 
 Floats = NDArray[np.float32]
 
@@ -39,21 +41,28 @@ def tally(ham: Floats, spam: Floats, lessons: list[int], out: Floats) -> None:
     in_ham *= established
 
 
-def of_header(established: float, in_ham: float) -> float:
+def of_header(established: float, in_ham: float, familiar_share: float = FAMILIAR_SHARE) -> float:
     """From 0 to 1. Takes the view's sums of the rows of `tally`."""
-    return min(((in_ham + 1) / ((established + 1) * FAMILIAR_SHARE)) ** 2, 1)
+    return min(((in_ham + 1) / ((established + 1) * familiar_share)) ** 2, 1)
 
 
 def of_text(
-    state: State, new_share: float, established: float, in_ham: float, in_other_script: bool
+    state: State,
+    first_slot: int,
+    margin: float,
+    new_share: float,
+    established: float,
+    in_ham: float,
 ) -> float:
-    found = of_header(established, in_ham)
-    if in_other_script:
+    doubt = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM])
+    at_first, at_last = FAMILIAR_TEXT_SHARES
+    found = of_header(established, in_ham, at_last + doubt * (at_first - at_last))
+    if first_slot in SCRIPT_SLOTS:
         # Few lessons in a script establish hardly any of its features, so its lessons are counted.
-        found = min(found, 0.5 + 0.5 * state.table.item(OTHER_SCRIPT, HAM) / ENOUGH_IN_SCRIPT)
-    elif found < 1:
-        found = max(found, HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM]))
-    if found == 1:
+        most = MAX_SCRIPT_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * state.table.item(first_slot, HAM)
+        # Its letters take several bytes, so even a new text has few new 4-grams.
+        return min(found, most / max(margin, most)) if new_share else 1
+    if (found := max(found, doubt)) == 1:
         return 1
     # The fuller the table, the more new features seem known.
     new_share /= 1 - state.vocabulary / (len(state.table) + 1)

@@ -11,12 +11,14 @@ from nbfilter.bayes import calibration
 SLOT_BITS = 20
 # A message is weighed in three views, so that a long text cannot drown who sent it.
 ORIGIN, HEADER, TEXT = range(3)
-EDGES = np.array([0, 1, 3, 16], np.uint32) << (SLOT_BITS - 4)
+SCRIPTS = 128
+"""The text's first slots. A message of which much is not in Latin letters has one of them."""
+_PART = 1 << (SLOT_BITS - 4)
+EDGES = np.array([0, _PART - SCRIPTS, 3 * _PART - SCRIPTS, 16 * _PART], np.uint32)
 """Where each view's slots begin, and where the last one's end."""
 HAS_ORIGIN = 0
 """The slot of every message that has an origin. Each message has slots in the other views."""
-OTHER_SCRIPT = int(EDGES[TEXT])
-"""The slot of every message of which much is not in Latin letters."""
+SCRIPT_SLOTS = range(EDGES[TEXT], EDGES[TEXT] + SCRIPTS)
 
 # numpy fetches rows of 16 bytes fastest, each from one cache line.
 HAM, SPAM, WEIGHT, FRESH = range(_COLUMNS := 4)

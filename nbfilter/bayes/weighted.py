@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbfilter.bayes import familiarity
-from nbfilter.bayes.state import EDGES, OTHER_SCRIPT, SPAM, Slots, State
+from nbfilter.bayes.state import EDGES, SPAM, Slots, State
 
 # Each has a value for the origin, the header and the text.
 VIEW_WEIGHTS = (0.65, 1.75, 2.0)
@@ -44,7 +44,7 @@ Bounds = NDArray[np.intp]
 class Weighing(NamedTuple):
     margin: float
     ceiling: float
-    """The margin without the features of the text that speak for ham."""
+    """The margin if the text were familiar, and lacked the features that speak for ham."""
     scales: tuple[float, float, float]
     """What the terms of each view are multiplied by."""
 
@@ -76,11 +76,12 @@ def weigh(state: State, slots: Slots, view_bounds: Bounds) -> tuple[Floats, list
         of_origin *= MAX_ORIGIN_MARGIN / max(origin[0] * of_origin, MAX_ORIGIN_MARGIN)
         of_header *= familiarity.of_header(header[4], header[5])
         start, end = bounds[at + 2 : at + 4]
+        others = origin[0] * of_origin + header[0] * of_header
+        ceiling = others + (text[0] - text[2]) * of_text
         of_text *= familiarity.of_text(
-            state, text[3] / (end - start), text[4], text[5], slots.item(start) == OTHER_SCRIPT
+            state, slots.item(start), text[0] * of_text, text[3] / (end - start), text[4], text[5]
         )
-        margin = origin[0] * of_origin + header[0] * of_header + text[0] * of_text
-        found.append(Weighing(margin, margin - text[2] * of_text, (of_origin, of_header, of_text)))
+        found.append(Weighing(others + text[0] * of_text, ceiling, (of_origin, of_header, of_text)))
     return summed[0], found
 
 

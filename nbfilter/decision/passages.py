@@ -5,7 +5,7 @@ spam is therefore scored alone, under the message's own header. Good mail has ba
 as an advert in its footer, so the passage loses points first, and counts only if it is still spam.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.decision.classifiers import Classifier
 from nbfilter.features import hashing
-from nbfilter.features.sections import fold
+from nbfilter.features.sections import fold, other_script
 from nbfilter.values import Excerpt
 
 HANDICAP = 5.0
@@ -38,11 +38,20 @@ def find_pitch(
     """The worst passage of a message that is not spam as a whole, if that passage is."""
     if ceiling < (MIN_CEILING_OF_LONG if excerpt.ending else MIN_CEILING):
         return None
-    if not (text := _worst_passage(b"%b %b" % (excerpt.text, excerpt.ending), classifier)):
-        return None
-    alone = excerpt._replace(text=text)
-    points = classifier.scores(hashing.extract([alone], authserv_ids))[0][0] - HANDICAP
-    return Passage(points, alone) if points >= TAG_POINTS else None
+    for text in _readings(b"%b %b" % (excerpt.text, excerpt.ending)):
+        if passage := _worst_passage(text, classifier):
+            alone = excerpt._replace(text=passage)
+            points = classifier.scores(hashing.extract([alone], authserv_ids))[0][0] - HANDICAP
+            if points >= TAG_POINTS:
+                return Passage(points, alone)
+    return None
+
+
+def _readings(text: bytes) -> Iterator[bytes]:
+    yield text
+    # Padding in a script that the site does not know would make the pitch unfamiliar too.
+    if other_script(text):
+        yield b" ".join(word for word in text.split() if word.isascii())
 
 
 def _worst_passage(text: bytes, classifier: Classifier) -> bytes:

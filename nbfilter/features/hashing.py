@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes.state import EDGES, HAS_ORIGIN, HEADER, OTHER_SCRIPT, SLOT_BITS, TEXT, Slots
+from nbfilter.bayes.state import EDGES, HAS_ORIGIN, HEADER, SCRIPT_SLOTS, SLOT_BITS, TEXT, Slots
 from nbfilter.features.sections import (
     BODY,
     LEADING_FIELDS,
@@ -19,6 +19,7 @@ from nbfilter.features.sections import (
     SUBJECT,
     fold,
     origin_words,
+    other_script,
     sections,
 )
 from nbfilter.values import Excerpt
@@ -33,8 +34,6 @@ BACK_BYTES = 200
 
 # Begins each section. UTF-8 never holds this byte, so mail cannot fake it.
 SECTION_MARK = b" \xff "
-_OTHER_SCRIPT_SHARE = 0.2
-_ASCII = bytes(range(128))
 _PADDING = b" " * 8
 _IN_WORD = bytes(byte > 127 or chr(byte).isalnum() or chr(byte) in "$'_" for byte in range(256))
 # A shape keeps punctuation, and of the rest only what is a capital, a digit or another letter.
@@ -63,8 +62,10 @@ _VIEW_STARTS = (_TAGS[:, None] + EDGES[:-1]).ravel()
 
 def _ranges(views: list[int]) -> NDArray[np.uint32]:
     """For each of these views of each message: its size in 16ths of the table, and its start."""
-    sizes = np.tile(np.diff(EDGES)[views] >> (SLOT_BITS - _SIZE_BITS), BATCH)
-    return np.stack((sizes, (_TAGS[:BATCH, None] + EDGES[views]).ravel()))
+    sizes = np.diff(EDGES)[views] >> (SLOT_BITS - _SIZE_BITS)
+    # Whole 16ths up to the view's end, which leaves the scripts' slots free.
+    starts = EDGES[1:][views] - (sizes << (SLOT_BITS - _SIZE_BITS))
+    return np.stack((np.tile(sizes, BATCH), (_TAGS[:BATCH, None] + starts).ravel()))
 
 
 _SECTION_RANGES = _ranges([HEADER] * SUBJECT + [TEXT] * (len(NAMES) - SUBJECT))
@@ -178,11 +179,8 @@ def _origin(words: list[bytes], tag: int) -> list[int]:
 
 
 def _script(texts: list[bytes], tag: int) -> list[int]:
-    if texts[SUBJECT].isascii() and texts[BODY].isascii():
-        return []
-    text = texts[SUBJECT] + texts[BODY]
-    is_other = len(text.translate(None, _ASCII)) > _OTHER_SCRIPT_SHARE * len(text)
-    return [tag + OTHER_SCRIPT] if is_other else []
+    script = other_script(texts[SUBJECT] + texts[BODY])
+    return [tag + SCRIPT_SLOTS[script]] if script else []
 
 
 def _words(pages: bytes) -> tuple[Slots, NDArray[np.intp], NDArray[np.bool], NDArray[np.bool]]:

@@ -48,6 +48,10 @@ _LOOK_ALIKES = dict(
 _WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x1f!-\x7f]*")
 _MAX_REMEMBERED = 30_000
+_ASCII = bytes(range(128))
+_OTHER_SCRIPT_SHARE = 0.2
+_SAMPLED_LETTERS = 50
+_FIRST_IDEOGRAPH = 0x3400
 
 
 def sections(excerpt: Excerpt) -> list[bytes]:
@@ -77,6 +81,19 @@ def origin_words(excerpt: Excerpt, authserv_ids: Collection[str]) -> list[bytes]
         if identity(believed) == "verified":
             words.append(b"verified:" + domain_of(excerpt.sender).encode())
     return words
+
+
+def other_script(text: bytes) -> int:
+    """A number from 1 to 127 for the script, or 0 if most of the text is in Latin letters.
+
+    Unicode gives an alphabet a block of about 128 characters. All ideographs count as one script.
+    """
+    rest = b"" if text.isascii() else text.translate(None, _ASCII)
+    if len(rest) <= _OTHER_SCRIPT_SHARE * len(text):
+        return 0
+    characters = rest.decode(errors="ignore")
+    letters = sorted(filter(str.isalpha, characters[:: len(characters) // _SAMPLED_LETTERS + 1]))
+    return min(ord(letters[len(letters) // 2]), _FIRST_IDEOGRAPH) // 128 if letters else 0
 
 
 def _diverted_replies(fields: dict[bytes, bytes]) -> bytes:

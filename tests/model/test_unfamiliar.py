@@ -21,18 +21,45 @@ def trained(hams, spams):
     return model
 
 
-def chinese(number):
-    """All are in one language: the same characters are common, in ever new order."""
-    characters = [chr(0x4E00 + n) for n in range(1500)]
+SCRIPTS = {
+    "Chinese": (0x4E00, 1500),
+    "Korean": (0xAC00, 1500),
+    "Thai": (0xE01, 46),
+    "Arabic": (0x627, 20),
+    "Greek": (0x3B1, 24),
+    "Russian": (0x430, 32),
+}
+
+
+def words(script, number, count=60):
+    """All are in one language: the same words are common, in ever new order."""
+    first, size = SCRIPTS[script]
+    letters = [chr(first + n) for n in range(size)]
+    language = ["".join(random.Random(n).choices(letters, k=2 + n % 4)) for n in range(1500)]
     weights = [1 / n for n in range(1, 1501)]
-    text = "".join(random.Random(number).choices(characters, weights, k=120))
-    return message(text[8:], text[:8], f"sender{number}@example.com")
+    return " ".join(random.Random(number).choices(language, weights, k=count))
 
 
-def test_a_script_seen_only_in_spam_tags_copies_of_that_spam_but_no_new_letter():
-    with trained(map(ham, range(100)), [*map(spam, range(70)), *map(chinese, range(30))]) as model:
-        assert "spam" not in {model.classify(chinese(n)).verdict for n in range(100, 120)}
-        assert model.classify(chinese(3).replace(b"sender3", b"other")).verdict == "spam"
+def letter(script, number):
+    return message(words(script, number), words(script, -number, 3), f"sender{number}@example.com")
+
+
+@pytest.mark.parametrize("script", ["Chinese", "Korean", "Thai", "Arabic", "Greek"])
+@pytest.mark.parametrize("russian_ham", [0, 20])
+def test_a_script_seen_only_in_spam_tags_copies_of_that_spam_but_no_new_letter(script, russian_ham):
+    hams = [*map(ham, range(100)), *(letter("Russian", 50 + n) for n in range(russian_ham))]
+    with trained(hams, [*map(spam, range(70)), *(letter(script, n) for n in range(30))]) as model:
+        assert "spam" not in {model.classify(letter(script, n)).verdict for n in range(100, 120)}
+        assert model.classify(letter(script, 3).replace(b"sender3", b"other")).verdict == "spam"
+
+
+def test_padding_in_a_script_seen_only_in_spam_does_not_hide_a_pitch():
+    spams = [*map(spam, range(70)), *(letter("Thai", n) for n in range(30))]
+    head, _, pitch = spam(1001).partition(b"\n\n")
+    pitch += spam(1002).partition(b"\n\n")[2]
+    with trained(map(ham, range(100)), spams) as model:
+        padded = b"%b\n\n%b %b" % (head, words("Thai", 100).encode(), pitch)
+        assert model.classify(padded).verdict == "spam"
 
 
 @pytest.mark.parametrize(
