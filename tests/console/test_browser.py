@@ -105,8 +105,9 @@ def test_every_page_fits_both_widths_and_themes_and_shows_mail_as_text(page):
             page.emulate_media(color_scheme=scheme)
             for width in (360, 1200):
                 page.set_viewport_size({"width": width, "height": 800})
-                look = "[getComputedStyle(document.body).backgroundColor, document.scrollingElement.scrollWidth]"  # noqa: E501
-                assert page.evaluate(look) == [background, width], path
+                # These outlast a reload, which the overview makes while its check is under way.
+                expect(page.locator("body"), path).to_have_css("background-color", background)
+                expect(page.locator("html"), path).to_have_js_property("scrollWidth", width)
                 if folder := os.environ.get("NBFILTER_TEST_PICTURES"):
                     name = re.sub(r"\W", "_", path)
                     page.screenshot(path=f"{folder}/{name}-{scheme}-{width}.png", full_page=True)
