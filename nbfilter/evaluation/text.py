@@ -31,7 +31,7 @@ def _sections(evaluation: Evaluation, discreet: bool) -> Iterator[list[str]]:
 
 def _live(live: Live) -> Iterator[str]:
     traffic = ", ".join(f"{number:,} {verdict}" for verdict, number in live.traffic.items())
-    yield f"Live mail in the last {wording.count(live.days, 'day')}:"
+    yield f"Live mail in {wording.period(live)}:"
     yield _item(f"Verdicts: {traffic}.")
     yield _item(wording.LOWER_BOUND)
     if live.survey:

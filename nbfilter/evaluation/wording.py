@@ -178,15 +178,18 @@ def comparison(evaluation: Evaluation) -> list[str]:
     ]
 
 
+def period(live: Live) -> str:
+    return "the last day" if live.days == 1 else f"the last {count(live.days, 'day')}"
+
+
 def live_mail(live: Live) -> str:
-    period = "day" if live.days == 1 else count(live.days, "day")
     tagged, on_trial = live.tagged, live.on_trial
     if messages := live.messages:
         did = "tagged" if not on_trial else "tagged, or on trial would have tagged,"
         did = "would have tagged" if on_trial == messages else did
-        text = f"In the last {period} it {did} {tagged:,} of {count(messages, 'live message')}."
+        text = f"In {period(live)} it {did} {tagged:,} of {count(messages, 'live message')}."
     else:
-        text = f"In the last {period} the daemon judged no mail."
+        text = f"In {period(live)} the daemon judged no mail."
     if not any(live.corrections.values()):
         return text + " Nobody corrected it." * bool(messages)
     return (

@@ -172,3 +172,9 @@ def test_the_period_is_no_longer_than_the_log(report, model, model_path, is_olde
     model.records.add_traffic({"spam": 500 * is_older_mail}, time.time() - 20 * DAY)
     assert f"In the last {days} days it tagged 1 of 1 live" in text(report("--days", 60))
     assert json.loads(report("--days", 60, "--json").stdout)["live"]["traffic"]["spam"] == 1
+
+
+def test_a_period_of_one_day_has_no_number(report, model, model_path, tmp_path):
+    log(model_path, entry(model, spam(1000)))
+    for form in (text(report("--days", 1)), (tmp_path / "report.html").read_text()):
+        assert "In the last day it" in form and "Live mail in the last day" in form
