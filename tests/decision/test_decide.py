@@ -47,7 +47,7 @@ def test_the_most_specific_entry_wins(site):
         ("block", "@example.net", None),
         ("allow", "@mail.example.net", None),
         ("block", ANN, None),
-        ("allow", "@net", "@example.com"),
+        ("allow", "@example.net", "@example.com"),
         ("block", "@example.net", BOB),
         ("allow", ANN, BOB),
     ]
