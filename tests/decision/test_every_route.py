@@ -61,7 +61,7 @@ CASES = {
     "blocked": (ham(1004, sender="ex@example.org"), "Bob+x@Example.com", "spam", "blocked"),
     "blocked for another": (ham(1004, sender="ex@example.org"), CAROL, "ham", "model"),
     "rescued": (checked(INVOICE, "pass"), BOB, "ham", "marked"),
-    "rescued, but not this copy": (checked(INVOICE, "pass", "evil.test"), BOB, "ham", "model"),
+    "rescued, but not this copy": (checked(INVOICE, "pass", "evil.test"), BOB, "spam", "model"),
     "next issue": (
         checked(spam(1101, sender="billing@vendor.example"), "pass"),
         BOB,
