@@ -58,7 +58,7 @@ def fit(
             lesson.set_fit(step + more, now.margin - step * now.per_step)
             if more:
                 edit.apply(Change(label, own, step=more, fresh=lesson.fresh_until is not None))
-    _calibrate(edit, new, observes=bool(summary.pools.get("observed")))
+    _calibrate(edit, new, summary.observes)
 
 
 def _calibrate(edit: Edit, lessons: Sequence[Message], observes: bool) -> None:

@@ -11,7 +11,8 @@ All else is worked out from the votes that are there, in four steps:
    having learned it. A user's word for spam is set aside if the model firmly takes the message
    for ham, or if that is so for much of what the user calls spam: such a user treats Junk as a
    bin. Mail that was merely read is no word for ham if the model leans to spam, as people open
-   spam too.
+   spam too. At a site without passive votes nobody speaks for good mail of a new kind, so there
+   a user needs a second one to call spam what the model leans to take for ham.
 3. The words that remain give the label. The administrator's decides. Without it, the words that
    the administrator vouches for decide, and without those all words, by a majority of two thirds.
 4. A message with a label is a lesson, and counts once and in full. Without one it teaches the
@@ -98,13 +99,19 @@ def count_in(voter: Voter, word: Word, message: Message, sign: int = 1) -> None:
 
 
 def lesson(
-    words: Sequence[Word], margin: float | None, bins: Container[str], now: float
+    words: Sequence[Word], margin: float | None, bins: Container[str], observes: bool, now: float
 ) -> tuple[Label | None, float | None]:
-    """The label, and until when it is fresh. `margin` is None while the model cannot judge."""
+    """The label, and until when it is fresh.
+
+    `margin` is None while the model cannot judge. `observes` says that the site has passive votes.
+    """
     heeded = [word for word in words if not is_set_aside(word, margin, bins)]
     label = claim(heeded)
     if label != "spam":
         return label, None
+    is_alone = len(heeded) == 1 and is_guarded(heeded[0])
+    if is_alone and not observes and margin is not None and margin < LEANS_TO_SPAM:
+        return None, None
     settled, fresh = [], []
     for word in heeded:
         if is_guarded(word) and word.label == "spam" and word.since + FRESH_SECONDS > now:

@@ -52,6 +52,7 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
             message.pool = lessons.pool(words)
             if message in slots and any(map(lessons.is_guarded, words)):
                 guarded.add(message.id)
+        observes = any(message.pool == "observed" for message in messages)
         state = State.empty(hashing.VERSION)
         for chosen in chain(_rounds(messages, trusted) if guarded else (), [messages]):
             judges, is_ample = can_judge(summary, state), sum(state.lessons) >= fitting.AMPLE
@@ -64,7 +65,7 @@ def rebuild(ledger: Ledger, summary: Summary) -> State:
                 message.unlearn()
                 message.guard_margin = margin
             del state
-            state, voters = _fit(chosen, summary, slots, rough=chosen is not messages)
+            state, voters = _fit(chosen, summary, slots, observes, rough=chosen is not messages)
     imprint = Imprint(summary.authserv_ids)
     for message in messages:
         imprint.add(message, words_on(message, trusted))
@@ -140,7 +141,7 @@ def _rounds(messages: list[Message], trusted: frozenset[str]) -> Iterator[list[M
 
 
 def _fit(
-    messages: list[Message], summary: Summary, slots: SlotCache, rough: bool
+    messages: list[Message], summary: Summary, slots: SlotCache, observes: bool, rough: bool
 ) -> tuple[State, dict[str, Voter]]:
     """A new state of just these messages, whose guards' margins are known."""
     trusted, now = frozenset(summary.trusted_users), time.time()
@@ -152,8 +153,8 @@ def _fit(
     bins = {user for user, voter in voters.items() if lessons.uses_junk_as_bin(voter)}
     for message in messages:
         if message in slots:
-            lesson = lessons.lesson(words_on(message, trusted), message.guard_margin, bins, now)
-            message.label, message.fresh_until = lesson
+            words, margin = words_on(message, trusted), message.guard_margin
+            message.label, message.fresh_until = lessons.lesson(words, margin, bins, observes, now)
     edit = Edit(State.empty(hashing.VERSION))
     edit.store_whole()
     fitting.fit(edit, [message for message in messages if message.label], slots, summary, rough)

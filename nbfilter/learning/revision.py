@@ -177,10 +177,10 @@ class Revision:
         return {one.user for one in self._ledger.voters(users) if lessons.uses_junk_as_bin(one)}
 
     def _update_lessons(self, bins: set[str], slots: SlotCache) -> None:
-        now = time.time()
+        observes, now = self.summary.observes, time.time()
         changing = []
         for message, words in self._words():
-            label, fresh_until = lessons.lesson(words, message.guard_margin, bins, now)
+            label, fresh_until = lessons.lesson(words, message.guard_margin, bins, observes, now)
             if (label, fresh_until is None) != (message.label, message.fresh_until is None):
                 changing.append((message, label, fresh_until))
             else:

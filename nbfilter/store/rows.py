@@ -113,6 +113,11 @@ class Summary(msgspec.Struct):
     """What that fit found, and what is stripped from excerpts before their features are drawn."""
     telltales: tuple[str, ...] = ()
 
+    @property
+    def observes(self) -> bool:
+        """Some mail is known only from where users left it."""
+        return bool(self.pools.get("observed"))
+
     def new_id(self) -> int:
         self.last_id += 1
         return self.last_id

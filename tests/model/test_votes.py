@@ -143,6 +143,26 @@ def test_a_vote_against_firm_ham_stays_personal(model):
     assert [model.classify(ham(1000), user).verdict for user in (ANN, BOB)] == ["ham", "spam"]
 
 
+@pytest.mark.parametrize("rebuilt", [False, True])
+@pytest.mark.parametrize("support", [None, "a second user", "passive votes"])
+def test_lone_marks_do_not_get_a_new_kind_of_good_mail_tagged(model, support, rebuilt):
+    def notice(number):
+        text = f"Minutes and agenda: harbour pilots boarding vessel berth tide dock n{number}"
+        return message(text, "Berths", f"port{number}@port.example")
+
+    if support == "passive votes":
+        model.teach(kept(ANN, [ham(1000)]))
+    for number in range(12):
+        users = [f"user{number % 3}", *[EVE] * (support == "a second user")]
+        model.teach(vote for user in users for vote in marks(user, "spam", [notice(number)]))
+    if rebuilt:
+        model.retrain()
+    assert model.status().withheld == (0 if support else 12)
+    assert (model.classify(notice(50), ANN).verdict == "spam") == bool(support)
+    assert model.classify(notice(0), "user0").verdict == "spam"
+    assert model.status().set_aside == []
+
+
 def test_the_guards_start_with_the_fiftieth_message_of_each_class():
     with nbfilter.Model.scratch() as model:
         for numbers in (range(49), [49]):
