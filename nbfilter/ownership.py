@@ -78,6 +78,10 @@ def owner_of(path: str | os.PathLike[str]) -> Owner:
             is_link = stat.S_ISLNK(status.st_mode)
             if is_link and owner.uid:
                 return owner._replace(has_link=True)
+            # The kernel refuses this too, but not to one who acts as the link's owner.
+            if is_link and status.st_uid and os.stat(place).st_mode & stat.S_IWOTH:
+                user = _account(status.st_uid)[0]
+                raise StoreError(f"{here} is a link that {user} put in a public folder; remove it")
             if status.st_uid and (is_link or names):
                 gid = status.st_gid or _account(status.st_uid)[1]
                 owner = Owner(status.st_uid, gid, here, is_link)

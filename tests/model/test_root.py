@@ -109,6 +109,16 @@ def test_a_link_in_place_of_the_output(state, private, model_path, verb, link, t
     assert f"user {SERVICE}" in result.output
 
 
+@pytest.mark.parametrize("verb", [["backup"], ["report", "--html"]])
+def test_a_users_link_in_a_public_folder_gets_them_no_mail(state, tmp_path, model_path, verb):
+    (public := tmp_path / "public").mkdir()
+    public.chmod(0o1777)
+    (public / "out").symlink_to(state / "out")
+    os.lchown(public / "out", SERVICE, SERVICE)
+    assert "public folder" in run("--db", model_path, *verb, public / "out").stderr
+    assert not os.listdir(state)
+
+
 def test_a_link_in_place_of_the_spool_or_a_folder_of_state(state, private):
     private.chmod(0o770)
     (state / "spool").symlink_to(private)
