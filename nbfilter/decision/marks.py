@@ -5,6 +5,7 @@ not vouch for a forgery of it. A spam mark is also filed for any sender, as spam
 
 A rescue also teaches the shared model, which would then vouch for the forgery in the mark's place.
 So what its lesson adds is filed too, to be left out for a near copy from any other sender.
+But a text that was rescued from several senders belongs to none, such as a voicemail notice.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from nbfilter.values import ADMINISTRATOR, LABELS, Label
 
 # A rescue's value is 1, and the size of its step in units of this.
 _STEP = 1 << 21
+# Each sender has a number up to this. Their sum and the sum of their squares tell if all are equal.
+_SENDERS = 1 << 20
 
 
 def filed(
@@ -34,10 +37,13 @@ def filed_rescue(
     """The keys of one rescued lesson, each with what it adds there. Ham's steps are negative."""
     yield _key("", fingerprint, kind=RESCUE), 1 - step * _STEP
     yield _key("", fingerprint, sender, identity, RESCUE), 1
+    number = key(0, sender) % _SENDERS + 1
+    yield _key("sum", fingerprint, kind=RESCUE), number
+    yield _key("squares", fingerprint, kind=RESCUE), number**2
 
 
 def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | None:
-    """How many near copies were rescued, and their steps, if none was from this sender."""
+    """How many near copies were rescued, and their steps, if all were from one other sender."""
     if RESCUE not in facts.kinds:
         return None
     if not (value := facts.get(_key("", message.fingerprint, kind=RESCUE))):
@@ -45,7 +51,11 @@ def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | Non
     for identity in filter(None, (*message.filed_under, message.gains_from)):
         if facts.get(_key("", message.fingerprint, message.sender, identity, RESCUE)):
             return None
-    return value % _STEP, -(value // _STEP)
+    count = value % _STEP
+    total, squares = (
+        facts.get(_key(name, message.fingerprint, kind=RESCUE)) for name in ("sum", "squares")
+    )
+    return (count, -(value // _STEP)) if total**2 == count * squares else None
 
 
 def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:

@@ -252,6 +252,16 @@ def test_a_ham_mark_does_not_vouch_for_a_forgery(site):
     assert site._ledger.facts.count() == 0
 
 
+def test_a_text_that_was_rescued_from_two_senders_is_learned_for_all(site):
+    def notice(caller):
+        return spam(1000, sender=f"{caller}@voicemail.example") + b"Call %d\n" % caller
+
+    for caller in (1, 2):
+        assert site.classify(notice(caller), BOB).verdict == "spam"
+        site.mark(notice(caller), "ham", BOB)
+    assert outcome(site, notice(3), CAROL) == ("pass", "model")
+
+
 def test_a_spam_mark_carries_to_strangers_alone(site):
     keep(site, ham(1001, sender=BOSS), CAROL)
     write(site)
