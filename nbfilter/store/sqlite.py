@@ -235,7 +235,7 @@ class SQLite:
 
     def _unusable(self, error: OSError) -> StoreError:
         cause = f"cannot use {self.holds} at {self.location}: {os.strerror(error.errno or 0)}"
-        return StoreError(f"{cause}; {self._owner.advice}, or pass another --db")
+        return StoreError(f"{cause}; {self._owner.advice}, or name another path")
 
     def _identify(self) -> tuple[int, int]:
         if self.location == MEMORY:
