@@ -16,6 +16,9 @@ Points = NDArray[np.float64]
 
 
 class Classifier(Protocol):
+    sure_points: float
+    """The score that learning aims to give a spam."""
+
     def scores(self, features: Features) -> list[tuple[float, float]]:
         """For each message its score, and its ceiling: that without the words in its favour."""
 
@@ -34,6 +37,7 @@ class Weighted:
             if ready
             else calibration.guess_scale(ham, spam)
         )
+        self.sure_points = self._scale.points(1)
 
     def scores(self, features: Features) -> list[tuple[float, float]]:
         points = self._scale.points
@@ -52,6 +56,8 @@ class Weighted:
 
 class Textbook:
     """Points are its log-odds, moved so that even odds fall on the default tag threshold."""
+
+    sure_points = math.inf
 
     def __init__(self, state: State, ready: bool) -> None:
         self._state = state

@@ -16,7 +16,7 @@ from nbfilter.features import hashing
 from nbfilter.features.sections import fold, other_script
 from nbfilter.values import Excerpt
 
-HANDICAP = 5.0
+MIN_HANDICAP = 5.0
 # A few words alone would score at random.
 MIN_WORDS = 15
 # Most good mail is not spam even without the words in its favour, and is spared the search.
@@ -28,6 +28,7 @@ MIN_CEILING_OF_LONG = 0.0
 class Passage(NamedTuple):
     points: float
     """Less the handicap."""
+    handicap: float
     excerpt: Excerpt
     """The message, with the passage as its only text."""
 
@@ -38,12 +39,14 @@ def find_pitch(
     """The worst passage of a message that is not spam as a whole, if that passage is."""
     if ceiling < (MIN_CEILING_OF_LONG if excerpt.ending else MIN_CEILING):
         return None
+    # Where the tag threshold is low, a passage must still be as plain as learned spam.
+    handicap = max(MIN_HANDICAP, classifier.sure_points - TAG_POINTS)
     for text in _readings(b"%b %b" % (excerpt.text, excerpt.ending)):
         if passage := _worst_passage(text, classifier):
             alone = excerpt._replace(text=passage)
-            points = classifier.scores(hashing.extract([alone], authserv_ids))[0][0] - HANDICAP
+            points = classifier.scores(hashing.extract([alone], authserv_ids))[0][0] - handicap
             if points >= TAG_POINTS:
-                return Passage(points, alone)
+                return Passage(points, handicap, alone)
     return None
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from nbfilter.bayes.calibration import TAG_POINTS
 from nbfilter.bayes.state import Buffer, State
 from nbfilter.decision.classifiers import CLASSIFIERS, Classifier
-from nbfilter.decision.passages import HANDICAP, Passage, find_pitch
+from nbfilter.decision.passages import Passage, find_pitch
 from nbfilter.errors import DamagedModelError
 from nbfilter.features import hashing
 from nbfilter.features.clues import clues
@@ -89,7 +89,7 @@ class Scorer:
         if pitch := self._pitch(excerpt, *self._classifier.scores(features)[0]):
             excerpt = pitch.excerpt
             features = hashing.extract([excerpt], self.authserv_ids)
-            handicap = [Clue("(passage)", "scored without the text around it", -HANDICAP)]
+            handicap = [Clue("(passage)", "scored without the text around it", -pitch.handicap)]
         words = clues(excerpt, features.slots, self._classifier.terms(features), self.authserv_ids)
         # Taken as the remainder, the constant also absorbs the rounding of the terms.
         constant = self._classifier.scores(features)[0][0] - sum(clue.points for clue in words)

@@ -1,8 +1,13 @@
 """A pitch among harmless words, with a model that has learned ham(n) and spam(n)."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from harness.mail import ham, message, spam
+from nbfilter.decision.passages import find_pitch
+from nbfilter.mail.excerpt import read_excerpt
 
 
 def body(raw):
@@ -37,3 +42,15 @@ def test_an_advert_in_the_footer_changes_nothing(model):
     result, clues = model.explain(message(harmless(8) + " ".join(PITCH.split()[:15])))
     assert result.verdict == "ham"
     assert "(passage)" not in {clue.field for clue in clues}
+
+
+@pytest.mark.parametrize(("sure_points", "points"), [(8, 6), (10.5, 5.5), (12, None)])
+def test_a_passage_must_be_as_plain_as_learned_spam_however_low_the_threshold(sure_points, points):
+    """A chain letter that a colleague has forwarded is not."""
+    classifier = SimpleNamespace(
+        sure_points=sure_points,
+        terms=lambda words: np.ones(len(words.slots)),
+        scores=lambda _: [(11, 11)],
+    )
+    pitch = find_pitch(read_excerpt(message(PITCH)), 11, classifier, ())
+    assert (pitch and pitch.points) == points
