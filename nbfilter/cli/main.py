@@ -73,6 +73,9 @@ class Verbs(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Nothing here multiplies matrices, and starting BLAS threads costs CPU at every import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Once a block this large is freed, glibc keeps the memory of one message for the next.
+        # See M_MMAP_THRESHOLD in mallopt(3).
+        bytes(8 << 20)
         # Subjects and file names come in scripts that the locale may lack.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -93,9 +96,6 @@ def _spare_memory_work() -> None:
     gc.set_threshold(50_000)
     # The last collection would go through every imported module, for a sixth of `filter`'s time.
     atexit.register(gc.freeze)
-    # Once a block this large is freed, glibc keeps the memory of one batch's arrays for the next.
-    # See M_MMAP_THRESHOLD in mallopt(3).
-    bytes(8 << 20)
 
 
 def _exit_with_usage(ctx: click.Context, error: click.UsageError) -> NoReturn:
