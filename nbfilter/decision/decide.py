@@ -198,7 +198,8 @@ class Decider:
                 return settle("ham", "allowed", str(entry))
             steps.append(Step("sender", f"{entry} does not cover mail that failed"))
 
-        if label := marks.from_this_sender(facts, user, message):
+        is_marked = marks.has_marked_copy(facts, message)
+        if is_marked and (label := marks.from_this_sender(facts, user, message)):
             return settle(label, "marked", f"a copy from this sender was marked as {label}")
 
         wrote = False
@@ -214,10 +215,10 @@ class Decider:
             return settle(standing.label, "record", standing.text)
 
         is_trusted = standing is not None and standing.points < 0
-        if not is_trusted and marks.spam_from_another(facts, user, message):
+        if is_marked and not is_trusted and marks.spam_from_another(facts, user, message):
             return settle("spam", "marked", "a copy from another sender was marked as spam")
 
-        if ready and not is_trusted:
+        if is_marked and ready and not is_trusted:
             steps += self._without_rescues(message, score)
         if standing:
             steps.append(Step("record", standing.text, standing.points))

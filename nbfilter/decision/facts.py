@@ -4,8 +4,10 @@ A fact is a positive number under a key. The key is a hash of what the fact is a
 bits that give its kind. So a million facts take 16 MB, and name nobody.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Container, Mapping
 from hashlib import sha256
+from itertools import chain
 from typing import Protocol, Self
 
 import numpy as np
@@ -23,6 +25,9 @@ RESCUE = 7  # marks.py
 
 _HASH_BITS = 59
 _ALL_KEYS = range(1 << 62)
+# Hashes are spread evenly, so a key's first bits tell nearly where it is in the table.
+_BUCKET_SHIFT = 50
+_BUCKETS = np.arange((_ALL_KEYS.stop >> _BUCKET_SHIFT) + 1) << _BUCKET_SHIFT
 # Changes wait in a dict until they are this many, as to sort them in copies the whole table.
 MAX_RECENT = 4096
 
@@ -54,7 +59,7 @@ class FactTable:
         self.recent = recent
         """Newer than `rows`."""
         self._keys, self._values = rows[0].data, rows[1].data
-        self._place = rows[0].searchsorted
+        self._starts = rows[0].searchsorted(_BUCKETS).data
         self.kinds = _kinds(self._first_key) | {key >> _HASH_BITS for key in recent}
 
     @classmethod
@@ -70,9 +75,10 @@ class FactTable:
     def get(self, key: int) -> int:
         if key in self.recent:
             return self.recent[key]
-        keys = self._keys
-        place = int(self._place(key))
-        return self._values[place] if place < len(keys) and keys[place] == key else 0
+        bucket = key >> _BUCKET_SHIFT
+        end = self._starts[bucket + 1]
+        place = bisect_left(self._keys, key, self._starts[bucket], end)
+        return self._values[place] if place < end and self._keys[place] == key else 0
 
     def changed(self, changes: Mapping[int, int]) -> "FactTable":
         recent = {**self.recent, **changes}
@@ -86,7 +92,7 @@ class FactTable:
         return FactTable(np.ascontiguousarray(rows), {})
 
     def _first_key(self, least: int) -> int | None:
-        place = int(self._place(least))
+        place = bisect_left(self._keys, least)
         return self._keys[place] if place < len(self._keys) else None
 
 
@@ -150,8 +156,10 @@ class FactReplica:
     def _caught_up(self) -> FactTable:
         if self._table and (changes := self._stored.changes_since(self._table[0])) is not None:
             return self._table[1].changed(changes)
-        pieces = [np.array(piece, np.int64).T for piece in self._stored.pieces(_ALL_KEYS)]
-        return FactTable(np.ascontiguousarray(np.hstack([FactTable.empty().rows, *pieces])), {})
+        rows = chain([(0, 0)], chain.from_iterable(self._stored.pieces(_ALL_KEYS)))  # See `empty`.
+        return FactTable(
+            np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 2).T.copy(), {}
+        )
 
 
 def _kinds(first_key: Callable[[int], int | None]) -> set[int]:

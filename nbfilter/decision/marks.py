@@ -2,6 +2,7 @@
 
 A mark is filed for its sender, as that sender was verified or not. So to rescue an invoice does
 not vouch for a forgery of it. A spam mark is also filed for any sender, as spammers change theirs.
+Every mark is filed under its fingerprint alone too, so that other mail costs one look-up.
 
 A rescue also teaches the shared model, which would then vouch for the forgery in the mark's place.
 So what its lesson adds is filed too, to be left out for a near copy from any other sender.
@@ -19,6 +20,7 @@ from nbfilter.values import ADMINISTRATOR, LABELS, Label
 _STEP = 1 << 21
 # Each sender has a number up to this. Their sum and the sum of their squares tell if all are equal.
 _SENDERS = 1 << 20
+_ANY = "any"
 
 
 def filed(
@@ -26,6 +28,7 @@ def filed(
 ) -> Iterator[tuple[int, int]]:
     """The keys of one mark, each with a value that is higher for a later mark."""
     value = 2 * turn + LABELS.index(label)
+    yield _key("", fingerprint, identity=_ANY), value
     yield _key(user, fingerprint, sender, identity), value
     if label == "spam":
         yield _key(user, fingerprint), value
@@ -42,10 +45,13 @@ def filed_rescue(
     yield _key("squares", fingerprint, kind=RESCUE), number**2
 
 
+def has_marked_copy(facts: Facts, message: Message) -> bool:
+    """Whether anyone has marked a near copy. If not, the functions below find nothing."""
+    return MARK in facts.kinds and facts.get(_key("", message.fingerprint, identity=_ANY)) > 0
+
+
 def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | None:
     """How many near copies were rescued, and their steps, if all were from one other sender."""
-    if RESCUE not in facts.kinds:
-        return None
     if not (value := facts.get(_key("", message.fingerprint, kind=RESCUE))):
         return None
     for identity in filter(None, (*message.filed_under, message.gains_from)):
@@ -60,8 +66,6 @@ def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | Non
 
 def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
     """The latest mark by this user or the administrator."""
-    if MARK not in facts.kinds:
-        return None
     copy = user, message.fingerprint, message.sender
     latest = max(_latest(facts, *copy, identity) for identity in message.filed_under)
     if message.gains_from:
@@ -71,7 +75,7 @@ def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
 
 
 def spam_from_another(facts: Facts, user: str, message: Message) -> bool:
-    if MARK not in facts.kinds or not _latest(facts, user, message.fingerprint):
+    if not _latest(facts, user, message.fingerprint):
         return False
     # What was marked may have been a forgery of this very message.
     forgery = user, message.fingerprint, message.sender, "failed"

@@ -1,7 +1,6 @@
 """A message as `decide` sees it. What holds for all its recipients is worked out once."""
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nbfilter.features.fingerprint import fingerprint
@@ -41,7 +40,10 @@ class Message:
         """The model's, once it is known."""
         self.findings: list[Step] | None = None
         """What the site's other checks add."""
+        self._fingerprint: int | None = None
 
-    @cached_property
+    @property
     def fingerprint(self) -> int:
-        return fingerprint(self.excerpt)
+        if self._fingerprint is None:
+            self._fingerprint = fingerprint(self.excerpt)
+        return self._fingerprint
