@@ -77,7 +77,7 @@ def header_of(raw: bytes) -> bytes:
 def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -> bytes:
     """One line of UTF-8: unfolded, with encoded words decoded."""
     line = b" ".join(value[:MAX_VALUE_BYTES].split())
-    if b"=?" in line:
+    if line.find(b"=?") >= 0:
         return squeeze(_ENCODED_WORDS.sub(lambda run: _decode_words(run, to_utf8), line))
     return line if line.isascii() else squeeze(line)
 

@@ -75,8 +75,9 @@ class Part(NamedTuple):
     @property
     def extension(self) -> bytes:
         """Of the file name, in lower case and with its dot; empty if there is none."""
-        disposition = self.fields.get(b"content-disposition", b"")
-        name = parameter(disposition, b"filename") or self.parameter(b"name")
+        disposition = self.fields.get(b"content-disposition")
+        name = disposition and parameter(disposition, b"filename")
+        name = name or parameter(self.fields.get(b"content-type", b""), b"name")
         # Windows drops the dots at the end of a name.
         found = name and EXTENSION.search(decode_value(name).lower().rstrip(b". "))
         return found[1] if found else b""
@@ -231,7 +232,7 @@ def _media_type(fields: dict[bytes, bytes], default: bytes = b"text/plain") -> b
 
 def parameter(field: bytes, name: bytes) -> bytes:
     """The value of a lower-case name (RFC 2045 and 2231); empty if there is none."""
-    return _value(field[:MAX_VALUE_BYTES], name) if name in field.lower() else b""
+    return _value(field[:MAX_VALUE_BYTES], name) if field.lower().find(name) >= 0 else b""
 
 
 # Most text parts have one of a few dozen Content-Type fields.

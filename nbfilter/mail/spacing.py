@@ -16,8 +16,12 @@ _SHAPES = bytes(
     ord(" " if chr(byte) in _SEPARATORS else "a" if byte > 127 or chr(byte).isalpha() else "0")
     for byte in range(256)
 )
+_FOUR_LETTERS = re.compile(b" a a a a")  # A pattern finds it faster than `in` does.
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
-_SPACED_OUT = re.compile(r"(?<!\S)\S(?:\s{1,99}\S(?!\S)){3,}")
+_ASCII = bytes(range(0x80))
+# These two begin with a class of characters, which a search skips to quickly.
+_SPACED_OUT = re.compile(r"\s(\S(?:\s{1,99}\S(?!\S)){3,})")
+_SIGN_OF_DOTTED = re.compile(r"[.\-_*|].[.\-_*|].[.\-_*|]")
 _DOTTED = re.compile(r"(?<![^\W_])[^\W\d_]([.\-_*|])(?:[^\W\d_]\1){2,}[^\W\d_](?![^\W_])")
 _GAPS = re.compile(r"(\s+)")
 _MAX_SPACED_OUT_WORDS = 8 * MAX_WORDS
@@ -25,18 +29,24 @@ _MAX_SPACED_OUT_WORDS = 8 * MAX_WORDS
 
 def first_words(text: str) -> bytes:
     """In UTF-8, with one space between them, nothing invisible, and spaced-out letters joined."""
-    words = text.split(None, MAX_WORDS)
-    line = " ".join(words[:MAX_WORDS])
-    if not line.isascii() and _INVISIBLE.search(line):
+    encoded = _one_line(text).encode(errors="replace")
+    if not text.isascii() and _INVISIBLE.search(encoded.translate(None, _ASCII).decode()):
         text = _INVISIBLE.sub("", text)
-        line = " ".join(text.split(None, MAX_WORDS)[:MAX_WORDS])
-    encoded = line.encode(errors="replace")
+        encoded = _one_line(text).encode(errors="replace")
     if not _seems_spaced_out(encoded):
         return encoded
     if len(words := text.split(None, _MAX_SPACED_OUT_WORDS)) > _MAX_SPACED_OUT_WORDS:
         text = text[: -len(words[-1])]
-    line = " ".join(_SPACED_OUT.sub(_join_stretch, text).split(None, MAX_WORDS)[:MAX_WORDS])
-    return _DOTTED.sub(lambda word: word[0][::2], line).encode(errors="replace")
+    line = _one_line(_SPACED_OUT.sub(lambda run: " " + _join_stretch(run[1]), " " + text))
+    if _SIGN_OF_DOTTED.search(line):
+        line = _DOTTED.sub(lambda word: word[0][::2], line)
+    return line.encode(errors="replace")
+
+
+def _one_line(text: str) -> str:
+    words = text.split(None, MAX_WORDS)
+    del words[MAX_WORDS:]
+    return " ".join(words)
 
 
 def last_words(text: str) -> bytes:
@@ -50,15 +60,15 @@ def join_letters(line: bytes) -> bytes:
 
 
 def _seems_spaced_out(line: bytes) -> bool:
-    return b" a a a a" in (b" " + line).translate(_SHAPES, _CONTINUATIONS)
+    return _FOUR_LETTERS.search((b" " + line).translate(_SHAPES, _CONTINUATIONS)) is not None
 
 
-def _join_stretch(stretch: re.Match[str]) -> str:
+def _join_stretch(stretch: str) -> str:
     """The commonest gap is the one between letters. Any other parts words."""
-    pieces = _GAPS.split(stretch[0])
+    pieces = _GAPS.split(stretch)
     letters = sum(map(str.isalpha, pieces))
     if letters < max(3, len(pieces) / 4):  # A row of figures, or a drawing.
-        return stretch[0]
+        return stretch
     [(gap, _)] = Counter(pieces[1::2]).most_common(1)
     return "".join([piece for piece in pieces if piece != gap])
 

@@ -11,20 +11,22 @@ Decoder = Callable[[bytes, bytes], bytes]
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
 _MAX_RUNS = 2000
+_CR, _LF = (np.array(byte, np.uint8) for byte in b"\r\n")
 _UUENCODE = (b"x-uue", b"uue")
+_ENCODINGS = (b"base64", b"quoted-printable", *_UUENCODE)
 _UUENCODED_LINE = re.compile(rb"\n([!-M][ -`]{2,60})(?=[ -`]{0,2}\r?\n)")
 _MAX_UUENCODED_LINES = 10_000
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]{1,80}(?=\r?\n)")
 
 
 def is_encoded(encoding: bytes) -> bool:
-    return _name(encoding).startswith((b"base64", b"quoted-printable", *_UUENCODE))
+    return _name(encoding).startswith(_ENCODINGS)
 
 
 def decode(data: bytes, encoding: bytes) -> bytes:
-    if _name(encoding).startswith(_UUENCODE):
-        return _from_uuencode(data)
-    return decode_standard(data, encoding)
+    if not (name := _name(encoding)).startswith(_ENCODINGS):
+        return data
+    return _from_uuencode(data) if name.startswith(_UUENCODE) else decode_standard(data, name)
 
 
 def decode_standard(data: bytes, encoding: bytes) -> bytes:
@@ -64,7 +66,7 @@ def all_crlf(text: bytes) -> bool:
         return False
     array = np.frombuffer(text, np.uint8)
     # Not `==`: with that on arrays, memory grows without end under the fuzzer's instrumentation.
-    return np.array_equal(np.equal(array[:-1], ord("\r")), np.equal(array[1:], ord("\n")))
+    return np.equal(array[:-1], _CR).tobytes() == np.equal(array[1:], _LF).tobytes()
 
 
 def to_lf(text: bytes) -> bytes:

@@ -5,7 +5,6 @@ import logging
 import math
 import socket
 import ssl
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -55,32 +54,26 @@ def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], async
     )
 
 
-class _NoHooks:
-    def __dir__(self) -> list[str]:
-        return []
-
-
 class Proxy(aiosmtpd.smtp.SMTP):
     """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail."""
 
+    # All that the command loop reads. aiosmtpd's own `__init__` would search the class for hooks
+    # and logins at every connection, and make a stream, where we use the transport itself.
     command_size_limit = COMMAND_BYTES
-    transport: asyncio.Transport | None
-    # Without this callback asyncio makes no stream; we read and write on the transport itself.
-    _cb_client_connected: Any = None
+    enable_SMTPUTF8 = _tls_handshake_okay = True
+    require_starttls = _enforce_call_limit = False
+    _proxy_timeout = _original_transport = _handler_coroutine = None
+    transport: asyncio.Transport | None = None
 
     def __init__(self, service: Service) -> None:
+        self.loop = asyncio.get_running_loop()
+        asyncio.StreamReaderProtocol.__init__(self, cast(Any, None), loop=self.loop)
         self._service = service
         self._admission = service.backend.admission
         self._fault = service.backend.observer.fault
         self._is_lmtp = service.listener.protocol == "lmtp"
-        self.command_size_limits = defaultdict(lambda: COMMAND_BYTES)
-        super().__init__(
-            _NoHooks(),
-            enable_SMTPUTF8=True,
-            hostname=service.hostname,
-            ident="LMTP nbfilter" if self._is_lmtp else "ESMTP nbfilter",
-            loop=asyncio.get_running_loop(),
-        )
+        self.hostname = service.hostname
+        self.__ident__ = "LMTP nbfilter" if self._is_lmtp else "ESMTP nbfilter"
         self._smtp_methods = {command: getattr(self, name) for command, name in _METHODS.items()}
         self._relay = Relay(service.next_hop, self._admission, self.loop)
         limits = self._admission.limits
@@ -95,10 +88,6 @@ class Proxy(aiosmtpd.smtp.SMTP):
         """The reply to RCPT or DATA without one: no 5xx, if we deferred or dropped it."""
         self._inbound = Inbound(self.loop)
         self._closing_time = math.inf
-
-    def __dir__(self) -> list[str]:
-        """aiosmtpd would inspect all that this lists, twice for every connection."""
-        return []
 
     # The connection
 
@@ -340,6 +329,9 @@ class Proxy(aiosmtpd.smtp.SMTP):
     async def smtp_RSET(self, arg: str | None) -> None:
         self._relay.reset()
         await self._answer(OK, may_hold=True)
+
+    async def smtp_NOOP(self, arg: str | None) -> None:
+        await self._answer(OK)
 
     async def smtp_VRFY(self, arg: str | None) -> None:
         await self.push("252 2.0.0 Send mail to find out")
