@@ -40,7 +40,7 @@ PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 @click.option("--ca-file", metavar="FILE", help="Verify the IMAP server with this CA certificate.")
 @click.option(
     "--training/--no-training",
-    help="Read all the mail, and count its votes as the administrator's, as `train` does.",
+    help="Read all the mail, and trust its votes above those of other users.",
 )
 @click.option(
     "--again", is_flag=True, help="Read all the mail, and learn again what `undo` took back."

@@ -11,11 +11,15 @@ from nbfilter.values import Basis, Label
 # How long users have to rescue what nbfilter tagged, before their silence counts as a vote.
 JUNK_WAIT = 3 * 86_400
 
-Tagger = Literal["nbfilter", "other", "unfiled"] | None
+Tagger = Literal["nbfilter", "other", "unfiled", "ordered"] | None
 """The filter that delivered a message as spam, if any did.
 
-`unfiled` is spam by a verdict of ours that no rule acts on, as in a trial.
+`unfiled` is spam by a verdict of ours that no rule acts on, as in a trial. `ordered` is spam that
+we tagged on somebody's word, whatever it says.
 """
+OURS: tuple[Tagger, ...] = ("nbfilter", "ordered")
+
+_ORDERS = ("reason=blocked", "reason=marked", "reason=record", "reason=gtube")
 
 
 def tagger_of(raw: bytes) -> Tagger:
@@ -24,7 +28,9 @@ def tagger_of(raw: bytes) -> Tagger:
         return "other"
     if "verdict=spam" not in ours:
         return None
-    return "unfiled" if "mode=" in ours else "nbfilter"
+    if "mode=" in ours:
+        return "unfiled"
+    return "ordered" if any(order in ours for order in _ORDERS) else "nbfilter"
 
 
 class Filing(NamedTuple):
@@ -73,6 +79,10 @@ def opinion(
         # To its user it is mail like any other, but people open spam too.
         view = opinion(now, before, taught, None, False)
         return None if view and view.merely_read else view
+    if tagger == "ordered":
+        # Or a newsletter that one user has blocked would be learned as spam for everyone.
+        view = opinion(now, before, taught, "nbfilter", was_filed)
+        return None if view == Opinion("spam", False) else view
     is_flagged, was_flagged = now.keyword == "spam", bool(before and before.keyword == "spam")
     if before and now.in_junk != before.in_junk:
         act = Opinion("spam" if now.in_junk else "ham", True)

@@ -13,7 +13,7 @@ import msgspec
 from nbfilter.decision.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
 from nbfilter.feedback import notes
-from nbfilter.feedback.filing import Filing, Opinion, Tagger, opinion, tagger_of
+from nbfilter.feedback.filing import OURS, Filing, Opinion, Tagger, opinion, tagger_of
 from nbfilter.mail.authentication import login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
@@ -168,7 +168,7 @@ class Sync:
         memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
         for trace, _ in tagged:
             # A sender can write another filter's tag, of a kind that nothing here files.
-            trace.was_filed = balance >= 0 and trace.tagger == "nbfilter"
+            trace.was_filed = balance >= 0 and trace.tagger in OURS
         return copies
 
     def _votes(
@@ -232,7 +232,7 @@ class Sync:
 
     def _kind(self, view: Opinion, tagger: Tagger) -> Kind:
         # Our own verdict, which a user merely left alone, is never vouched for.
-        if self._training and (view.deliberate or tagger != "nbfilter"):
+        if self._training and (view.deliberate or tagger not in OURS):
             return "training"
         return "mark" if view.deliberate else "observed"
 

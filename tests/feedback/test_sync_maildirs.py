@@ -471,3 +471,13 @@ def test_no_mail_at_all_is_an_error_but_not_for_the_timer(new_site, tmp_path):
     config = tmp_path / "nbfilter.toml"
     config.write_text(f'[sync]\nsources = ["{new_site.root}"]\n')
     assert run("--config", str(config), "--db", str(new_site.db), "sync").exit_code == 0
+
+
+@pytest.mark.parametrize("options", [(), ("--training",)])
+@pytest.mark.parametrize("reason", ["blocked", "marked", "record", "gtube"])
+def test_mail_tagged_on_somebodys_word_teaches_only_if_it_is_rescued(site, reason, options):
+    tag = TAG.replace(b"id=", f"reason={reason}; id=".encode())
+    site.put(tag + spam(1), ".Junk", "S")
+    site.put(tag + spam(2), flags="S")  # Rescued before `sync` saw it in Junk.
+    site.sync(*options)
+    assert [label for label, _ in site.lessons()] == ["ham"]
