@@ -150,6 +150,7 @@ class Oracle:
                 # Chromium does not wait for the first frame after a navigation, nor announce it.
                 if "Unable to capture" not in error.message or time.monotonic() > deadline:
                     raise
+                time.sleep(0.05)  # Leaves the CPU to the renderer.
 
 
 def _shows(change, box):

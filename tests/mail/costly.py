@@ -104,6 +104,9 @@ COSTLY = {
     "a long style, reopened": lambda: _page(f"<p><b style='{'a' * 200_000}'>" + "<p>x" * 5000),
     "a long link, reopened": lambda: _page(f"<p><a href='{'a' * 200_000}'>" + "<p>x" * 5000),
     "a long colour, reopened": lambda: _page(f"<p><font color='{'a' * 200_000}'>" + "<p>x" * 5000),
+    "a long class, reopened": lambda: _sheet(
+        ".a{color:red}", f"<p><b class='{'a' * 200_000}'>" + "<p>x" * 5000
+    ),
     "colour names": lambda: _page(f"<i style='{_each('color:rgb(#N,0,0);', 2000)}'>x"),
     "many attributes, reopened": lambda: _page(f"<p><b {_each('a#N ', 50_000)}>" + "<p>x" * 5000),
     "a long class above": lambda: _sheet(
@@ -119,5 +122,18 @@ COSTLY = {
     ),
     "endless pictures": lambda: _page(";base64," * 60_000 + "A" * 5_000_000),
     "many strings": lambda: _sheet("''" * 200_000),
+    "many strings in a style": lambda: _page('<i style="' + "';'" * 130_000 + '">x'),
+    "misnested tags, then short ones": lambda: _multipart(
+        [
+            ("text/html", "pills<b>" + "<div>" * (_TAGS // 2) + "</b>" * (_TAGS // 2)),
+            ("text/html", "<p>x" * 100_000),
+            ("text/html", "<p a>" * 100_000),
+        ]
+    ),
+    "many hidden tags": lambda: _multipart([("text/html", "pills" + "<p hidden>x" * 40_000)] * 3),
+    "many fields": lambda: _multipart([("text/html", "pills" + "<input>" * 60_000)] * 3),
+    "many small sheets": lambda: _page(_each("<style>i{top:#N}</style>", 4900) + "<i>x"),
+    "many tiny sizes": lambda: _page("<i style='" + "top:0;" * 60_000 + "'>x"),
+    "sizes on every screen": lambda: _sheet("i{height:0;color:white}" + _DARK),
     "hidden on every screen": lambda: _sheet("i{color:white}" + _DARK, _DEEP),
 }

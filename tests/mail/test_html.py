@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from nbfilter.mail.html.budget import MAX_TAGS, Budget
 from nbfilter.mail.html.page import read_page
+from nbfilter.mail.html.skim import skim
+from tests.mail.tricks import TRICKS
 
 
 def words(html):
@@ -54,9 +56,54 @@ def test_a_hidden_paragraph_ends_at_the_next():
     assert words("<p hidden>novel<p>pills") == ("pills", "novel")
 
 
-def test_of_a_page_past_the_budget_nothing_is_hidden_or_lost():
-    page = "<p hidden>one</p><style>p{}</style>" + "<b></b>" * MAX_TAGS + "t<b>w</b>o<p>three"
-    assert words(page) == ("one two three", "")
+# Each puts a page past the budget.
+JUNK = {
+    "tags": "<b></b>" * MAX_TAGS,
+    "rules": "<style>" + "a{top:0}" * 20_000 + "</style>",
+    "variables": f"<i style='--a:{'var(--a)' * 100};color:var(--a)'></i>",
+}
+NOVEL = " ".join(["novel"] * 30)
+
+
+@pytest.mark.parametrize("junk", JUNK)
+@pytest.mark.parametrize(
+    "filler",
+    [
+        "<div hidden><p>a <b>novel</b></p></div>",
+        '<div style="color:red; DISPLAY: none"><div>a</div> novel</div>',
+        '<span style="font-size:0">a<br>novel</span>',
+        '<p style="opacity:0">a novel</p>',
+    ],
+)
+def test_past_the_budget_plainly_hidden_text_stays_hidden(junk, filler):
+    assert words(f"{JUNK[junk]}{filler}pi<b>ll</b>s") == ("pills", "a novel")
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [
+        f'<p style="color:white">{NOVEL}</p>',
+        f"<style>.n{{display:none}}</style><p class=n>{NOVEL}</p>",
+        f"<style>a{{display:block!important}}</style><p style=display:none>{NOVEL}</p>",
+    ],
+)
+def test_past_the_budget_text_that_may_be_hidden_comes_last(filler):
+    assert words(f"{JUNK['variables']}{filler}pills") == (f"pills {NOVEL}", "")
+
+
+@pytest.mark.parametrize(
+    "html",
+    ["<svg><style/><text>pitch</text></svg>", "<svg><text><font hidden/>pitch", *TRICKS],
+)
+def test_past_the_budget_no_visible_text_is_lost(html):
+    assert "pitch" in "".join(skim(html)[0].split())
+
+
+@pytest.mark.parametrize(
+    "html", ["<input value=pitch>", "<iframe srcdoc='<b>pitch'>", "<style>p:after{content:'pitch'}"]
+)
+def test_past_the_budget_generated_text_is_read(html):
+    assert skim(html)[0].split() == ["pitch"]
 
 
 def test_a_large_newsletter_is_within_the_budget():

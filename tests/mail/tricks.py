@@ -61,6 +61,8 @@ HIDING_STYLES = [
     "color:#fff;background:#fff;filter:invert(1)",
     "color:#fff;color-scheme:dark",
     "color:#fff;position:relative",
+    "color:#fff;text-shadow:0 0 1px #fff",
+    "color:rgba(0, 0, 0, .01)",
 ]
 
 HARMLESS_STYLES = [
@@ -109,6 +111,8 @@ HIDING_SHEETS = [
     "@media (max-width:600px){.n{display:none}}@media (width > 600px){.n{opacity:0}}",
     ".n{display:none}@media print{.n{display:block}}",
     ".n{display:none}@media (max-width:10px){.n{display:block}}",
+    ".n{height:0}div{overflow:hidden}",
+    "@supports not (color:red){.n{display:block!important}}.n{display:none}",
     "@layer a{.n{display:none}}",
     ".n{display:none}@layer a{div.n{display:block}}",
     "@layer b,a;@layer a{.n{display:none}}@layer b{.n{display:block}}",
@@ -136,6 +140,10 @@ HARMLESS_SHEETS = [
     "@media print{.n{display:none}}",
     "@media not screen{.n{display:none}}",
     "@keyframes n{to{opacity:1}}.n{opacity:0;animation:n 0s forwards}",
+    ".n{display:none}@supports not (a:b){.n{display:block}}",
+    "body{container-type:inline-size}.n{display:none}@container (width>1px){.n{display:block}}",
+    ".n{height:0}div{overflow:hidden}.n{min-height:30px}",
+    ":root{--d:none}.n{display:var(--d)}@media (max-width:600px){:root{--d:block}}",
     # Parts for a desktop, for a phone and for dark mode.
     "@media (max-width:600px){.n{display:none}}",
     ".n{display:none}@media only screen and (max-width:30em){.n{display:block}}",
@@ -161,6 +169,7 @@ PAGES = [
     # Words in pieces.
     "p<b>it</b><!-- filler -->c<o:p></o:p>h",
     "pi<div hidden>filler</div>tch",
+    "pi<br hidden>tch",
     'pi<span style="font-size:0"> filler </span>tch',
     '<div style="display:inline">pi</div><div style="display:inline">tch</div>',
     # What a child can undo, and what it cannot.
@@ -212,6 +221,7 @@ GENERATED = [
     '<style>p::before{content:"pi" "tch"}p::after{content:"filler";display:none}</style><p>',
     '<style>p:after{content:"filler"}p.a:after{content:attr(title)}</style><p class=a title=pitch>',
     '<style>p::before{content:"filler"}</style>pitch<p hidden>',
+    "<select><option>filler<option selected>pitch</select>",
     '<iframe srcdoc="pitch<p hidden>filler">filler</iframe>',
     'pitch<iframe hidden srcdoc="filler"></iframe><iframe width=0 srcdoc="filler"></iframe>',
 ]

@@ -13,7 +13,9 @@ MAX_TAGS = 10_000
 MAX_STEPS = 140_000
 
 # HTML reopens these after a block, each time with a copy of their attributes.
-_REOPENED = "a,b,big,code,em,font,i,nobr,s,small,strike,strong,tt,u"
+_REOPENED = (
+    "a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u"
+)  # fmt: skip
 _BYTES_PER_STEP = 1500
 _STEPS_NOT_WORTH_MEASURING = 10_000
 
@@ -29,7 +31,7 @@ def css_steps(text: str) -> int:
 def selector_passes(selector: str) -> int:
     """The steps that it takes for each hundred elements."""
     combinators = len(selector.split()) - 1 + sum(map(selector.count, ">+~:"))
-    return 1 + len(selector) // 20 + 8 * combinators + 120 * selector.count("(")
+    return 1 + len(selector) // 20 + 12 * combinators + 120 * selector.count("(")
 
 
 class Budget:
@@ -49,7 +51,7 @@ class Budget:
 
     def spend_on_attributes(self, document: Document, source_bytes: int, scans: int) -> None:
         """For reading all attributes so many times. Copies can make them longer than the page."""
-        reopened = document.select(_REOPENED)
+        reopened = list(document.iter_elements(_REOPENED))
         steps = scans * source_bytes * (1 + len(reopened)) // _BYTES_PER_STEP
         if steps > _STEPS_NOT_WORTH_MEASURING:
             steps = scans * source_bytes // _BYTES_PER_STEP

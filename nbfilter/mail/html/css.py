@@ -1,15 +1,10 @@
-"""CSS syntax: the rules of a sheet, and the declarations that bear on whether text is seen.
-
-turbohtml's own parser leaves out `@media`, and tinycss2's is too slow for every message.
-"""
+"""The declarations that bear on whether text is seen."""
 
 import re
-from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbfilter.mail.html import units
-from nbfilter.mail.html.budget import TooCostlyError
 from nbfilter.mail.html.memo import Memo
 from nbfilter.mail.html.units import Length
 
@@ -21,81 +16,32 @@ INHERIT = "inherit"
 BODY_COLOR = "-internal-quirk-inherit"
 # Starts the name of a property of `::first-line`. No page can write it: HTML replaces NUL.
 FIRST_LINE = "\0"
+# In an essence, says that the element may need all of its declarations to be judged.
+INCOMPLETE = ";\0\0"
 
 _SIDES = ("top", "right", "bottom", "left")
-_AS_WRITTEN = frozenset(
-    [
-        "position",
-        "top",
-        "right",
-        "bottom",
-        "left",
-        "margin-top",
-        "margin-left",
-        "padding-top",
-        "padding-bottom",
-        "padding-left",
-        "text-indent",
-        "transform",
-        "scale",
-        "translate",
-        "zoom",
-        "filter",
-        "clip",
-        "clip-path",
-        "content-visibility",
-        "float",
-        "overflow-x",
-        "overflow-y",
-        "width",
-        "max-width",
-        "min-width",
-        "height",
-        "max-height",
-        "min-height",
-        "line-height",
-        "text-shadow",
-        "text-stroke",
-        "text-stroke-width",
-        "background-clip",
-        "animation",
-        "animation-name",
-        "inset",
-        "z-index",
-        "box-shadow",
-        "backdrop-filter",
-        "mix-blend-mode",
-        "color-scheme",
-    ]
-)
-_PARSED = frozenset(
-    [
-        "display",
-        "visibility",
-        "opacity",
-        "font",
-        "font-size",
-        "color",
-        "text-fill-color",
-        "background",
-        "background-color",
-        "background-image",
-        "margin",
-        "padding",
-        "overflow",
-        "all",
-        *(f"border{side}{part}" for side in ("", "-left") for part in ("", "-width", "-style")),
-    ]
-)
-# Only with one of these do sizes and offsets matter.
-_MOVES = re.compile(
-    r"overflow|position\s*:\s*[arf]|--|\\|margin[^;]{0,99}?(?:[: (]-|\d{3})|padding[^;]{0,99}?\d{3}"
-    r"|border[^;]{0,30}?\d{3}p"
-)
-_COMMON = re.compile(
-    r";\s*(?:-webkit-)?(?:color|background(?:-[ci]|\s*:)|display|font(?:-size)?\s*:|visibility"
-    r"|opacity|text-(?:s|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float"
-    r"|all\s*:|box-sh[^;]*inset|backdrop-|mix-|\0)[^;]*"
+_AS_WRITTEN = frozenset((
+    "position", *_SIDES, "inset", "z-index", "float", "margin-top", "margin-left", "padding-top",
+    "padding-bottom", "padding-left", "text-indent", "transform", "scale", "translate", "zoom",
+    "clip", "clip-path", "content-visibility", "overflow-x", "overflow-y", "width", "max-width",
+    "min-width", "height", "max-height", "min-height", "line-height", "text-shadow", "text-stroke",
+    "text-stroke-color", "background-clip", "animation", "animation-name", "box-shadow", "filter",
+    "backdrop-filter", "mix-blend-mode", "color-scheme", "content",
+))  # fmt: skip
+_PARSED = frozenset((
+    "display", "visibility", "opacity", "font", "font-size", "color", "text-fill-color", "all",
+    "background", "background-color", "background-image", "margin", "padding", "overflow",
+    *(f"border{side}{part}" for side in ("", "-left") for part in ("", "-width", "-style")),
+))  # fmt: skip
+# The essence of a style is found in one search. It captures each declaration that tells by itself,
+# and finds those that make sizes matter: a tiny size, an offset, or a negative or large margin.
+_ESSENTIAL = re.compile(
+    r";\s*+(?:((?:-webkit-)?(?:color|background(?:-[ci]|\s*:)|display|font(?:-size)?\s*:|visibility"
+    r"|opacity|text-(?:s[ht]|fill|indent)|trans[fl]|scale|zoom|filter|clip|content-|anim|float"
+    r"|all\s*:|box-sh[^;]*inset|backdrop-|mix-|position|--|\0)[^;]*)"
+    r"|(?:max-)?(?:width|height)\s*:\s*+(?!auto|none|(?:[3-9]|[1-9]\d+)(?:\.\d+)?[p%])"
+    r"|line-height\s*:\s*(?:0(?!\.)|var)|(?:top|right|bottom|left)\s*:"
+    r"|(?:margin|padding|border(?!-r))[^;]{0,99}?[ :(](?:-|\d{3}(?![,)])|\d\d[eic]))"
 )
 _DISPLAY = re.compile(
     r"none|contents|list-item|flow-root|inherit|initial|unset|revert|-webkit-(inline-)?box"
@@ -115,85 +61,17 @@ _OPAQUE = re.compile(
     r"""|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|\([^;{}()"'/]*(?:/(?!\*)[^;{}()"'/]*)*;[^()]*\)?""",
     re.DOTALL,
 )
+_NOTHING_OPAQUE = re.compile(
+    r"""(?:[^/\\"'(]++|/(?!\*)|"[^"\\\n;{}]*+"|'[^'\\\n;{}]*+'|\((?=[^;]{0,300}?\)))*+"""
+)
 _PUNCTUATION = re.compile("[{};]")
-_BRACE = re.compile("([{}])")
 _ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,6}) ?|(.))")
 _WORD = re.compile(r"(?:[^ ,()]|\((?:[^()]|\([^()]*\))*\)?)+")
-_SELECTOR = re.compile(r"""(?:[^,(\[]|\((?:[^()]|\([^()]*\))*\)?|\[[^\]]*\]?)+""")
-_LAYER_STATEMENT = re.compile(r"@layer\s([^;]*)", re.I)
 _MAX_VALUE_CHARACTERS = 1000
-_MAX_NESTING = 8
-# A nested rule repeats the selectors around it. One that would repeat more is left out, so that a
-# few bytes cannot spend the whole budget and make hidden text count.
-_MAX_REPEATED_CHARACTERS = 300
-_MAX_NESTED_CHARACTERS = 50_000
 _LINE_STYLES = frozenset(
     ("solid", "dotted", "dashed", "double", "groove", "ridge", "inset", "outset")
 )
 _OF_A_LINE = re.compile(r"(?:^|;)\s*((?:font|font-size|color)\s*:[^;]*)", re.I)
-
-
-class Rule(NamedTuple):
-    selectors: str
-    declarations: str
-    media: tuple[str, ...]
-    """Media queries that must all hold."""
-    layer: tuple[str, ...] = ()
-
-
-def _rules(sheet: str) -> Iterator[Rule]:
-    """A layer is announced by an empty rule. At-rules that hold no style rules are left out."""
-    pieces = _BRACE.split(_OPAQUE.sub(_defuse, sheet).replace("<!--", " ").replace("-->", " "))
-    # For each open block: what its declarations belong to, or None where they are ignored.
-    blocks: list[Rule | None] = [Rule("", "", ())]
-    room = _MAX_NESTED_CHARACTERS
-    for position, (text, brace) in enumerate(zip(pieces[::2], [*pieces[1::2], "}"], strict=True)):
-        within, head = blocks[-1], ""
-        if brace == "{":
-            head = text.strip()
-            if head.startswith("@") or (within and within.selectors):
-                text, _, head = head.rpartition(";")
-            else:
-                text = ""
-        if within and within.selectors:
-            yield Rule(within.selectors, text, within.media, within.layer)
-        elif within and "@" in text:
-            for names in _LAYER_STATEMENT.findall(text):
-                yield from (_in_layer(within, name) for name in names.split(",")[:_MAX_NESTING])
-        if brace == "}":
-            if len(blocks) > 1:
-                blocks.pop()
-        elif within is None or len(blocks) > _MAX_NESTING or not (head := head.lstrip()):
-            blocks.append(None)
-        elif not head.startswith("@"):
-            if within.selectors:
-                size = (head.count("&") + head.count(",") + 1) * len(within.selectors)
-                room -= min(size, _MAX_REPEATED_CHARACTERS)
-                if room < 0:
-                    raise TooCostlyError
-                head = _nested(head, within.selectors) if size < _MAX_REPEATED_CHARACTERS else ""
-            blocks.append(Rule(head, "", within.media, within.layer) if head else None)
-        elif (head := head.lower()).startswith("@media"):
-            blocks.append(within._replace(media=(*within.media, head[6:])))
-        elif head.startswith("@layer"):
-            blocks.append(inner := _in_layer(within, head[6:] or f"{len(sheet)} {position}"))
-            yield inner._replace(selectors="")
-        else:
-            holds = head.startswith("@supports") and "not" not in head.split()
-            blocks.append(within if holds else None)
-
-
-def _in_layer(outer: Rule, name: str) -> Rule:
-    return outer._replace(layer=(*outer.layer, *name.strip().lower().split("."))[:_MAX_NESTING])
-
-
-def _nested(selectors: str, outer: str) -> str:
-    whole = (one if "&" in one else f"& {one}" for one in selectors_of(selectors))
-    return ",".join(whole).replace("&", f":is({outer})")
-
-
-def selectors_of(text: str) -> list[str]:
-    return _SELECTOR.findall(text) if "," in text else [text]
 
 
 def words_of(value: str) -> list[str]:
@@ -201,13 +79,25 @@ def words_of(value: str) -> list[str]:
 
 
 def of_first_line(declarations: str) -> str:
-    return "".join(f"{FIRST_LINE}{found};" for found in _OF_A_LINE.findall(declarations))
+    return "".join(f";{FIRST_LINE}{found}" for found in _OF_A_LINE.findall(declarations))
 
 
-def essence(declarations: str) -> str:
-    """Without what cannot matter. Most blocks then look alike, and are parsed once."""
-    text = _OPAQUE.sub(_defuse, declarations).lower()
-    return text if _MOVES.search(text) else "".join(_COMMON.findall(";" + text))
+def defused(text: str) -> str:
+    """Without comments, and without punctuation that is not CSS's own."""
+    return text if _NOTHING_OPAQUE.fullmatch(text) else _OPAQUE.sub(_defuse, text)
+
+
+def is_known(declaration: str) -> bool:
+    """Whether it is surely valid."""
+    return declaration.partition(":")[0].strip() in _PARSED and bool(_DECLARATIONS[0][declaration])
+
+
+def _essence(declarations: str) -> str:
+    """Without sizes and what cannot matter. Most blocks then look alike, and are parsed once."""
+    text = ";" + defused(declarations).lower().replace(": ", ":")
+    if "\\" in text:  # An escape could spell anything.
+        return text + INCOMPLETE
+    return "".join([";" + one if one else INCOMPLETE for one in _ESSENTIAL.findall(text)])
 
 
 def _style(declarations: str, quirks: bool) -> Style:
@@ -322,7 +212,7 @@ def _font_size(value: str, quirks: bool) -> Length | None:
     return size if size and (min(size) >= 0 or "(" in value) else None
 
 
-RULES = Memo(lambda sheet: list(_rules(sheet)))
+ESSENCES = Memo(_essence)
 # These are looked up by whether the page has quirks, and then by the text's essence.
 STYLES = [Memo(partial(_style, quirks=quirks)) for quirks in (False, True)]
 _DECLARATIONS = [Memo(partial(_declaration, quirks=quirks)) for quirks in (False, True)]

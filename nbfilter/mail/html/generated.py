@@ -3,7 +3,7 @@
 import re
 import sys
 
-from turbohtml import Element
+from turbohtml import Element, Token
 
 _WITHOUT_LABEL = frozenset(("hidden", "password", "checkbox", "radio", "file", "range", "color"))
 _CONTENT = re.compile(r"(?:^|;)\s*content\s*:([^;]*)", re.I)
@@ -15,7 +15,7 @@ _LETTER = re.compile(r"\w")
 _MAX_CHARACTERS = 6000
 
 
-def label(field: Element) -> str:
+def label(field: Element | Token) -> str:
     """What an `input` shows."""
     if (field.attr("type") or "").lower() in _WITHOUT_LABEL or field.attr("src"):
         return ""

@@ -7,7 +7,8 @@ import msgspec
 
 from nbfilter.mail.html import backdrops, units
 from nbfilter.mail.html.backdrops import MAX_BACKDROPS, Backdrops, over
-from nbfilter.mail.html.css import BODY_COLOR, FIRST_LINE, INHERIT, Style
+from nbfilter.mail.html.css import BODY_COLOR, FIRST_LINE, INHERIT, Style, words_of
+from nbfilter.mail.html.tags import BLOCKS
 from nbfilter.mail.html.units import Color
 
 # Below these, nobody can read the text.
@@ -17,95 +18,16 @@ MIN_CONTRAST = 0.07
 # This far to the left or the top, or three times as far to the right, text is off the screen.
 MAX_SHIFT_PIXELS = 900
 
-BLOCKS = frozenset(
-    [
-        "address",
-        "article",
-        "aside",
-        "blockquote",
-        "body",
-        "br",
-        "caption",
-        "center",
-        "dd",
-        "details",
-        "dialog",
-        "dir",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "figcaption",
-        "figure",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "header",
-        "hr",
-        "legend",
-        "li",
-        "listing",
-        "main",
-        "menu",
-        "nav",
-        "ol",
-        "optgroup",
-        "option",
-        "p",
-        "plaintext",
-        "pre",
-        "section",
-        "select",
-        "summary",
-        "table",
-        "td",
-        "text",
-        "textarea",
-        "th",
-        "tr",
-        "ul",
-        "xmp",
-    ]
-)
-
-_PLACING = frozenset(
-    [
-        "position",
-        "overflow-x",
-        "overflow-y",
-        "transform",
-        "scale",
-        "translate",
-        "zoom",
-        "filter",
-        "clip-path",
-        "content-visibility",
-        "text-indent",
-        "text-shadow",
-        "text-stroke",
-        "text-stroke-width",
-        "background-clip",
-        "text-fill-color",
-        "opacity",
-        "visibility",
-        "box-shadow",
-        "backdrop-filter",
-        "mix-blend-mode",
-        "color-scheme",
-        FIRST_LINE + "font-size",
-        FIRST_LINE + "color",
-    ]
-)
+_PLACING = frozenset((
+    "position", "overflow-x", "overflow-y", "transform", "scale", "translate", "zoom", "filter",
+    "clip-path", "content-visibility", "text-indent", "text-shadow", "text-stroke",
+    "text-stroke-color", "background-clip", "text-fill-color", "opacity", "visibility",
+    "box-shadow", "backdrop-filter", "mix-blend-mode", "color-scheme", FIRST_LINE + "font-size",
+    FIRST_LINE + "color",
+))  # fmt: skip
 _TELLING = _PLACING | {"display", "font-size", "color", "background-color", "background-image"}
 _CALL = re.compile(r"([a-z3-]{1,12})\(([^()]*)")
 _ARGUMENT = re.compile(r"[^ ,]+")
-# What a percentage of the page's width or height is taken to be.
-_PAGE_PIXELS = 1000
 _BLACK: Color = (0.0, 0.0, 0.0, 1.0)
 # Stands out from any grey, for text that is black or white as the reader's scheme has it.
 _BLACK_OR_WHITE: Color = (1.0, 0.0, 1.0, 1.0)
@@ -135,7 +57,8 @@ class Look(msgspec.Struct, eq=False, gc=False):
     backdrops: Backdrops = ()
     underlays: Backdrops = ()
     """The paint of the page's positioned boxes, over which other positioned ones may lie."""
-    outlined: bool = False
+    outlines: tuple[Color, ...] = ()
+    """The colours of the letters' shadows and edges."""
     first_line: Mapping[str, object] = {}
     """What `::first-line` sets."""
 
@@ -209,9 +132,10 @@ class Look(msgspec.Struct, eq=False, gc=False):
         self.is_final = self.removed or self.cut_off or self.opacity < MIN_CONTRAST
         self.lines = None
         is_drawn = self.takes_room and self.visible
-        self.shown = is_drawn and self._is_legible(self.behind)
-        if self.backdrops and is_drawn and not self.shown:
-            self.shown = any(map(self._is_legible, self.backdrops))
+        self.shown = is_drawn and self._is_legible(self.fill or self.color, self.behind)
+        if (self.backdrops or self.outlines) and is_drawn and not self.shown:
+            inks, papers = (self.fill or self.color, *self.outlines), (self.behind, *self.backdrops)
+            self.shown = any(self._is_legible(ink, paper) for ink in inks for paper in papers)
 
     def _judge_first_line(self) -> None:
         first = msgspec.structs.replace(self, left=self.left + self.indent)
@@ -230,11 +154,9 @@ class Look(msgspec.Struct, eq=False, gc=False):
         if more:
             self.backdrops = tuple(dict.fromkeys(more + self.backdrops))[:MAX_BACKDROPS]
 
-    def _is_legible(self, behind: Color | None) -> bool:
+    def _is_legible(self, ink: Color, behind: Color | None) -> bool:
         """Whether the text stands out from what is behind it, in red, in green or in blue."""
-        if self.outlined:
-            return self.opacity >= MIN_CONTRAST
-        red, green, blue, alpha = self.fill or self.color
+        red, green, blue, alpha = ink
         strength = self.opacity * alpha
         if behind is None:
             return strength >= MIN_CONTRAST
@@ -254,9 +176,11 @@ class Look(msgspec.Struct, eq=False, gc=False):
             self.visible = visible
         if isinstance(fill := get("text-fill-color"), tuple):
             self.fill = fill
-        outlines = get("text-shadow"), get("text-stroke"), get("text-stroke-width")
-        if get("background-clip") == "text" or not {None, "none", "0"}.issuperset(outlines):
-            self.outlined = True
+        if get("background-clip") == "text":
+            self.outlines = (_BLACK, _BLACK_OR_WHITE)
+        elif outlines := [style[name] for name in _OUTLINES if name in style]:
+            colors = map(units.color, words_of(" ".join(outlines))[:12])
+            self.outlines = (*filter(None, colors), self.color, *self.outlines)[:4]
         if floats:
             self.overflows = False
         if tag == "html" and "dark" in get("color-scheme", "").split():
@@ -337,12 +261,11 @@ class Look(msgspec.Struct, eq=False, gc=False):
         return any(size is not None and 0 <= size < MIN_BOX_PIXELS for size in sizes)
 
     def _pixels(self, value: str | None) -> float | None:
-        if not value or (found := units.length(value)) is None:
-            return None
-        return found.given(_PAGE_PIXELS if value.endswith("%") else self.font_pixels)
+        return units.pixels(value, self.font_pixels)
 
 
 _TABLE_PARTS = frozenset(("table", "tbody", "tr", "td", "th"))
+_OUTLINES = ("text-shadow", "text-stroke", "text-stroke-color")
 _FILTERS = frozenset(("filter", "backdrop-filter", "mix-blend-mode"))
 _HEIGHTS = frozenset(("height", "min-height", "padding-top", "padding-bottom", "bottom", "inset"))
 _OF_A_LINE = {FIRST_LINE + name: name for name in ("font-size", "color")}

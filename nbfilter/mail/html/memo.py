@@ -5,9 +5,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_MAX_CHARACTERS = 500_000
+_MAX_CHARACTERS = 1_000_000
 # What an entry costs beside its text, so that many short ones are bounded too.
-_OVERHEAD = 100
+_OVERHEAD = 60
 
 
 class Memo(dict[str, T]):

@@ -17,8 +17,13 @@ _SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "lh": 1.2, "%": 0.01}
 _DIMENSION = re.compile(r"([+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d+)?)([a-z]*|%)", re.ASCII)
 _CALCULATION = re.compile(r"(calc|min|max|clamp|)\(([^()]*)\)")
 _HEX_COLOR = re.compile(r"#(?:[0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})")
+_RGB = re.compile(
+    r"rgba?\({0},{0},{0}(?:, ?(0?\.\d+|[01]))?\)".format(r" ?(1?\d?\d|2[0-4]\d|25[0-5])"), re.A
+)
 _SYSTEM_COLORS = {"canvas": "#fff", "window": "#fff", "field": "#fff", "canvastext": "#000"}
 _MAX_VALUE_CHARACTERS = 200
+# What a percentage of the page's width or height is taken to be.
+_PAGE_PIXELS = 1000
 
 
 class Length(NamedTuple):
@@ -53,6 +58,13 @@ def length(value: str, quirks: bool = True) -> Length | None:
     return None
 
 
+def pixels(value: str | None, font_pixels: float) -> float | None:
+    """For an offset or the size of a box."""
+    if not value or (found := length(value)) is None:
+        return None
+    return found.given(_PAGE_PIXELS if value.endswith("%") else font_pixels)
+
+
 def _calculate(call: re.Match[str]) -> str:
     try:
         sums = sorted(map(_sum, call[2].split(",")))
@@ -82,6 +94,8 @@ def color(value: str, quirks: bool = False) -> Color | None:
         digits = value[1:] if len(value) > 5 else "".join(digit * 2 for digit in value[1:])
         red, green, blue, alpha = bytes.fromhex(digits.ljust(8, "f"))
         return red / 255, green / 255, blue / 255, alpha / 255
+    if rgb := _RGB.fullmatch(value):
+        return int(rgb[1]) / 255, int(rgb[2]) / 255, int(rgb[3]) / 255, float(rgb[4] or 1)
     if len(value) < _MAX_VALUE_CHARACTERS and (value.isalpha() or value.endswith(")")):
         return _NAMED_OR_COMPUTED[value]
     return None
