@@ -212,7 +212,7 @@ class _Steps(dict[tuple[Look, str, str], Step | None]):
 
     def __missing__(self, key: tuple[Look, str, str]) -> Step | None:
         outer, tag, text = key
-        if css.INCOMPLETE in text and self.style(text).get("display") != "none":
+        if css.INCOMPLETE in text and ("--" in text or self.style(text).get("display") != "none"):
             return None
         self._budget.spend(10 + len(text) // 10)
         if "--" in text:
