@@ -11,6 +11,7 @@ from nbfilter.console.health import Health
 from nbfilter.evaluation.finding import NO_LIVE_MAIL, Point, live_points
 from nbfilter.evaluation.live import Live, corrections
 from nbfilter.evaluation.plot import Axis, Plot, round_step, steps
+from nbfilter.evaluation.wording import day
 from nbfilter.messagelog.log import DAY, HOUR
 from nbfilter.setup.diagnosis import Diagnosis
 from nbfilter.values import Verdict
@@ -46,6 +47,7 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     points = [_point(one) for one in diagnoses if one.state == "FAIL"]
     points += live_points(live, desk.config.report)
     points += [_point(one) for one in diagnoses if one.state == "warn"]
+    points += _of_the_last_report(desk, points)
     if totals["dropped"]:
         action = f"{totals['dropped']:,} rows were dropped; see why with `journalctl -u nbfilter`."
         points.append(Point("warning", "The log is not complete", action))
@@ -76,6 +78,16 @@ def warm_up(desk: Desk) -> None:
     """Read now what the first pages would otherwise wait for."""
     corrections(desk.model, desk.log, time.time() - max(PERIODS) * DAY)
     desk.model.decider()
+
+
+def _of_the_last_report(desk: Desk, known: list[Point]) -> list[Point]:
+    """Only a report tests the model on a sample, so this page cannot find such faults itself."""
+    since = time.time() - 2 * desk.config.report.days * DAY
+    return [
+        Point("bad", headline, f"The report of {day(made_at)} says so; read it under Reports.")
+        for made_at, state, headline in desk.log.reports()[:1]
+        if state == "bad" and made_at > since and all(headline != one.headline for one in known)
+    ]
 
 
 def _point(diagnosis: Diagnosis) -> Point:

@@ -8,6 +8,7 @@ from harness.logged import entry, log
 from harness.mail import spam
 from nbfilter import config
 from nbfilter.console.health import Health
+from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.values import Selection
 
@@ -48,3 +49,15 @@ def test_the_health_check_seldom_reads_every_excerpt(
         health.refresh().join()
         counts.append(damaged.call_count)
     assert counts == readings
+
+
+@pytest.mark.parametrize(
+    ("state", "days_ago", "shown"), [("bad", 1, True), ("bad", 30, False), ("good", 1, False)]
+)
+def test_it_does_not_contradict_a_recent_report(model_path, tmp_path, state, days_ago, shown):
+    with MessageLog.open(str(model_path), create=True) as opened:
+        opened.writer.add_report(time.time() - 40 * 86_400, "bad", "An older finding", [], "")
+        opened.writer.add_report(time.time() - days_ago * 86_400, state, "A finding", [], "")
+    with Console(model_path, tmp_path) as console, console.logged_in(console.link) as client:
+        page = client.get("/").text
+    assert ("A finding" in page) == shown and "An older finding" not in page
