@@ -47,7 +47,7 @@ def ledger_holdout(model: Model) -> ScoredSet:
     def lessons(sampled: bool) -> Labelled:
         for excerpt, label, kinds in model.lessons(shares):
             if sampled == (observes or "training" in kinds):
-                yield label, Specimen(f"the ledger: key {excerpt.key.hex()}", excerpt)
+                yield label, Specimen(f"a lesson from {excerpt.sender or 'nobody'}", excerpt)
 
     with (
         Holdout(lessons(sampled=True), FRACTION) as split,

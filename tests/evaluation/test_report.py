@@ -102,6 +102,13 @@ def test_an_old_ledger_is_pointed_out(report, model, days, warned):
     assert ("The sample is getting old" in report().stdout) == warned
 
 
+def test_a_mistake_of_the_ledger_is_named_so_that_history_finds_it(report, model):
+    model.teach(Vote(raw, "ham") for raw in dated(spam, [7000], time.time()))
+    worst, *_ = json.loads(report("--json").stdout)["mistakes"]
+    sender = worst["source"].removeprefix("a lesson from ")
+    assert "ham " in run("--db", model.location, "history", "--sender", sender).stdout
+
+
 def test_a_large_ledger_is_sampled_and_the_report_says_so(report, monkeypatch):
     whole = json.loads(report("--json").stdout)
     assert "random" not in report().stdout
