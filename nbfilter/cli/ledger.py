@@ -9,6 +9,7 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import id_option, require_one, sender_option, time_option
 from nbfilter.cli.printing import note, note_unread, say, tally, when
+from nbfilter.feedback.notices import outranked
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import Reader
 from nbfilter.values import SOURCES, HistoryEntry, Kind, Label, Selection, Vote, printable, user_id
@@ -78,10 +79,8 @@ def mark_command(
         for (name, _), old, new in zip(messages, before, after, strict=True):
             change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
             say(f"{change}  {name}")
-            if label and new.verdict != label and new.reason in ("allowed", "blocked"):
-                note(
-                    f"Note: its sender is {new.reason}, which outranks marks; see `nbfilter lists`."
-                )
+            if label and (why := outranked(label, new)):
+                note(f"Note: {why}; see `nbfilter lists`.")
         note(f"{tally(outcomes)} in {model.location}.")
 
 

@@ -12,6 +12,7 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
 from nbfilter.decision.lists import SAID, Entry, ListName, parse_entry
 from nbfilter.errors import ConfigError
+from nbfilter.feedback.notices import unaddressed
 
 _MOST_LINES = 20
 
@@ -46,6 +47,8 @@ def _list_command(name: ListName, summary: str) -> click.Command:
         else:
             for change, entry in zip(changes, entries, strict=True):
                 click.echo(f"{SAID[change]}: {entry}")
+        if not remove and (why := unaddressed(owner)):
+            note(f"Note: {why}.")
         if name == "allow" and believes_nobody and not remove:
             note("Note: without authserv_ids, forged mail is allowed too; see docs/senders.md.")
 

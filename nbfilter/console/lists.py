@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.decision.lists import SAID, Entry, parse_entry
 from nbfilter.errors import ConfigError
+from nbfilter.feedback.notices import unaddressed
 from nbfilter.messagelog.log import DAY
 from nbfilter.values import printable
 
@@ -42,7 +43,8 @@ def remove(desk: Desk, asked: Asked) -> Done:
 def add_entry(desk: Desk, asked: Asked) -> str:
     entry = _entry(asked, desk.config.feedback.user(asked("owner")))
     [change] = desk.model.lists.add([entry])
-    return f"{SAID[change]}: {entry}."
+    why = unaddressed(entry.owner)
+    return f"{SAID[change]}: {entry}." + (f" But {why}." if why else "")
 
 
 def _entry(asked: Asked, owner: str) -> Entry:

@@ -8,6 +8,7 @@ from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.lists import add_entry
 from nbfilter.console.reading import reading
 from nbfilter.errors import ConfigError, SourceError
+from nbfilter.feedback.notices import outranked
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.sources.files import Reader
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
@@ -65,7 +66,12 @@ def mark(desk: Desk, asked: Asked) -> Done:
     entry = _logged(desk, asked)
     if not (excerpt := entry.dated_excerpt()):
         raise SourceError(f"this message cannot be marked, as {desk.config.log.why_no_text(entry)}")
-    return Done(_path(entry), cast(desk, excerpt, asked("label")))
+    notice = cast(desk, excerpt, asked("label"))
+    if label := _LABELS[asked("label")]:
+        now = desk.model.classify(excerpt, next(iter(entry.recipients), None))
+        if why := outranked(label, now):
+            notice += f" But {why}; see Lists."
+    return Done(_path(entry), notice)
 
 
 def list_sender(desk: Desk, asked: Asked) -> Done:
