@@ -1,7 +1,8 @@
 """Where a batch's bytes wait, so that memory does not grow with the mail."""
 
+import os
 from contextlib import suppress
-from typing import Self
+from typing import IO, Self
 
 from nbfilter.errors import StoreError
 
@@ -10,10 +11,9 @@ IN_MEMORY_BYTES = 512 * 1024
 
 class SpillFile:
     def __init__(self) -> None:
-        from tempfile import SpooledTemporaryFile  # Slow to import, and scoring never needs it.
-
-        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-        self._end = 0
+        self._file: IO[bytes] | None = None
+        self._written = 0
+        self._unwritten = bytearray()
 
     def __enter__(self) -> Self:
         return self
@@ -23,22 +23,37 @@ class SpillFile:
 
     def put(self, data: bytes) -> int:
         """Returns the place at which `get` finds it."""
-        place = self._end
+        place = self._written + len(self._unwritten)
+        self._unwritten += len(data).to_bytes(4) + data
+        if len(self._unwritten) > IN_MEMORY_BYTES:
+            self._write()
+        return place
+
+    def get(self, place: int) -> bytes:
+        return self._read(place + 4, int.from_bytes(self._read(place, 4)))
+
+    def close(self) -> None:
+        self._unwritten.clear()
+        if self._file:
+            with suppress(OSError):  # It tries again to write what did not fit.
+                self._file.close()
+
+    def _write(self) -> None:
+        from tempfile import TemporaryFile  # Slow to import, and scoring never needs it.
+
         try:
-            self._file.seek(place)
-            self._end += self._file.write(len(data).to_bytes(4) + data)
-            self._file.flush()  # Or a full disk would show only at a later read.
+            self._file = self._file or TemporaryFile()  # noqa: SIM115
+            self._written += self._file.write(self._unwritten)
+            self._file.flush()
         except OSError as error:
             raise StoreError(
                 f"cannot write a temporary file: {error.strerror}; "
                 "set TMPDIR to a folder with more room"
             ) from None
-        return place
+        self._unwritten.clear()
 
-    def get(self, place: int) -> bytes:
-        self._file.seek(place)
-        return self._file.read(int.from_bytes(self._file.read(4)))
-
-    def close(self) -> None:
-        with suppress(OSError):  # It tries again to write what did not fit.
-            self._file.close()
+    def _read(self, place: int, size: int) -> bytes:
+        if self._file and place < self._written:
+            return os.pread(self._file.fileno(), size, place)
+        start = place - self._written
+        return bytes(self._unwritten[start : start + size])

@@ -103,11 +103,14 @@ class Decider:
         trace = trace_fields(envelope.sender, *envelope.client)
         return Message(mail, read_excerpt(mail, identify, ids, trace), ids, envelope.before_checks)
 
-    def score(self, messages: Sequence[Message]) -> None:
-        """`decide` does this for its one message. For a whole batch at once it is faster."""
+    def score(self, messages: Sequence[Message], may_reject: bool = True) -> None:
+        """`decide` does this for its one message. For a whole batch at once it is faster.
+
+        Without `may_reject`, the model is not asked a second time whether it would refuse them.
+        """
         if self.scorer:
             excerpts = [message.excerpt for message in messages]
-            scores = self.scorer.scores(excerpts, self._least_refusable)
+            scores = self.scorer.scores(excerpts, self._least_refusable if may_reject else math.inf)
             for message, score in zip(messages, scores, strict=True):
                 message.score = score
 

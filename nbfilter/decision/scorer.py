@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple, Self
 
 from nbfilter.bayes.calibration import TAG_POINTS
@@ -55,7 +56,7 @@ class Scorer:
         return self._state.dump()
 
     def scores(self, excerpts: Sequence[Excerpt], settle_from: float = 0.0) -> list[Score]:
-        """Takes up to a batch. Only a score of `settle_from` or more is sure to be settled."""
+        """Takes up to a batch. A score below `settle_from` is not settled, so refuses nothing."""
         if self._blank:
             return [Score(0.0, 0.0)] * len(excerpts)
         if self._strip:
@@ -63,13 +64,15 @@ class Scorer:
         features = hashing.extract(excerpts, self.authserv_ids)
         scores = self._classifier.scores(features)
         # Always of the whole message, so that no passage gets it refused.
-        settled = scores
-        if max(scores)[0] >= settle_from and self._settled is not self._classifier:
-            settled = self._settled.scores(features) if self._settled else [(0, 0)] * len(scores)
-        return [
-            Score(pitch.points if (pitch := self._pitch(excerpt, *score)) else score[0], sure)
-            for excerpt, score, (sure, _) in zip(excerpts, scores, settled, strict=True)
-        ]
+        settled = {n: points for n, (points, _) in enumerate(scores) if points >= settle_from}
+        if settled and self._settled is not self._classifier:
+            again = self._settled.scores(features.of(settled)) if self._settled else repeat((0, 0))
+            settled = {n: points for n, (points, _) in zip(settled, again, strict=False)}
+        found = []
+        for n, (points, ceiling) in enumerate(scores):
+            pitch = self._pitch(excerpts[n], points, ceiling)
+            found.append(Score(pitch.points if pitch else points, settled.get(n, -math.inf)))
+        return found
 
     def without_copies(self, excerpt: Excerpt, count: int, step: int) -> float:
         """The points that it would have if these ham lessons, its near copies, were not learned."""

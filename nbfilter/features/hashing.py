@@ -87,6 +87,13 @@ class Features(NamedTuple):
         bounds = self.bounds.tolist()
         return [self.slots[start:end] for start, end in pairwise(bounds)]
 
+    def of(self, numbers: Collection[int]) -> "Features":
+        """Those of some of the messages, whose numbers are given in rising order."""
+        if len(numbers) == len(slots := self.split()):
+            return self
+        sizes = np.diff(self.view_bounds).reshape(len(slots), -1)[list(numbers)]
+        return Features(np.concatenate([slots[n] for n in numbers]), np.append(0, sizes.cumsum()))
+
 
 class Occurrences(NamedTuple):
     slots: Slots

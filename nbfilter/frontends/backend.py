@@ -113,6 +113,8 @@ class Backend:
         id = f"{random.getrandbits(48):012x}"
         try:
             message = None if envelope.is_left_alone else self.decider.read(raw, envelope)
+            if message:
+                self.decider.score([message], envelope.may_reject)
             decisions = decide(message, envelope)
         except Exception as error:
             # The error's text could quote the message.

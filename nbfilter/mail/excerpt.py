@@ -22,7 +22,7 @@ from nbfilter.mail.key import message_key
 from nbfilter.mail.mime import Part
 from nbfilter.mail.spacing import MAX_WORDS, first_words, last_words
 from nbfilter.mail.stamp import SUBJECT_TAG
-from nbfilter.mail.transfer import to_lf
+from nbfilter.mail.transfer import size_without_cr, to_lf
 from nbfilter.values import Checks, Excerpt, Mail
 
 MAX_TEXT_BYTES = 6 * 1024
@@ -185,8 +185,8 @@ class Body:
         # One part may not spend it all: the next could be the real message.
         allowance = self._bytes_left * 2 // 3
         data = part.content(allowance)
-        if not self._is_only_part:  # Not counting CRs, which depend on how the message was stored.
-            self._bytes_left -= len(data) - data.count(b"\r")
+        if not self._is_only_part:
+            self._bytes_left -= size_without_cr(data)
         if is_page and len(data) >= allowance and not self._has_read_on:
             self._has_read_on = True
             data = long_page.shortened(to_lf(part.content(long_page.MAX_BYTES)), allowance)

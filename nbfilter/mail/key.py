@@ -44,7 +44,7 @@ def message_key(message: Part) -> bytes:
         if _is_text(part):
             allowance = bytes_left * 2 // 3
             pieces.append(text := _text(part, allowance))
-            bytes_left -= min(len(text) - text.count(b"\r"), allowance)
+            bytes_left -= min(transfer.size_without_cr(text), allowance)
         else:
             attachments.append(part.content(_ATTACHMENT_BYTES, transfer.decode_standard))
     return sha256(b"\0".join(pieces + attachments).translate(None, b" \t\r\n>")).digest()[:16]

@@ -138,7 +138,7 @@ class Walk:
             return None
         if transfer.is_encoded(part.encoding):
             raw = part.content(self._decoded_bytes_left * 2 // 3)
-            self._decoded_bytes_left -= len(raw) - raw.count(b"\r")
+            self._decoded_bytes_left -= transfer.size_without_cr(raw)
             part = part._replace(fields={}, raw=raw, start=0, end=len(raw), origin=part.position)
         return part._replace(start=min(header_start(part.raw, part.start), part.end))
 

@@ -69,6 +69,11 @@ def all_crlf(text: bytes) -> bool:
     return np.equal(array[:-1], _CR).tobytes() == np.equal(array[1:], _LF).tobytes()
 
 
+def size_without_cr(text: bytes) -> int:
+    """A size that does not depend on how the message was stored."""
+    return len(text) - text.count(b"\r") if b"\r" in text else len(text)
+
+
 def to_lf(text: bytes) -> bytes:
     """Each CRLF as LF. A bare CR stays."""
     if b"\r" not in text:
