@@ -23,9 +23,10 @@ from nbfilter.frontends.listeners import protocol_factory
 
 log = logging.getLogger("nbfilter")
 
-TICK = 0.1
 MOST_DEFAULT_WORKERS = 8
 # In seconds:
+TICK, IDLE_TICK = 0.1, 0.5
+IDLE_AFTER = 15  # Without a signal or a new model. It is longer than any pause before a restart.
 FIRST_MODEL_WAIT = 20
 DRAIN_GRACE = 100
 KEEPER_GRACE = 5
@@ -73,6 +74,7 @@ class Supervisor:
         self._announced = False
         self._stopping = False
         self._reload_asked = False
+        self._woken = time.monotonic()
         self._wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
 
@@ -145,10 +147,12 @@ class Supervisor:
         self._heard_keeper = True
 
     def _tick(self) -> None:
-        select.select([self._wakeup, self._from_keeper.fileno()], [], [], TICK)
-        with suppress(BlockingIOError):
-            os.read(self._wakeup, 4096)
-        self._hear_keeper()
+        pause = IDLE_TICK if time.monotonic() > self._woken + IDLE_AFTER else TICK
+        if select.select([self._wakeup, self._from_keeper.fileno()], [], [], pause)[0]:
+            self._woken = time.monotonic()
+            with suppress(BlockingIOError):
+                os.read(self._wakeup, 4096)
+            self._hear_keeper()
         self._watch_children()
         for worker in self._workers:
             self._send_model(worker)

@@ -53,7 +53,6 @@ _CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++\S++\s++with\s++([\w-]++)")
 _BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
 _WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")
 _LMTP = re.compile(r"(?:utf8)?lmtps?a?")
-_SIGN = re.compile(rb"(?i:smtps?a)\b")
 _LOGIN = re.compile(r"\(authenticated sender: ([^()\s]++)\)")
 # Past any top line. Most mail shows no sign of a login there, and is spared the parsing.
 _GLANCE_BYTES = 32 * 1024
@@ -129,9 +128,9 @@ def login_in(raw: bytes) -> str | None:
     start = header_start(raw)
     top = b"\n" + raw[start : start + _GLANCE_BYTES]
     for hop, field in enumerate(_RECEIVED.finditer(top)):
-        if not (_SIGN.search(field[1]) or b"lmtp" in field[1].lower()):
-            return None
         line = field[1].decode(errors="replace").lower()
+        if "smtpa" not in line and "smtpsa" not in line and "lmtp" not in line:
+            return None
         clauses = _CLAUSES.match(without_comments(line))
         # A client's greeting and a recipient are quoted in the line, and could imitate a clause.
         if not clauses or len(_BY_WITH.findall(line)) != 1:

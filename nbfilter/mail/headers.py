@@ -23,7 +23,7 @@ _ENCODED_WORDS = re.compile(_ENCODED_WORD + rb"(?:\s*" + _ENCODED_WORD + rb")*")
 
 def header_start(raw: bytes, start: int = 0) -> int:
     """Where the first field begins: past a byte order mark and an mbox `From ` line."""
-    match = _FIRST_LINE.match(raw, start)
+    match = raw.startswith((b"From ", b">", b"\xef"), start) and _FIRST_LINE.match(raw, start)
     return match.end() if match else start
 
 
