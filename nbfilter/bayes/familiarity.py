@@ -25,6 +25,8 @@ STRANGE_SHARE, KNOWN_SHARE = 0.1, 0.04
 HALF_TELLING_LESSONS = 500
 # A text in another script adds at most this to the margin, and more for each such ham.
 MAX_SCRIPT_MARGIN, MARGIN_PER_HAM_IN_SCRIPT = 0.2, 0.1
+# A script that more than this share of the ham is in counts as Latin does.
+USUAL_SCRIPT_SHARE = 0.2
 
 Floats = NDArray[np.float32]
 
@@ -57,9 +59,10 @@ def of_text(
     doubt = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM])
     at_first, at_last = FAMILIAR_TEXT_SHARES
     found = of_header(established, in_ham, at_last + doubt * (at_first - at_last))
-    if first_slot in SCRIPT_SLOTS:
+    in_script = state.table.item(first_slot, HAM)
+    if first_slot in SCRIPT_SLOTS and in_script <= USUAL_SCRIPT_SHARE * state.lessons[HAM]:
         # Few lessons in a script establish hardly any of its features, so its lessons are counted.
-        most = MAX_SCRIPT_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * state.table.item(first_slot, HAM)
+        most = MAX_SCRIPT_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * in_script
         # Its letters take several bytes, so even a new text has few new 4-grams.
         return min(found, most / max(margin, most)) if new_share else 1
     if (found := max(found, doubt)) == 1:

@@ -119,3 +119,14 @@ def test_only_the_sites_own_checks_are_features():
         assert checks(PASSED) == {"from:example.org", "verified:example.org"}
         assert checks(PASSED.replace("mx.", "forged.")) == {"from:example.org"}
         assert checks("mx.example.com; dkim=fail") == {"from:example.org", "dkim_fail"}
+
+
+def test_where_a_script_is_usual_its_spam_is_tagged_though_no_ham_has_those_words():
+    def pitch(number):
+        vocabulary = sorted(set(words("Russian", 0, 300).split()))
+        chosen = random.Random(number).choices(vocabulary[:30], k=40)
+        return message(" ".join(f"щ{word[::-1]}ъя" for word in chosen), "скидки", "a@example.com")
+
+    with trained((letter("Russian", n) for n in range(200)), map(pitch, range(50))) as model:
+        assert {model.classify(pitch(n)).verdict for n in range(100, 110)} == {"spam"}
+        assert "spam" not in {model.classify(letter("Russian", n)).verdict for n in range(300, 320)}
