@@ -41,6 +41,7 @@ def _encoded_within_itself(depth):
 
 
 _DEEP = "<div>" * 500 + "<i>x</i>" * 4000
+_PAST_THE_DEPTH = "<div>" * 520 + "<p>" + _each("<b a=#N>", 20) + "<p>x" * (_TAGS - 600)
 _DARK = "@media (prefers-color-scheme:dark){i{color:#fff}}@media (max-width:500px){i{color:snow}}"
 
 COSTLY = {
@@ -74,6 +75,8 @@ COSTLY = {
     "reopened tags": lambda: _page(
         "<p>" + _each(f"<b style='{'a:b;' * 99}#N'>", 400) + "<p>x" * 9000
     ),
+    "reopened tags in depth": lambda: _page(_PAST_THE_DEPTH),
+    "the same in a template": lambda: _page("<template>" + _PAST_THE_DEPTH),
     "too many tags": lambda: _page("<div>" * 30_000 + "<li>x" * 50_000),
     "nested tables": lambda: _page("<table><td>" * 120 + "<i></i>" * 5000 + "x"),
     "nested links": lambda: _page("<a href=//a><table><td>" * 100 + "x" * 300_000),

@@ -1,4 +1,7 @@
+from unittest.mock import Mock
+
 import pytest
+import turbohtml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -104,6 +107,19 @@ def test_past_the_budget_no_visible_text_is_lost(html):
 )
 def test_past_the_budget_generated_text_is_read(html):
     assert skim(html)[0].split() == ["pitch"]
+
+
+@pytest.mark.parametrize("opening", [b"", b"<template>"])
+def test_the_parser_is_not_given_all_of_a_page_that_is_too_deep(opening, monkeypatch):
+    parse = Mock(wraps=turbohtml.parse)
+    monkeypatch.setattr(turbohtml, "parse", parse)
+    html = opening + b"<div>" * 600 + b"<br>x" * 9000
+    read_page(html, Budget())
+    assert max(len(call.args[0]) for call in parse.call_args_list) < len(html) / 5
+
+
+def test_a_page_of_ten_thousand_tags_is_within_the_budget():
+    assert words("pills" + "<br>" * 10_000 + "<font color=white>novel") == ("pills", "novel")
 
 
 def test_a_large_newsletter_is_within_the_budget():

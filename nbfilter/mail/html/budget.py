@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from turbohtml import Document
 
-# The parser takes quadratic time on some nestings, so the tags that it is given are counted.
-MAX_TAGS = 10_000
+MAX_TAGS = 12_000
 # A step is about a microsecond. They are counted, not timed, so that a message always reads alike.
 MAX_STEPS = 140_000
 
@@ -47,7 +46,7 @@ class Budget:
         if tags > self._tags:
             raise TooCostlyError
         self._tags -= tags
-        self.spend(100 + tags * tags // 1000)
+        self.spend(100 + 3 * tags)
 
     def spend_on_attributes(self, document: Document, source_bytes: int, scans: int) -> None:
         """For reading all attributes so many times. Copies can make them longer than the page."""

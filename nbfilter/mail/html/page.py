@@ -1,15 +1,15 @@
 """A page's text, sorted into what is seen and what is hidden."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import unquote
 
 import turbohtml
-from turbohtml import Element
+from turbohtml import Document, Element, XPath
 
 from nbfilter.mail import charsets
 from nbfilter.mail.html import generated
-from nbfilter.mail.html.budget import Budget, TooCostlyError
+from nbfilter.mail.html.budget import MAX_STEPS, Budget, TooCostlyError
 from nbfilter.mail.html.cascade import Cascade
 from nbfilter.mail.html.skim import skim
 from nbfilter.mail.html.tags import NO_TEXT
@@ -18,6 +18,8 @@ from nbfilter.mail.html.walk import Walk
 _WITHOUT_TEXT = ",".join(NO_TEXT)
 # As browsers read an address: any slashes may follow the scheme, and a user name may come first.
 _HOST = re.compile(r"[\0- ]*(?:(?:https?|ftp):|[/\\]{2})[/\\]*(?:[^/\\?#]*@)?([^/\\?#: ]+)", re.I)
+_TAGS_PER_TRIAL = 1500
+_TOO_DEEP = XPath("/node()" * 400)
 _MAX_ANCHORS = 60
 # Release 1.0 read these as small letters, and the fingerprints of its marks rest on that.
 _ACCENTED_CAPITAL = re.compile(rb"&[A-Z](?:acute|grave|circ|uml|tilde|cedil|ring|slash|caron|Elig)")
@@ -35,11 +37,8 @@ class Page(NamedTuple):
 def read_page(html: bytes, budget: Budget) -> Page:
     """Takes UTF-8."""
     try:
-        budget.spend_on_tags(html.count(b"<"))
         html = _ACCENTED_CAPITAL.sub(lambda entity: entity[0].lower(), html)
-        document = turbohtml.parse(
-            html, encoding="utf-8", positions=False, allow_declarative_shadow_roots=False
-        )
+        document = _parse(html, budget)
         return _read(Cascade(document, len(html), budget))
     except (TooCostlyError, RecursionError):
         return Page(*skim(html.decode(errors="replace")), [])
@@ -52,6 +51,24 @@ def declared_charset(html: bytes) -> bytes:
     label = found[1].encode() if meta and (found := _CHARSET.search(meta.html)) else b""
     codec = charsets.lookup(label)
     return label if codec and charsets.keeps_ascii(codec) else b""
+
+
+def _parse(html: bytes, budget: Budget) -> Document:
+    """Past a depth of 512 the parser takes quadratic time, so a long page is tried bit by bit."""
+    budget.spend_on_tags(tags := html.count(b"<"))
+    for count in range(_TAGS_PER_TRIAL, tags, _TAGS_PER_TRIAL):
+        start = html[: -len(html.split(b"<", count)[-1])]
+        trial = _tree(start)
+        budget.spend(count + len(start) // 100 + int(cast(float, trial.xpath("count(//*)"))))
+        if _TOO_DEEP(trial):
+            budget.spend(MAX_STEPS)
+    return _tree(html)
+
+
+def _tree(html: bytes) -> Document:
+    return turbohtml.parse(
+        html, encoding="utf-8", positions=False, allow_declarative_shadow_roots=False
+    )
 
 
 def _read(cascade: Cascade) -> Page:
