@@ -183,10 +183,12 @@ class Model:
         for batch in self._read(raws):
             decider = self.decider()
             decider.score(batch)
-            yield from [
-                decider.decide(message, decider.envelope(message.start, user)).result
-                for message in batch
-            ]
+            with self._database.reading():  # Or each fact that is asked for would take a lock.
+                results = [
+                    decider.decide(message, decider.envelope(message.start, user)).result
+                    for message in batch
+                ]
+            yield from results
 
     def explain(self, raw: Mail, user: str | None = None) -> Explanation:
         decider = self.decider()

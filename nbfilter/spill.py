@@ -7,6 +7,8 @@ from typing import IO, Self
 from nbfilter.errors import StoreError
 
 IN_MEMORY_BYTES = 512 * 1024
+# A place tells where the bytes start, and how many they are.
+_SIZES = 1 << 32
 
 
 class SpillFile:
@@ -23,14 +25,18 @@ class SpillFile:
 
     def put(self, data: bytes) -> int:
         """Returns the place at which `get` finds it."""
-        place = self._written + len(self._unwritten)
-        self._unwritten += len(data).to_bytes(4) + data
+        place = (self._written + len(self._unwritten)) * _SIZES + len(data)
+        self._unwritten += data
         if len(self._unwritten) > IN_MEMORY_BYTES:
             self._write()
         return place
 
     def get(self, place: int) -> bytes:
-        return self._read(place + 4, int.from_bytes(self._read(place, 4)))
+        start, size = divmod(place, _SIZES)
+        if self._file and start < self._written:
+            return os.pread(self._file.fileno(), size, start)
+        start -= self._written
+        return bytes(self._unwritten[start : start + size])
 
     def close(self) -> None:
         self._unwritten.clear()
@@ -51,9 +57,3 @@ class SpillFile:
                 "set TMPDIR to a folder with more room"
             ) from None
         self._unwritten.clear()
-
-    def _read(self, place: int, size: int) -> bytes:
-        if self._file and place < self._written:
-            return os.pread(self._file.fileno(), size, place)
-        start = place - self._written
-        return bytes(self._unwritten[start : start + size])

@@ -18,8 +18,8 @@ from nbfilter.frontends.backend import Disposition, Judgement, Observer
 from nbfilter.frontends.settings import Listener
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
 from nbfilter.mail.excerpt import MAX_FIELD_BYTES, key_of, read_excerpt
-from nbfilter.mail.headers import FieldFinder, decode_value, header_of
-from nbfilter.mail.stamp import Stamp, other_verdict
+from nbfilter.mail.headers import MAX_HEADER_BYTES, FieldFinder, decode_value
+from nbfilter.mail.stamp import Stamp, first_blank_line, other_verdict
 from nbfilter.mail.unwrapping import unwrap
 from nbfilter.messagelog.entry import Entry
 from nbfilter.messagelog.settings import LogSettings
@@ -130,8 +130,8 @@ def entry_of(
     steps = decision.steps
     if not all(step.text.isprintable() for step in steps):
         steps = tuple(step._replace(text=printable(step.text)) for step in steps)
-    # Up to the blank line, which is found much sooner than the header's exact end.
-    header = raw[: max(raw.find(b"\r\n\r\n", 0, 65_536), 0)] or header_of(raw)
+    # The blank line is found much sooner than the header's exact end.
+    header = raw[: first_blank_line(raw[:MAX_HEADER_BYTES])]
     return Entry(
         when,
         judgement.id,

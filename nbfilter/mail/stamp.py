@@ -60,7 +60,7 @@ class Stamp(NamedTuple):
             if not (stray := _FIELD_END.search(raw, start)):
                 return self.on(raw + newline.encode())
             start = stray.end()
-        end = _first_blank_line(raw, start)
+        end = first_blank_line(raw, start)
         header = _without(self.replaced, raw[start:end])
         ours = "".join([f"{name}: {value}{newline}" for name, value in self.headers])
         if tag := self.subject_tag:
@@ -103,7 +103,7 @@ def tagged_subject(value: bytes, subject_tag: str) -> bytes:
     return value if value.startswith(tag) else tag + b" " + value
 
 
-def _first_blank_line(raw: bytes, start: int) -> int:
+def first_blank_line(raw: bytes, start: int = 0) -> int:
     """Dovecot reads fields up to here, past any malformed line, so forgeries count up to here."""
     if raw.startswith((b"\n", b"\r\n"), start):
         return start

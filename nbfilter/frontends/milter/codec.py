@@ -102,6 +102,7 @@ class Conversation:
         # Most frames are headers, and the macros that Postfix repeats before each. So a run of
         # headers is taken at once, and those macros are passed over.
         headers: list[bytes] = []
+        macros, is_unanswered = b"", self._options & _NO_HEADER_REPLY
         while size - start >= 4:
             (length,) = read_length(data, start)
             if not 0 < length <= MAX_FRAME:
@@ -111,9 +112,13 @@ class Conversation:
                 self._needed = end - start
                 break
             command = data[start + 4]
-            if command == HEADER and self._options & _NO_HEADER_REPLY:
-                headers.append(_field(data[start + 5 : end]))
-            elif command != MACROS or length == 1 or data[start + 5] != HEADER:
+            if command == HEADER and is_unanswered:
+                headers.append(data[start + 5 : end])
+                if data.startswith(macros, end):
+                    end += len(macros)
+            elif command == MACROS and length > 1 and data[start + 5] == HEADER:
+                macros = data[start:end]
+            else:
                 if headers:
                     self._add_headers(headers)
                     headers = []
@@ -121,6 +126,7 @@ class Conversation:
                     yield event
                 if self.ended:
                     return
+                is_unanswered = self._options & _NO_HEADER_REPLY
             start = end
         if headers:
             self._add_headers(headers)
@@ -147,7 +153,7 @@ class Conversation:
         if not self.negotiated and command != wire.NEGOTIATE:
             raise ProtocolError("a command before negotiation")
         if command == HEADER:
-            self._add_headers([_field(payload)])
+            self._add_headers([payload])
         elif command == BODY:
             self._keep(self._body, payload)
         elif command == wire.MAIL:
@@ -215,7 +221,11 @@ class Conversation:
             kept.append(address)
         return self._reply(wire.RCPT, wire.CONTINUE)
 
-    def _add_headers(self, fields: list[bytes]) -> None:
+    def _add_headers(self, payloads: list[bytes]) -> None:
+        # Each is a name and a value with NUL between them, which no text of a sender's can pose as.
+        fields = [one[:-1] for one in payloads if one.count(0) == 2 and not one[-1]]
+        if len(fields) < len(payloads):
+            raise ProtocolError("a header frame without a name and a value")
         if self._excess:
             return
         block = b"\n%b\n" % b"\n".join(fields)
@@ -254,13 +264,6 @@ class Conversation:
         self._wants_body = True
         self._subject = None
         self._excess = None
-
-
-def _field(payload: bytes) -> bytes:
-    """A header's name and value with NUL between them, which no text of a sender's can pose as."""
-    if payload.count(0) != 2 or payload[-1]:
-        raise ProtocolError("a header frame without a name and a value")
-    return payload[:-1]
 
 
 def _text(value: bytes) -> str:

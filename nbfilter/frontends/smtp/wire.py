@@ -217,9 +217,7 @@ def encode(message: bytes, piece_bytes: int = PIECE_BYTES, start: int = 0) -> It
         piece = message[start:stop]
         if line_end and piece.endswith(b"\r"):
             piece += b"\n"
-        piece = _mend_line_ends(piece)
-        if _LEADING_DOT.search(piece):
-            piece = piece.replace(b"\n.", b"\n..")
+        piece = _LEADING_DOT.sub(b"\n..", _mend_line_ends(piece))
         yield b"." + piece if starts_line and piece.startswith(b".") else piece
         start, starts_line = stop, piece.endswith(b"\n")
 
