@@ -5,6 +5,8 @@ points to spam, in an everyday letter too. So a view counts in full only if some
 it. A text also does if it has hardly anything but what has been learned, as a copy of spam has.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,14 +35,21 @@ Floats = NDArray[np.float32]
 
 def tally(ham: Floats, spam: Floats, lessons: list[int], out: Floats) -> None:
     """Three rows of 0 and 1: which features are new, established, and also seen in ham."""
-    new, established, in_ham = out
-    # As if there were no more spam than ham, which could not have shown them all.
-    sightings = spam * min(lessons[0] / max(lessons[1], 1), 1)
+    spam_share, none, enough, strays = _limits(*lessons)
+    sightings = spam * spam_share
     sightings += ham
-    np.equal(sightings, 0, out=new)
-    np.greater_equal(sightings, ESTABLISHED, out=established)
-    np.greater(ham, min(lessons[0] // LESSONS_PER_STRAY, ESTABLISHED - 1), out=in_ham)
-    in_ham *= established
+    out[0] = np.equal(sightings, none)
+    out[1] = established = sightings >= enough
+    out[2] = established & (ham > strays)
+
+
+@lru_cache(maxsize=4)
+def _limits(ham: int, spam: int) -> list[Floats]:
+    """As arrays, because numpy converts a number anew for each operation."""
+    # As if there were no more spam than ham, which could not have shown them all.
+    spam_share = min(ham / max(spam, 1), 1)
+    strays = min(ham // LESSONS_PER_STRAY, ESTABLISHED - 1)
+    return [np.array(limit, np.float32) for limit in (spam_share, 0, ESTABLISHED, strays)]
 
 
 def of_header(established: float, in_ham: float, familiar_share: float = FAMILIAR_SHARE) -> float:
@@ -56,11 +65,12 @@ def of_text(
     established: float,
     in_ham: float,
 ) -> float:
-    doubt = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + state.lessons[HAM])
+    ham_lessons = state.lessons[HAM]
+    doubt = HALF_TELLING_LESSONS / (HALF_TELLING_LESSONS + ham_lessons)
     at_first, at_last = FAMILIAR_TEXT_SHARES
     found = of_header(established, in_ham, at_last + doubt * (at_first - at_last))
     in_script = state.table.item(first_slot, HAM)
-    if first_slot in SCRIPT_SLOTS and in_script <= USUAL_SCRIPT_SHARE * state.lessons[HAM]:
+    if first_slot in SCRIPT_SLOTS and in_script <= USUAL_SCRIPT_SHARE * ham_lessons:
         # Few lessons in a script establish hardly any of its features, so its lessons are counted.
         most = MAX_SCRIPT_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * in_script
         # Its letters take several bytes, so even a new text has few new 4-grams.

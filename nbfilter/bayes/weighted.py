@@ -40,6 +40,9 @@ STEP_UNIT = 2.0**-18
 Floats = NDArray[np.float32]
 Bounds = NDArray[np.intp]
 
+# As operands, arrays without dimensions are cheaper than numbers, which numpy converts each time.
+_ZERO, _ONE, _STEP_UNIT = (np.array(number, np.float32) for number in (0, 1, STEP_UNIT))
+
 
 class Weighing(NamedTuple):
     margin: float
@@ -65,7 +68,7 @@ def weigh(state: State, slots: Slots, view_bounds: Bounds) -> tuple[Floats, list
     summed = np.empty((6, len(slots)), np.float32)
     familiarity.tally(rows[0], rows[1], lessons, out=summed[3:])
     weights = _terms(rows, view_bounds, (*lessons, *state.with_origin), out=summed)
-    np.minimum(summed[0], 0, out=summed[2])
+    np.minimum(summed[0], _ZERO, out=summed[2])
     views, bounds = _totals(summed, view_bounds), view_bounds.tolist()
     found = []
     for at in range(0, len(views), len(weights)):
@@ -124,10 +127,10 @@ def _terms(
     """
     rates, base_weight, view_weights = _per_view(len(view_bounds) // len(VIEW_WEIGHTS), *lessons)
     per_slot = rates.repeat(view_bounds[1:] - view_bounds[:-1], axis=1)
-    counts, (ham, spam, weights) = rows[:2], rows
+    counts, ham, spam, weights = rows[:2], rows[0], rows[1], rows[2]  # Unpacking is slower.
     commonness = ham + spam
     commonness *= per_slot[3]
-    commonness += 1
+    commonness += _ONE
     counts *= per_slot[:2]
     # The same share for both classes, so that an unseen feature says nothing.
     counts += per_slot[2]
@@ -135,7 +138,7 @@ def _terms(
     ratios = np.log(spam, out=spam)
     rare_ratios = np.divide(ratios, commonness, out=commonness)
     np.multiply(rare_ratios, ratios, out=out[1])
-    weights *= STEP_UNIT
+    weights *= _STEP_UNIT
     weights *= ratios
     weights += base_weight
     np.multiply(weights, rare_ratios, out=out[0])
@@ -159,14 +162,14 @@ def _scales(views: Sequence[Sequence[float]], weights: Sequence[float]) -> list[
 @lru_cache(maxsize=16)
 def _per_view(
     messages: int, ham: int, spam: int, *with_origin: int
-) -> tuple[Floats, float, tuple[float, ...]]:
+) -> tuple[Floats, Floats, tuple[float, ...]]:
     """The rates as a column for each view of each message, the base weight, and views' weights."""
     # Lessons that have no origin say nothing of how often its features occur.
     rates = (_rates(*with_origin), _rates(ham, spam), _rates(ham, spam))
     of_origin, of_header, of_text = VIEW_WEIGHTS
     return (
         np.array(rates * messages, np.float32).T.copy(),
-        BASE_WEIGHT / max(ham + spam, 1) ** BASE_WEIGHT_POWER,
+        np.array(BASE_WEIGHT / max(ham + spam, 1) ** BASE_WEIGHT_POWER, np.float32),
         (of_origin * _trust(*with_origin), of_header * _trust(ham, spam), of_text),
     )
 
