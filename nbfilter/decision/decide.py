@@ -30,9 +30,8 @@ from typing import get_args
 from nbfilter.decision import correspondents, lists, marks, records
 from nbfilter.decision.facts import CORRESPONDENT, Facts
 from nbfilter.decision.message import Message
-from nbfilter.decision.rules import Rules
 from nbfilter.decision.scorer import Score, Scorer
-from nbfilter.decision.settings import Policies, Rulebook, Treatment
+from nbfilter.decision.settings import Policies, Rulebook, Rules, Treatment
 from nbfilter.mail.authentication import failed_dmarc, login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.origin import trace_fields

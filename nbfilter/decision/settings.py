@@ -1,15 +1,20 @@
 """The settings of the decision: whom the site believes, its rules, and its policies."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import msgspec
 
 from nbfilter.decision.patterns import matching, parse_recipient
+from nbfilter.mail.headers import FieldFinder, decode_value, header_of
 from nbfilter.mail.stamp import check_subject_tag
 from nbfilter.settings import Section, Thresholds
+from nbfilter.values import Step
 
 MAX_POINTS = 1000
+# The site's own are on top, so a sender cannot push them out with more of the same name.
+_MAX_FIELDS_OF_A_NAME = 20
 
 
 class SiteSettings(Section, frozen=True):
@@ -42,6 +47,35 @@ class Rule(Section, frozen=True):
                 f"the rule for {self.header} needs points above 0 and at most {MAX_POINTS}: "
                 "senders can write headers, so a rule can only add"
             )
+
+
+class Rules:
+    """They add points when a header contains a text."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = [
+            (
+                rule.header.lower().encode(),
+                " ".join(rule.contains.split()).casefold(),
+                Step("rule", f"{rule.header} contains {rule.contains}", rule.points),
+            )
+            for rule in rules
+        ]
+        self._finder = FieldFinder({rule.header.lower() for rule in rules}) if rules else None
+
+    def steps(self, raw: bytes) -> list[Step]:
+        """Each rule counts once, however many fields match."""
+        if not self._finder:
+            return []
+        fields: dict[bytes, list[str]] = {}
+        for name, value in self._finder.find_all(header_of(raw)):
+            if len(texts := fields.setdefault(name, [])) < _MAX_FIELDS_OF_A_NAME:
+                texts.append(decode_value(value).decode(errors="replace").casefold())
+        return [
+            step
+            for name, wanted, step in self._rules
+            if any(wanted in text for text in fields.get(name, ()))
+        ]
 
 
 class Policy(Section, frozen=True):

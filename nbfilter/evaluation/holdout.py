@@ -4,9 +4,9 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
+from nbfilter.batches import SpillFile
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.sources.files import Message
-from nbfilter.spill import SpillFile
 from nbfilter.values import LABELS, Label, Mail
 
 

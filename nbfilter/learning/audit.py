@@ -13,8 +13,7 @@ from nbfilter.learning.lessons import words_on
 from nbfilter.learning.slots import with_slots
 from nbfilter.store.database import Database
 from nbfilter.store.journal import Journal
-from nbfilter.store.ledger import Ledger
-from nbfilter.store.rows import Message, StoredVote
+from nbfilter.store.ledger import Ledger, Message, StoredVote
 from nbfilter.values import Excerpt, HistoryEntry, Kind, Label
 
 _AT_ONCE = 200

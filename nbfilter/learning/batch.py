@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from nbfilter.batches import SpillFile
 from nbfilter.features.fingerprint import fingerprint
 from nbfilter.learning.lessons import STRENGTH, standing_votes
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.unwrapping import unwrap
-from nbfilter.spill import SpillFile
-from nbfilter.store.ledger import Ledger, pack, stored_user
-from nbfilter.store.rows import Message, StoredVote
+from nbfilter.store.ledger import Ledger, Message, StoredVote, pack, stored_user
 from nbfilter.values import LABELS, Basis, Kind, Label, Outcome, Vote, printable
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from nbfilter.bayes import calibration, weighted
 from nbfilter.bayes.state import SPAM, Change, Slots, State
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
-from nbfilter.store.rows import Message, Summary
+from nbfilter.store.ledger import Message, Summary
 from nbfilter.values import LABELS
 
 PASSES = 2

@@ -12,7 +12,7 @@ from nbfilter.decision.facts import MARK, RESCUE, keys_of
 from nbfilter.learning.lessons import Word, is_set_aside
 from nbfilter.mail.authentication import Identity, identity, site_checks
 from nbfilter.store.facts import StoredFacts
-from nbfilter.store.rows import Message
+from nbfilter.store.ledger import Message
 from nbfilter.values import ADMINISTRATOR
 
 

@@ -27,7 +27,7 @@ Nothing here depends on the route of a vote, on its batch, or on the name of its
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from nbfilter.store.rows import Message, Pool, StoredVote, Voter
+from nbfilter.store.ledger import Message, Pool, StoredVote, Voter
 from nbfilter.values import ADMINISTRATOR, Basis, Label
 
 FIRMLY_HAM = -0.6

@@ -7,8 +7,7 @@ from nbfilter.batches import batched
 from nbfilter.features.fingerprint import header_digest
 from nbfilter.learning.lessons import Word, uses_junk_as_bin, words_on
 from nbfilter.store.database import Database
-from nbfilter.store.ledger import Ledger
-from nbfilter.store.rows import Message, Voter
+from nbfilter.store.ledger import Ledger, Message, Voter
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection
 
 # A message's age in the ledger can come from its Date, or from another host's clock.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from operator import attrgetter
 
+from nbfilter.batches import SpillFile
 from nbfilter.bayes.state import State
 from nbfilter.features import hashing
 from nbfilter.features.leftovers import SAMPLE, find_leftovers
@@ -15,9 +16,7 @@ from nbfilter.learning.imprint import Imprint
 from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
-from nbfilter.spill import SpillFile
-from nbfilter.store.ledger import Ledger
-from nbfilter.store.rows import Message, Summary, Voter
+from nbfilter.store.ledger import Ledger, Message, Summary, Voter
 from nbfilter.values import LABELS, Excerpt, Label
 
 # The guards start once this many messages of each class have votes. They go on while they

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
+from nbfilter.batches import SpillFile
 from nbfilter.bayes.calibration import MIN_LESSONS_TO_FIT
 from nbfilter.bayes.state import HAM, Change
 from nbfilter.learning import fitting, lessons
@@ -11,9 +12,7 @@ from nbfilter.learning.lessons import Word, words_on
 from nbfilter.learning.rebuild import ENOUGH_TO_JUDGE, can_judge, rebuild, tally
 from nbfilter.learning.replica import Edit
 from nbfilter.learning.slots import SlotCache
-from nbfilter.spill import SpillFile
-from nbfilter.store.ledger import Ledger
-from nbfilter.store.rows import Message, StoredVote, Summary, Voter
+from nbfilter.store.ledger import Ledger, Message, StoredVote, Summary, Voter
 from nbfilter.values import LABELS, Basis
 
 # Steps and guards' margins suit the model that they were found with. Once a class has grown or

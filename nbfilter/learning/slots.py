@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from nbfilter.batches import batched
+from nbfilter.batches import SpillFile, batched
 from nbfilter.bayes.state import SLOT_BITS, Slots
 from nbfilter.features import hashing
 from nbfilter.features.fingerprint import fingerprint
 from nbfilter.features.leftovers import Leftovers
-from nbfilter.spill import SpillFile
-from nbfilter.store.ledger import Ledger
-from nbfilter.store.rows import Message, Summary
+from nbfilter.store.ledger import Ledger, Message, Summary
 from nbfilter.values import Excerpt
 
 # Sorted slots take half the room as their low 16 bits, after the length of each run of high bits.

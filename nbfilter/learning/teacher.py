@@ -7,17 +7,16 @@ from contextlib import contextmanager
 
 import msgspec
 
+from nbfilter.batches import SpillFile
 from nbfilter.features import hashing
 from nbfilter.learning.batch import Batch
 from nbfilter.learning.replica import Replica
 from nbfilter.learning.revision import Revision
 from nbfilter.settings import ModelSettings
-from nbfilter.spill import SpillFile
 from nbfilter.store.database import Database
 from nbfilter.store.journal import Journal
-from nbfilter.store.ledger import Ledger, stored_user
+from nbfilter.store.ledger import Ledger, Summary, stored_user
 from nbfilter.store.mailboxes import Mailboxes
-from nbfilter.store.rows import Summary
 from nbfilter.values import Holdings, Outcome, Selection, Vote
 
 DAY = 86_400

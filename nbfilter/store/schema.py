@@ -63,7 +63,7 @@ def _format_1(database: Database) -> None:
 def _format_2(database: Database) -> None:
     _run(
         database,
-        # The ledger. rows.py explains the columns.
+        # The ledger. ledger.py explains the columns.
         """CREATE TABLE messages (
             id {id} PRIMARY KEY,
             message_key {bytes} NOT NULL UNIQUE,

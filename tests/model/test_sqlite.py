@@ -12,7 +12,7 @@ import pytest
 
 import nbfilter
 from harness.mail import ham, spam
-from nbfilter import spill
+from nbfilter import batches
 from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.store.ledger import pack
@@ -166,7 +166,7 @@ def test_a_backup_removes_what_a_killed_one_left(model, model_path, tmp_path):
 
 
 def test_no_room_for_temporary_files(model, monkeypatch):
-    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(batches, "IN_MEMORY_BYTES", 1)
     with files_of_at_most(100), pytest.raises(StoreError, match="TMPDIR"):
         model.learn(spam(1000), "spam")
 
