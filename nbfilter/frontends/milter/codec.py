@@ -113,7 +113,7 @@ class Conversation:
                 break
             command = data[start + 4]
             if command == HEADER and is_unanswered:
-                headers.append(data[start + 5 : end])
+                headers.append(_field(data[start + 5 : end]))
                 if data.startswith(macros, end):
                     end += len(macros)
             elif command == MACROS and length > 1 and data[start + 5] == HEADER:
@@ -153,7 +153,7 @@ class Conversation:
         if not self.negotiated and command != wire.NEGOTIATE:
             raise ProtocolError("a command before negotiation")
         if command == HEADER:
-            self._add_headers([payload])
+            self._add_headers([_field(payload)])
         elif command == BODY:
             self._keep(self._body, payload)
         elif command == wire.MAIL:
@@ -221,11 +221,7 @@ class Conversation:
             kept.append(address)
         return self._reply(wire.RCPT, wire.CONTINUE)
 
-    def _add_headers(self, payloads: list[bytes]) -> None:
-        # Each is a name and a value with NUL between them, which no text of a sender's can pose as.
-        fields = [one[:-1] for one in payloads if one.count(0) == 2 and not one[-1]]
-        if len(fields) < len(payloads):
-            raise ProtocolError("a header frame without a name and a value")
+    def _add_headers(self, fields: list[bytes]) -> None:
         if self._excess:
             return
         block = b"\n%b\n" % b"\n".join(fields)
@@ -264,6 +260,13 @@ class Conversation:
         self._wants_body = True
         self._subject = None
         self._excess = None
+
+
+def _field(payload: bytes) -> bytes:
+    """A header's name and value with NUL between them, which no text of a sender's can pose as."""
+    if payload.count(0) != 2 or payload[-1]:
+        raise ProtocolError("a header frame without a name and a value")
+    return payload[:-1]
 
 
 def _text(value: bytes) -> str:
