@@ -9,6 +9,7 @@ import nbfilter
 from harness.cli import run
 from harness.mail import ham, message, spam
 from nbfilter.bayes.state import SLOT_BITS
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.values import Selection, Vote
 
@@ -208,6 +209,17 @@ def test_careless_users_are_found_in_a_sites_first_votes():
         model.teach(votes)
         assert model.status().set_aside == ["user0", "user1", "user2"]
         assert "spam" not in {model.classify(ham(n)).verdict for n in range(2000, 2100)}
+
+
+def test_a_batch_is_settled_as_each_message_alone_is(model):
+    model.teach(marks(BOB, "spam", map(spam, range(500, 520))))
+    mail = [ham(1000), spam(1000), ham(1001), spam(500), spam(1001), ham(1002)]
+    excerpts = list(map(read_excerpt, mail))
+    together = model.scorer().scores(excerpts, 5)
+    assert [score.settled > 0 for score in together] == [False, True, False, True, True, False]
+    assert together[3].settled != together[3].points
+    for score, excerpt in zip(together, excerpts, strict=True):
+        assert score == pytest.approx(model.scorer().scores([excerpt], 5)[0])
 
 
 def test_users_votes_get_mail_refused_only_after_a_week(model, monkeypatch):
