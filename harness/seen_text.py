@@ -58,6 +58,13 @@ _TEXTS = """() => {
     }
     found.push([node.data, boxes, line]);
   }
+  // A field draws its text without a text node.
+  for (const field of document.querySelectorAll('input:not([type=password]), select')) {
+    const r = field.getBoundingClientRect(), box = [r.left, r.top, r.right, r.bottom];
+    const text = field.selectedOptions?.[0]?.text ?? (field.value || field.placeholder || '');
+    if (!field.multiple && !(field.options && field.size > 1))
+      found.push([` ${text} `, field.checkVisibility() ? [box] : [], [box, box]]);
+  }
   const page = document.scrollingElement ?? document.documentElement;
   return [found, page.scrollWidth, page.scrollHeight];
 }"""

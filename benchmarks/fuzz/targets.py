@@ -24,6 +24,7 @@ from nbfilter.frontends.spamd import codec as spamd_codec
 from nbfilter.mail import excerpt
 from nbfilter.mail.html.budget import Budget
 from nbfilter.mail.html.page import read_page
+from nbfilter.mail.html.skim import skim
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp
 
@@ -192,6 +193,8 @@ def html(data: bytes) -> None:
     # Only a style sheet, or attributes given to the page itself, can hide what came before them.
     if not re.search(rb"(?i)<(style|body|html)", data):
         assert read_page(b"seen<br>" + data, Budget()).visible.split()[0] == "seen"
+    # Few inputs are costly enough to be skimmed by themselves.
+    assert skim("seen<br>" + data.decode(errors="replace"))[0].split()[0] == "seen"
 
 
 def css(data: bytes) -> None:

@@ -221,6 +221,7 @@ GENERATED = [
     '<style>p::before{content:"pi" "tch"}p::after{content:"filler";display:none}</style><p>',
     '<style>p:after{content:"filler"}p.a:after{content:attr(title)}</style><p class=a title=pitch>',
     '<style>p::before{content:"filler"}</style>pitch<p hidden>',
+    "<body bgcolor=black><input type=submit value=pitch>",
     "<select><option>filler<option selected>pitch</select>",
     '<iframe srcdoc="pitch<p hidden>filler">filler</iframe>',
     'pitch<iframe hidden srcdoc="filler"></iframe><iframe width=0 srcdoc="filler"></iframe>',

@@ -11,9 +11,11 @@ from nbfilter.mail.html.units import ATTRIBUTE_COLORS
 _PAINTED = frozenset(("body", "table", "thead", "tbody", "tfoot", "tr", "td", "th", "marquee"))
 _DRAWN = ("g", "text", "tspan")
 _SVG_PROPERTIES = ("display", "visibility", "opacity", "font-size")
+_CONTROL = "font-size:13px;color:#000;background:#eee;"
 _DEFAULTS = {
-    **dict.fromkeys(("button", "select", "textarea"), "font-size:13px;color:#000;background:#eee;"),
-    **dict.fromkeys(("input", "iframe"), "font-size:13px;color:#000;overflow:clip;float:left;"),
+    **dict.fromkeys(("button", "select", "textarea"), _CONTROL),
+    "input": _CONTROL + "overflow:clip;float:left;",
+    "iframe": "font-size:13px;color:#000;overflow:clip;float:left;",
     "dialog": "display:none;",
     "details": "visibility:hidden;",
     "summary": "visibility:visible;",
