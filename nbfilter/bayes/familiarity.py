@@ -24,7 +24,7 @@ FAMILIAR_TEXT_SHARES = 0.65, 0.9
 STRANGE_SHARE, KNOWN_SHARE = 0.1, 0.04
 # Little ham has few words of any language, so at first only another script is unfamiliar.
 # With so many ham lessons, any text can lose half of its weight.
-HALF_TELLING_LESSONS = 500
+HALF_TELLING_LESSONS = 200
 # A text in another script adds at most this to the margin, and more for each such ham.
 MAX_SCRIPT_MARGIN, MARGIN_PER_HAM_IN_SCRIPT = 0.2, 0.1
 # A script that more than this share of the ham is in counts as Latin does.
