@@ -2,7 +2,8 @@
 
 Theory of operation
 
-For each recipient, `_judge` goes through these steps. The first that settles the verdict ends it.
+For each recipient, or each mailbox behind an alias, `_judge` goes through these steps. The first
+that settles the verdict ends it.
 
 1. Mail from a user who logged in is left alone. It is the site's own, and on its way out.
 2. GTUBE is spam, so that a test works whatever has been learned.
@@ -27,7 +28,7 @@ import math
 from collections.abc import Sequence
 from typing import get_args
 
-from nbfilter.decision import correspondents, lists, marks, records
+from nbfilter.decision import aliases, correspondents, lists, marks, records
 from nbfilter.decision.facts import CORRESPONDENT, Facts
 from nbfilter.decision.message import Message
 from nbfilter.decision.scorer import Score, Scorer
@@ -144,8 +145,15 @@ class Decider:
 
     def _decide_for(self, message: Message | None, envelope: Envelope, recipient: str) -> Decision:
         user = self.user(recipient)
-        treatment = self._policies.of(user)
-        steps: list[Step] = []
+        mailboxes = aliases.mailboxes(user, self._rulebook.site.alias_files, self._rulebook.domain)
+        decisions = [self._decide_as(message, envelope, user, mailbox) for mailbox in mailboxes]
+        return decisions[0] if len(decisions) == 1 else min(decisions, key=_severity)
+
+    def _decide_as(
+        self, message: Message | None, envelope: Envelope, user: str, mailbox: str
+    ) -> Decision:
+        treatment = self._policies.of(user, mailbox)
+        steps = [Step("recipients", f"{user} is an alias of {mailbox}")] if mailbox != user else []
         if envelope.is_left_alone:
             steps.append(Step("authenticated", "the sender logged in"))
             result = self._settled("ham", steps, treatment.thresholds)
@@ -155,9 +163,8 @@ class Decider:
             if treatment.policy:
                 text = f"{treatment.policy} tags from {treatment.thresholds.tag:g} points"
                 steps.append(Step("policy", text))
-            result = self._judge(
-                message, not self.scorer.not_ready_reason, user, treatment.thresholds, steps
-            )
+            ready = not self.scorer.not_ready_reason
+            result = self._judge(message, ready, user, mailbox, treatment.thresholds, steps)
         if not result.rejectable:
             is_high = result.verdict == "spam" and result.score >= treatment.thresholds.reject
             if is_high and envelope.may_reject:
@@ -170,7 +177,13 @@ class Decider:
         return Decision(result, action, tuple(steps), user, treatment.thresholds.tag, subject_tag)
 
     def _judge(
-        self, message: Message, ready: bool, user: str, thresholds: Thresholds, steps: list[Step]
+        self,
+        message: Message,
+        ready: bool,
+        addressed: str,
+        user: str,
+        thresholds: Thresholds,
+        steps: list[Step],
     ) -> Result:
         facts, sender, identity = self.facts, message.sender, message.identity
         score = self._score(message)
@@ -192,7 +205,7 @@ class Decider:
             steps.append(Step("gtube", "the standard test string", GTUBE_POINTS - _sum(steps)))
             return Result("spam", 1.0, GTUBE_POINTS, "gtube", rejectable=True)
 
-        for entry in lists.entries_for(facts, sender, user):
+        for entry in lists.entries_for(facts, sender, addressed, user):
             if entry.list == "block":
                 result = settle("spam", "blocked", str(entry))
                 return result._replace(rejectable=True) if entry.owner == lists.SITE else result

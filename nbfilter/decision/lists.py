@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from nbfilter.decision.facts import ENTRY, LISTED, Facts, key
-from nbfilter.decision.patterns import is_public_suffix, matching, parse_pattern, parse_recipient
+from nbfilter.decision.patterns import (
+    covering,
+    is_public_suffix,
+    matching,
+    parse_pattern,
+    parse_recipient,
+)
 from nbfilter.errors import ConfigError
 from nbfilter.store.database import Database
 from nbfilter.store.facts import StoredFacts
@@ -53,11 +59,11 @@ def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> Entry
         raise ConfigError(str(error).replace("@-'", "'")) from None
 
 
-def entries_for(facts: Facts, sender: str, user: str) -> Iterator[Entry]:
+def entries_for(facts: Facts, sender: str, user: str, mailbox: str) -> Iterator[Entry]:
     """The user's first, then the domain's and the site's; of each, the most specific first."""
     if LISTED in facts.kinds:
         patterns = [pattern for pattern in matching(sender) if facts.get(key(LISTED, pattern))]
-        for owner in [*matching(user), SITE] if patterns else ():
+        for owner in [*covering(user, mailbox), SITE] if patterns else ():
             for pattern in patterns:
                 if value := facts.get(_entry_key(owner, pattern)):
                     yield Entry(_NAMES[value - 1], pattern, owner)

@@ -50,3 +50,9 @@ def matching(address: str) -> list[str]:
         patterns.append(user_id(patterns[0]))
     labels = domain.split(".")[-_MAX_LABELS:]
     return patterns + ["@" + ".".join(labels[start:]) for start in range(len(labels))]
+
+
+def covering(user: str, mailbox: str) -> list[str]:
+    """As `matching`, for mail to a user that may be an alias of the mailbox."""
+    own = matching(user)
+    return own if mailbox == user else own[:1] + matching(mailbox) + own[1:]

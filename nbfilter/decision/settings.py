@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from nbfilter.decision.patterns import matching, parse_recipient
+from nbfilter.decision.patterns import covering, parse_recipient
 from nbfilter.mail.headers import FieldFinder, decode_value, header_of
 from nbfilter.mail.stamp import check_subject_tag
 from nbfilter.settings import Section, Thresholds
@@ -22,8 +22,14 @@ class SiteSettings(Section, frozen=True):
     """Whose Authentication-Results to believe. Where it is not given, the model remembers it."""
     dmarc_fail_points: Annotated[float, msgspec.Meta(ge=0, le=MAX_POINTS)] = 4.0
     sender_records: bool = True
+    alias_files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        for file in self.alias_files:
+            if not file.startswith("/"):
+                raise ValueError(
+                    f"{file!r} in alias_files is not a whole path, such as /etc/aliases"
+                )
         for id in self.authserv_ids or ():
             if not re.fullmatch(r'[^\s";=()*,]{1,253}', id):
                 raise ValueError(
@@ -131,9 +137,9 @@ class Policies:
     def lowest_reject(self) -> float:
         return min(one.thresholds.reject for one in (self.site, *self._by_pattern.values()))
 
-    def of(self, user: str) -> Treatment:
+    def of(self, user: str, mailbox: str = "") -> Treatment:
         if self._by_pattern:
-            for pattern in matching(user):
+            for pattern in covering(user, mailbox or user):
                 if treatment := self._by_pattern.get(pattern):
                     return treatment
         return self.site

@@ -96,6 +96,8 @@ class Connecting:
             plan.advice.append(f"Another filter still runs ({other}); see docs/migration.md.")
         if not self._own.has("site", "authserv_ids") and (verifier := neighbours.verifier(postfix)):
             self._believe(verifier)
+        if postfix.alias_files:
+            self._own.set_default("site", "alias_files", postfix.alias_files)
         self._add_report(draft, listener)
         table = self._route_delivery(draft, self._dovecot) if self._dovecot and not trial else []
         return postfix_stage(postfix, table + draft.changes())

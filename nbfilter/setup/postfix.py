@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -18,6 +19,7 @@ FILTERS = ("smtpd_proxy_filter", "content_filter")
 DELIVERIES = ("virtual_transport", "mailbox_transport", "local_transport")
 
 _SUBMISSION = ("submission", "submissions", "smtps", "465", "587")
+_TEXT_TABLE = re.compile(r"\b(?:hash|texthash|btree|lmdb|cdb):(/[^\s,}]+)")
 _WORD = re.compile(r"(?:\$?\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,{}])+")
 
 
@@ -120,6 +122,13 @@ class Postfix:
         with suppress(OSError, IndexError):
             return Path(origin).read_text().split()[0] if origin.startswith("/") else origin
         return self.value("myhostname")
+
+    @property
+    def alias_files(self) -> list[str]:
+        """The text files behind its alias tables, where the daemon's user can read them."""
+        tables = f"{self.value('virtual_alias_maps')} {self.value('alias_maps')}"
+        files = map(Path, dict.fromkeys(_TEXT_TABLE.findall(tables)))
+        return [str(one) for one in files if one.is_file() and one.stat().st_mode & stat.S_IROTH]
 
     @property
     def loopback(self) -> str:

@@ -44,6 +44,10 @@ def _examine(postfix: Postfix, config: Config, has_traffic: bool) -> Iterator[Di
         faults = [fault for route in routes for fault in _faults(postfix, listener, route)]
         sends = f"{routes[0].parameter} sends mail to {listener.listen}"
         yield from dict.fromkeys(faults) or [Diagnosis("ok", TOPIC, sends)]
+    unread = [file for file in postfix.alias_files if file not in config.site.alias_files]
+    if unread and any(listener.protocol != "lmtp" for listener in listeners):
+        text = f"users' own verdicts do not hold for the aliases in {', '.join(unread)}"
+        yield Diagnosis("warn", TOPIC, text, "name each file in [site] alias_files")
     yield _queue(postfix, listeners)
 
 

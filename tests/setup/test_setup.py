@@ -290,3 +290,17 @@ def test_another_filter_on_our_address_is_not_taken_for_us(model_path):
         settings = listener(protocol="smtp", listen=spampd.address)
         with Site(model_path, config, settings=settings) as site:
             assert "Nothing needs to change" in site.run("setup", "--remove", "--yes")
+
+
+def test_setup_names_the_files_of_aliases_and_doctor_misses_a_new_one(model_path):
+    with Site(model_path, settings=listener()) as site:
+        virtual, later, private = (site.state / name for name in ("virtual", "later", "private"))
+        for file, mode in ((virtual, 0o644), (later, 0o644), (private, 0o600)):
+            file.write_text(f"robert@example.test {BOB}\n")
+            file.chmod(mode)
+        site.postconf("-e", f"virtual_alias_maps = texthash:{virtual}, texthash:{private}")
+        site.run("setup", input="y\n")
+        assert tomllib.loads(site.config_file.read_text())["site"]["alias_files"] == [str(virtual)]
+        assert "aliases" not in site.run("doctor", status=1)
+        site.postconf("-e", f"alias_maps = hash:{later}, regexp:{virtual}.re")
+        assert lines_of(site.run("doctor", status=1), "warn").count(f"aliases in {later}") == 1
