@@ -24,7 +24,8 @@ from nbfilter.features.sections import (
 )
 from nbfilter.values import Excerpt
 
-# Raise this with any change to the features of a stored excerpt; models then ask for `retrain`.
+# Raise this with any change to a stored excerpt's features, or to the facts that votes leave.
+# `init` and `restore` then rebuild the model.
 VERSION = 2
 
 BATCH = 64

@@ -1,4 +1,4 @@
-"""What release 1.0.0 stored opens whole, in both stores."""
+"""What each release stored opens whole, in both stores."""
 
 import json
 import lzma
@@ -13,6 +13,7 @@ import pytest
 
 import nbfilter
 from harness.cli import run
+from harness.mail import message
 from nbfilter.errors import StoreError
 from nbfilter.feedback.spool import Spool
 from nbfilter.mail.excerpt import read_excerpt
@@ -23,6 +24,7 @@ from nbfilter.store.schema import TABLES
 from nbfilter.values import Selection, Vote
 from tests.model.conftest import new_location, postgres  # noqa: F401
 from tests.release import make_format_1 as made
+from tests.release.make_format_2 import PARTNER
 
 HERE = Path(__file__).parent
 HISTORY = json.loads((HERE / "history.json").read_text())
@@ -99,6 +101,17 @@ def test_a_backup_restores_over_an_old_model_and_stays_as_it_is(old, tmp_path):
     check_whole(old)
     assert Path(backup).read_bytes() == content
     assert run("--db", old, "backup", backup).exit_code == 0
+
+
+def test_a_backup_of_format_2_restores_whole(new_location, tmp_path):  # noqa: F811
+    """It fails if counts or facts follow from the votes in a new way, under the same version."""
+    location = new_location()
+    nbfilter.Model.restore(location, unpacked("backup-2.db", tmp_path))
+    with nbfilter.open(location) as model:
+        model.verify()
+        assert model.status().votes == 65
+        assert model.classify(SPAM[9], made.ANN).reason == "marked"
+        assert model.classify(message(sender=PARTNER), made.BOB).reason == "allowed"
 
 
 def test_a_killed_migration_leaves_the_old_model_whole(old):
