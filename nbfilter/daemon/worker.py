@@ -2,12 +2,10 @@
 
 import asyncio
 import os
-import select
 import signal
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -69,7 +67,7 @@ class Worker:
         self._take_model()
         loop.add_reader(self._channel, self._take_model)
         servers = [await listeners.start(sock, listener, self._backend) for listener, sock in bound]
-        self._beat(servers)
+        self._beat()
         accept_sigterm()
         await stop.wait()
         for server in servers:
@@ -96,27 +94,8 @@ class Worker:
         facts = FactTable.load(handover.view(facts_fd), news.recent_facts)
         return Decider(scorer, facts, config.thresholds, config.rulebook)
 
-    def _beat(self, servers: Sequence[asyncio.Server]) -> None:
+    def _beat(self) -> None:
         self._row["heartbeat"] = time.monotonic()
         self._row["connections"] = len(self._backend.admission.connections)
         self._row["buffered"] = self._backend.admission.buffered
-        loop = asyncio.get_running_loop()
-        _queue_for_clients(loop, [sock.fileno() for server in servers for sock in server.sockets])
-        loop.call_later(HEARTBEAT, self._beat, servers)
-
-
-def _queue_for_clients(loop: asyncio.AbstractEventLoop, listening: Sequence[int]) -> None:
-    """Go to the back of the line of workers that wait on these sockets.
-
-    A new client then wakes only the first that is idle, whose caches are warm, and not all of them.
-    See EPOLLEXCLUSIVE in epoll_ctl(2). uvloop has no call for it; where this fails, all wake.
-    """
-    with suppress(AttributeError, OSError):
-        poller = select.epoll.fromfd(os.dup(loop._get_backend_id()))  # type: ignore[attr-defined]
-        with poller:
-            for fd in listening:
-                poller.unregister(fd)  # It fails if the loop has yet to register it.
-                try:
-                    poller.register(fd, select.EPOLLIN | select.EPOLLEXCLUSIVE)
-                except OSError:
-                    poller.register(fd, select.EPOLLIN)
+        asyncio.get_running_loop().call_later(HEARTBEAT, self._beat)

@@ -1,10 +1,9 @@
 import os
 import re
-import select
 import signal
 import socket
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -55,20 +54,6 @@ def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, 
             model.mark(ham(1001), "spam")
         # The first file is used again, so the mark has copied nothing.
         wait_for(lambda: set.union(*map(mapped_models, workers)) == {first})
-
-
-def test_a_new_client_wakes_only_one_worker(daemon, sink):
-    def waits_in_line(pid):
-        files = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
-        events = re.findall(r"events: +(\w+)", files)
-        return any(int(each, 16) & select.EPOLLEXCLUSIVE for each in events)
-
-    def all_wait_in_line():
-        with suppress(FileNotFoundError):  # A descriptor has just been closed.
-            return all(map(waits_in_line, daemon.children("worker")))
-
-    wait_for(all_wait_in_line)
-    assert {verdict(daemon, sink, ham(1000)) for _ in range(5)} == {"ham"}
 
 
 @pytest.mark.parametrize("role", ["worker", "keeper", "monitor"])
