@@ -6,6 +6,7 @@ from itertools import product
 from typing import Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbfilter.frontends.admission import Fault
 from nbfilter.frontends.backend import Disposition
@@ -68,8 +69,8 @@ _COLUMN = {cell: column for column, cell in enumerate(_CELLS)}
 
 
 class Row:
-    def __init__(self, cells: "memoryview[float]") -> None:
-        self._cells = cells
+    def __init__(self, cells: NDArray[np.float64]) -> None:
+        self._cells = cells.data.cast("B").cast("d")  # Single cells are quicker without numpy.
 
     def __getitem__(self, cell: Hashable) -> float:
         return self._cells[_COLUMN[cell]]
@@ -89,10 +90,10 @@ class SharedCounters:
         self._table = np.frombuffer(memory, np.float64).reshape(ROWS, len(_CELLS))
 
     def row(self, number: int) -> Row:
-        return Row(self._table[number].data)
+        return Row(self._table[number])
 
     def totals(self) -> Row:
-        return Row(self._table.sum(axis=0).data)
+        return Row(self._table.sum(axis=0))
 
     def total(self, cell: Hashable) -> float:
         return float(self._table[:, _COLUMN[cell]].sum())

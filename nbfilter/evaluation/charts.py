@@ -23,7 +23,8 @@ def distribution(evaluation: Evaluation) -> Plot:
     points, thresholds = evaluation.scored.scores.points, evaluation.thresholds
     rules = {"unsure": thresholds.unsure, "tag": thresholds.tag, "reject": thresholds.reject}
     rules = {name: score for name, score in rules.items() if abs(score) < _WIDEST}
-    low, high = np.quantile(points["ham"] + points["spam"], [0.005, 0.995]).clip(-_WIDEST, _WIDEST)
+    ends = np.quantile(points["ham"] + points["spam"], [0.005, 0.995])
+    low, high = map(float, ends.clip(-_WIDEST, _WIDEST))
     low, high = min(low - 2, *rules.values(), -2), max(high + 2, *rules.values(), 2)
     width = round_step((high - low) / (110 if evaluation.confusion.ham > 500 else 70))
     edges = width * np.arange(floor(low / width), ceil(high / width) + 2)
@@ -39,7 +40,7 @@ def distribution(evaluation: Evaluation) -> Plot:
     )
     for label, heights, side in zip(LABELS, counts, (1, -1), strict=True):
         for index in np.flatnonzero(heights):
-            plot.bar(label, edges[index], edges[index] + 0.85 * width, side * heights[index])
+            plot.bar(label, edges[index], edges[index] + 0.85 * width, side * int(heights[index]))
     for name, score in rules.items():
         plot.rule(score, name)
     return plot

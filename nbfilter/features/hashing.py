@@ -4,7 +4,7 @@ A batch of messages is one array, so no Python runs per token and little per mes
 """
 
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
@@ -132,7 +132,7 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
     page = SECTION_MARK.join((b"", *texts)).lower()
     slots, starts, is_word, is_pair = _words(page)
     words, pairs = slots[0][is_word], slots[1][is_pair]
-    sections_at = np.cumsum([0] + [len(SECTION_MARK) + len(text) for text in texts])
+    sections_at = [0, *accumulate(len(SECTION_MARK) + len(text) for text in texts)]
     back_at = max(sections_at[BODY + 1] - BACK_BYTES - len(SECTION_MARK), sections_at[BODY])
     pieces_at = (0, 0, sections_at[BODY - 1], sections_at[BODY - 1], back_at)
     header, text = _gram_pieces(texts)
