@@ -163,7 +163,7 @@ def test_a_start_on_a_full_disk(model_path, tmp_path, sink, fill):
         assert_verdicts_are_right(daemon, sink)
 
         def beside_it(*args):
-            command = ["nsenter", "--mount", f"--target={daemon.process.pid}", "--wd"]
+            command = ["nsenter", "--mount", f"--target={daemon.process.pid}", "--root", "--wd"]
             command += daemon.command(*args)
             return subprocess.run(command, input=spam(2000), capture_output=True, env=daemon.env)
 

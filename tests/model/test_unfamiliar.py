@@ -1,6 +1,7 @@
 """What a site has seen only in spam, or not at all, must not junk a message by itself."""
 
 import random
+from functools import cache
 
 import pytest
 
@@ -31,13 +32,17 @@ SCRIPTS = {
 }
 
 
-def words(script, number, count=60):
-    """All are in one language: the same words are common, in ever new order."""
+@cache
+def language(script):
     first, size = SCRIPTS[script]
     letters = [chr(first + n) for n in range(size)]
-    language = ["".join(random.Random(n).choices(letters, k=2 + n % 4)) for n in range(1500)]
+    return ["".join(random.Random(n).choices(letters, k=2 + n % 4)) for n in range(1500)]
+
+
+def words(script, number, count=60):
+    """All are in one language: the same words are common, in ever new order."""
     weights = [1 / n for n in range(1, 1501)]
-    return " ".join(random.Random(number).choices(language, weights, k=count))
+    return " ".join(random.Random(number).choices(language(script), weights, k=count))
 
 
 def letter(script, number):
