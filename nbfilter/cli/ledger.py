@@ -82,6 +82,14 @@ def mark_command(
             if label and (why := outranked(label, new)):
                 note(f"Note: {why}; see `nbfilter lists`.")
         note(f"{tally(outcomes)} in {model.location}.")
+        if label and user:
+            opinions = map(model.opinions.on_key, {excerpt.key for excerpt in excerpts})
+            if unheeded := sum(one is not None and one.lesson != label for one in opinions):
+                note(
+                    f"Note: the shared model does not heed {unheeded} of these marks, as others "
+                    f"disagree or a guard holds them back. They hold for {user}. To teach "
+                    "everyone, leave out --user."
+                )
 
 
 @click.command("history")

@@ -13,6 +13,7 @@ from nbfilter.cli.options import not_empty
 from nbfilter.cli.printing import note, note_findings
 from nbfilter.cli.progress import progress
 from nbfilter.config import Config
+from nbfilter.console.log_search import own_aliases
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.values import LABELS, Kind, printable, user_id
@@ -82,7 +83,9 @@ def sync_command(
             note(f"Entries erased from the lists: {len(entries)}.")
         with MessageLog.open(config.db, config.feedback.domain) as log:
             if log.exists:
-                note(f"Messages erased from the log: {log.writer.erase(erase)}.")
+                names = [*sorted(own_aliases(log, erased, config)), erased]
+                count = sum(map(log.writer.erase, names))
+                note(f"Messages erased from the log: {count}.")
         return
     # The timer takes its sources from the config, and must not fail on a new server.
     expects_mail = bool(sources)

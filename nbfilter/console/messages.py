@@ -1,11 +1,13 @@
 """The pages of single messages: searching the log, one message from it, and one that is pasted."""
 
 from datetime import datetime
+from itertools import islice
 from tempfile import NamedTemporaryFile
 from typing import get_args
 
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.lists import add_entry
+from nbfilter.console.log_search import mailboxes, with_aliases
 from nbfilter.console.reading import reading
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.feedback.notices import outranked
@@ -29,7 +31,7 @@ def search(desk: Desk, asked: Asked) -> Page:
         moment(asked("until")),
         asked.number("before"),
     )
-    entries = list(desk.log.search(wanted, PAGE_ROWS + 1))
+    entries = list(islice(with_aliases(desk.log, wanted, desk.config), PAGE_ROWS + 1))
     values = {
         "form": {name: asked(name) for name in _FILTERS},
         "verdicts": VERDICTS,
@@ -50,6 +52,8 @@ def show(desk: Desk, asked: Asked) -> Page:
         opinion = opinions.on_key(entry.excerpt.key)
     else:
         opinion = opinions.on_logged(entry.sender, entry.header_digest, entry.time)
+    addresses = list(map(desk.config.feedback.user, entry.recipients))
+    behind = [mailbox for one in addresses for mailbox in mailboxes(one, desk.config)]
     values = {
         "entry": entry,
         "copies": [copy for copy in copies if copy is not entry],
@@ -57,7 +61,7 @@ def show(desk: Desk, asked: Asked) -> Page:
         "is_marked": entry.excerpt and opinions.count(_own_marks(entry.excerpt)),
         "reading": entry.excerpt and reading(desk.model, entry.excerpt),
         "why_no_text": desk.config.log.why_no_text(entry),
-        "owners": list(dict.fromkeys(map(desk.config.feedback.user, entry.recipients))),
+        "owners": list(dict.fromkeys(addresses + behind)),
     }
     return Page("message.html", values)
 

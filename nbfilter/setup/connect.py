@@ -6,6 +6,7 @@ filter where it is. A site that already sends mail to a listener keeps its posit
 
 import re
 import socket
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -68,6 +69,8 @@ class Connecting:
         marks, learning = self._connect_dovecot(dovecot, learn) if dovecot else (Stage(""),) * 2
         if not dovecot:
             plan.advice.append("Nothing learns from mailboxes yet; see docs/sync.md.")
+        if self._postfix and (self._connected or self._own.listeners):
+            self._name_aliases(self._postfix)
         # Nothing points at a program before that program is ready.
         plan.stages = [self._daemon(), marks, postfix, learning, *self._timers()]
         plan.journal.record(change for stage in plan.stages for change in stage.changes)
@@ -96,11 +99,15 @@ class Connecting:
             plan.advice.append(f"Another filter still runs ({other}); see docs/migration.md.")
         if not self._own.has("site", "authserv_ids") and (verifier := neighbours.verifier(postfix)):
             self._believe(verifier)
-        if postfix.alias_files:
-            self._own.set_default("site", "alias_files", postfix.alias_files)
         self._add_report(draft, listener)
         table = self._route_delivery(draft, self._dovecot) if self._dovecot and not trial else []
         return postfix_stage(postfix, table + draft.changes())
+
+    def _name_aliases(self, postfix: Postfix) -> None:
+        """After Dovecot's part, which may give the users a domain."""
+        files = postfix.alias_files(self._own.result().feedback.domain)
+        if public := [file for file in files if Path(file).stat().st_mode & stat.S_IROTH]:
+            self._own.set_default("site", "alias_files", public)
 
     def _choose_listener(self, postfix: Postfix) -> Listener:
         """The site's own milter, or its own proxy, or else a new milter."""

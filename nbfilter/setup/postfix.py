@@ -3,7 +3,6 @@
 import json
 import re
 import socket
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -123,12 +122,21 @@ class Postfix:
             return Path(origin).read_text().split()[0] if origin.startswith("/") else origin
         return self.value("myhostname")
 
-    @property
-    def alias_files(self) -> list[str]:
-        """The text files behind its alias tables, where the daemon's user can read them."""
-        tables = f"{self.value('virtual_alias_maps')} {self.value('alias_maps')}"
-        files = map(Path, dict.fromkeys(_TEXT_TABLE.findall(tables)))
-        return [str(one) for one in files if one.is_file() and one.stat().st_mode & stat.S_IROTH]
+    def files_of(self, parameter: str) -> list[str]:
+        """The text files behind its tables."""
+        return [one for one in _TEXT_TABLE.findall(self.value(parameter)) if Path(one).is_file()]
+
+    def alias_files(self, domain: str) -> list[str]:
+        """Those that hold for users whose names are in this domain, if they have none."""
+        local = self.files_of("alias_maps") if self._expands_local_aliases(domain) else []
+        return list(dict.fromkeys(self.files_of("virtual_alias_maps") + local))
+
+    def _expands_local_aliases(self, domain: str) -> bool:
+        """Elsewhere news@ may be a mailbox, whatever /etc/aliases says of `news`."""
+        own = self.value("mydestination").lower()
+        is_in_table = bool(re.search("[:/]", own))
+        is_own = not domain or is_in_table or domain.lower() in words(own)
+        return is_own and self.value("local_transport").partition(":")[0] == "local"
 
     @property
     def loopback(self) -> str:

@@ -44,11 +44,24 @@ def _examine(postfix: Postfix, config: Config, has_traffic: bool) -> Iterator[Di
         faults = [fault for route in routes for fault in _faults(postfix, listener, route)]
         sends = f"{routes[0].parameter} sends mail to {listener.listen}"
         yield from dict.fromkeys(faults) or [Diagnosis("ok", TOPIC, sends)]
-    unread = [file for file in postfix.alias_files if file not in config.site.alias_files]
-    if unread and any(listener.protocol != "lmtp" for listener in listeners):
-        text = f"users' own verdicts do not hold for the aliases in {', '.join(unread)}"
-        yield Diagnosis("warn", TOPIC, text, "name each file in [site] alias_files")
+    yield from _aliases(postfix, config, any(one.protocol != "lmtp" for one in listeners))
     yield _queue(postfix, listeners)
+
+
+def _aliases(postfix: Postfix, config: Config, are_needed: bool) -> Iterator[Diagnosis]:
+    named, domain = config.site.alias_files, config.feedback.domain
+    fitting = postfix.alias_files(domain)
+    if are_needed and (unread := [file for file in fitting if file not in named]):
+        text = f"users' own verdicts do not hold for the aliases in {', '.join(unread)}"
+        remedy = "name each file in [site] alias_files, and let the daemon's user read it"
+        yield Diagnosis("warn", TOPIC, text, remedy)
+    for file in named:
+        if not os.path.isfile(file):
+            text = f"there is no file of aliases at {file}"
+            yield Diagnosis("warn", TOPIC, text, "correct [site] alias_files")
+        elif file not in fitting and file in postfix.files_of("alias_maps"):
+            text = f"Postfix does not apply the aliases in {file} to {domain or 'your users'}"
+            yield Diagnosis("warn", TOPIC, text, "take that file out of [site] alias_files")
 
 
 def _is_private(listener: Listener) -> bool:

@@ -169,3 +169,12 @@ def test_a_bare_login_is_the_user_in_the_sites_domain(nb, monkeypatch):
     nb("mark", "spam", "--user", "bob@example.com", "-", input=ham(1000))
     assert nb("classify", "--user", "Bob+x", "-", input=ham(1000)).stdout.startswith("spam")
     assert nb("undo", "--user", "bob").stdout.endswith(": 1.\n")
+
+
+def test_mark_says_when_a_mark_teaches_nobody_else(model_path, tmp_path):
+    def mark(label, *user):
+        return run("--db", model_path, "mark", label, *user, file).output
+
+    (file := tmp_path / "good.eml").write_bytes(ham(1000))
+    assert "does not heed 1 of these" in mark("spam", "--user", "bob@example.com")
+    assert "Note" not in mark("ham", "--user", "bob@example.com") + mark("spam")

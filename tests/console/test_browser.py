@@ -178,7 +178,7 @@ def test_review(page, model):
         return [vote.label for vote in model.history(Selection(source="console"))]
 
     page.goto("/review")
-    expect(page.locator(".state")).to_have_text("Disputed")
+    expect(page.locator(".state")).to_contain_text("Disputed")
     expect(page.locator(".title")).to_contain_text("3 to go")
     key("g")
     expect(page.locator("h1").last).to_contain_text(MARKUP)

@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 
 import nbfilter
 from harness.mail import GTUBE, ham, message, spam
+from harness.postfix import Postfix
+from harness.sink import Sink
 from nbfilter.decision.aliases import MAX_NAMES, mailboxes
 from nbfilter.decision.lists import parse_entry
 from nbfilter.decision.settings import Policy, Rulebook, SiteSettings
+from nbfilter.setup import programs
 from tests.decision.test_decide import ANN, BOB, CAROL, decide, outcome, write
 
 ROBERT, SALES = "robert@example.com", "sales@example.com"
@@ -31,6 +34,7 @@ postmaster:root
 root : \\bob, /var/log/root
 robert: carol
 tickets: "|/usr/bin/ticket --to carol", :include:/etc/staff
+staff: bob, :include: /etc/staff
 ping: pong
 pong: ping
 """
@@ -56,6 +60,7 @@ def test_the_mailboxes_behind_each_kind_of_alias(files):
     itself = ["dan@example.com", "eve@example.net", "tickets@example.com", "ping@example.com"]
     expected = {name: [name] for name in (BOB, "", *itself)} | {
         ROBERT: [BOB],
+        "staff@example.com": ["staff@example.com", BOB],
         SALES: [CAROL, BOB],
         "robert@example.org": [BOB],
         "anyone@example.net": [BOB],
@@ -64,13 +69,62 @@ def test_the_mailboxes_behind_each_kind_of_alias(files):
     assert {name: mailboxes(name, files, "example.com") for name in expected} == expected
 
 
+def test_the_mailboxes_are_those_to_which_postfix_delivers():
+    texts = {
+        "virtual": """\
+postmaster@example.com postmaster
+kept@example.com kept@example.com
+both@example.com carol
+host@example.org robert@localhost
+named@example.org Bob Smith <bob@example.com>, "carol"@example.com
+""",
+        "aliases": """\
+postmaster: root
+root: bob (Smith, Bob)
+kept: "bob"
+both: bob
+hop: both
+robert: bob@example.com
+out: named@example.org
+""",
+    }
+    names = [f"{name}@example.com" for name in ("postmaster", "kept", "both", "hop", "out")]
+    names += ["host@example.org", "named@example.org"]
+    with Sink(lmtp=True) as sink:
+        postfix = Postfix(f"""\
+mydestination = example.com, localhost
+myorigin = example.com
+local_recipient_maps =
+virtual_alias_domains = example.org
+virtual_alias_maps = texthash:$config_directory/virtual
+alias_maps = hash:$config_directory/aliases
+mailbox_transport = lmtp:inet:{sink.address}
+# master.cf
+local unix - n n - - local
+""")
+        files = [str(postfix.folder / name) for name in texts]
+        for name, text in texts.items():
+            (postfix.folder / name).write_text(text)
+        programs.run("postalias", "-c", postfix.folder, f"hash:{files[1]}")
+        found = [(name, one) for name in names for one in mailboxes(name, files, "example.com")]
+        with postfix:
+            for name in names:
+                postfix.send(message(), [name], sender=name)
+            postfix.wait_for_log(": removed", len(names) + 1)  # `out` is queued twice.
+    delivered = [
+        tuple(path.decode()[1:].partition(">")[0] for path in (one.mail, one.recipients[0]))
+        for one in sink.messages
+    ]
+    assert sorted(found) == sorted(delivered)
+
+
 def test_a_change_counts_at_once_and_a_long_list_is_a_user_of_its_own(tmp_path):
     for count, found in ((1, 1), (MAX_NAMES - 1, MAX_NAMES - 1), (MAX_NAMES, 1)):
         (tmp_path / "aliases").write_text("all: " + ", ".join(f"user{n}" for n in range(count)))
         assert len(mailboxes("all", [str(tmp_path / "aliases")], "")) == found
 
 
-@given(text=st.text('ab@:,"|\\# \t\n', max_size=60))
+@given(text=st.text('ab@:,"<>()|\\# \t\n', max_size=60))
 def test_any_file_leads_to_somebody(tmp_path_factory, text):
     (file := tmp_path_factory.mktemp("aliases") / "aliases").write_text(text)
     assert 0 < len(mailboxes("a@b", [str(file)], "b")) <= MAX_NAMES

@@ -301,6 +301,31 @@ def test_setup_names_the_files_of_aliases_and_doctor_misses_a_new_one(model_path
         site.postconf("-e", f"virtual_alias_maps = texthash:{virtual}, texthash:{private}")
         site.run("setup", input="y\n")
         assert tomllib.loads(site.config_file.read_text())["site"]["alias_files"] == [str(virtual)]
+        assert f"aliases in {private}" in lines_of(site.run("doctor", status=1), "warn")
+        site.postconf("-e", f"virtual_alias_maps = texthash:{virtual}")
         assert "aliases" not in site.run("doctor", status=1)
         site.postconf("-e", f"alias_maps = hash:{later}, regexp:{virtual}.re")
-        assert lines_of(site.run("doctor", status=1), "warn").count(f"aliases in {later}") == 1
+        virtual.unlink()
+        warnings = lines_of(site.run("doctor", status=1), "warn")
+        assert warnings.count(f"aliases in {later}") == warnings.count(f"aliases at {virtual}") == 1
+
+
+@pytest.mark.parametrize(
+    "other", ["mydestination = localhost", "local_transport = virtual"], ids=["domain", "transport"]
+)
+def test_local_aliases_do_not_take_over_virtual_mailboxes(model_path, other):
+    settings = listener() + '[feedback]\ndomain = "example.test"'
+    with Site(model_path, settings=settings) as site:
+        (aliases := site.state / "aliases").write_text("news: root\n")
+        aliases.chmod(0o644)
+        local = [f"alias_maps = hash:{aliases}", "mydestination = Example.test"]
+        site.postconf("-e", *local)
+        site.postconf("-e", other)
+        site.run("setup", "--yes")
+        assert "alias_files" not in site.config_file.read_text()
+        assert "aliases" not in site.run("doctor", status=1)
+        site.postconf("-e", *local, "local_transport = local")
+        site.run("setup", "--yes")
+        assert str(aliases) in site.config_file.read_text()
+        site.postconf("-e", other)
+        assert "does not apply the aliases" in lines_of(site.run("doctor", status=1), "warn")

@@ -1,0 +1,53 @@
+"""The log's verbs know a user's mail that came through an alias."""
+
+import json
+
+import pytest
+
+from harness import logged
+from harness.cli import run
+from harness.mail import spam
+
+BOB = "bob@example.com"
+VIRTUAL = f"""\
+robert@example.com {BOB}
+sales@example.com {BOB}, carol@example.com
+@example.net {BOB}
+eve@example.net eve@example.net
+"""
+ADDRESSED = {
+    "own": [BOB],
+    "alias": ["Robert+news@example.com"],
+    "twice": ["robert@example.com", BOB],
+    "shared": ["sales@example.com"],
+    "caught": ["anyone@example.net"],
+    "eve": ["eve@example.net"],
+}
+
+
+@pytest.fixture
+def verb(model, model_path, tmp_path):
+    (virtual := tmp_path / "virtual").write_text(VIRTUAL)
+    (config := tmp_path / "nbfilter.toml").write_text(f'[site]\nalias_files = ["{virtual}"]')
+    entries = (logged.entry(model, spam(1000), to, id=id) for id, to in ADDRESSED.items())
+    logged.log(model_path, *entries)
+    return lambda *args: run("--config", config, "--db", model_path, *args)
+
+
+def ids(verb, *args):
+    return [json.loads(line)["id"] for line in verb("log", "--json", *args).stdout.splitlines()]
+
+
+def test_log_and_explain_find_it(verb):
+    assert ids(verb, "--user", BOB) == ["caught", "shared", "twice", "alias", "own"]
+    assert ids(verb, "--user", BOB, "--limit", 2) == ["caught", "shared"]
+    assert ids(verb, "--user", "robert@example.com") == ["twice", "alias"]
+    assert [verb("explain", "--id", id, "--user", BOB).exit_code for id in ("alias", "eve")] == [
+        0,
+        1,
+    ]
+
+
+def test_erasing_a_user_takes_it_but_leaves_what_others_got(verb):
+    assert verb("sync", "--erase", BOB).exit_code == 0
+    assert ids(verb) == ["eve", "shared"]
