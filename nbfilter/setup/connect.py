@@ -106,8 +106,10 @@ class Connecting:
     def _name_aliases(self, postfix: Postfix) -> None:
         """After Dovecot's part, which may give the users a domain."""
         files = postfix.alias_files(self._own.result().feedback.domain)
-        if public := [file for file in files if Path(file).stat().st_mode & stat.S_IROTH]:
-            self._own.set_default("site", "alias_files", public)
+        public = [file for file in files if Path(file).stat().st_mode & stat.S_IROTH]
+        blind = postfix.blind_catch_alls(public)
+        if safe := [file for file in public if file not in blind]:
+            self._own.set_default("site", "alias_files", safe)
 
     def _choose_listener(self, postfix: Postfix) -> Listener:
         """The site's own milter, or its own proxy, or else a new milter."""

@@ -3,7 +3,7 @@
 import json
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -131,11 +131,18 @@ class Postfix:
         local = self.files_of("alias_maps") if self._expands_local_aliases(domain) else []
         return list(dict.fromkeys(self.files_of("virtual_alias_maps") + local))
 
+    def blind_catch_alls(self, files: Sequence[str]) -> list[str]:
+        """Those of the files whose catch-all may have exceptions in a table outside them."""
+        tables = _WORD.findall(self.value("virtual_alias_maps"))
+        seen = [one for one in self.files_of("virtual_alias_maps") if one in files]
+        partial = seen if len(seen) < len(tables) else []
+        return [one for one in partial if re.search(rb"(?m)^@\S+\s+[^@\s]", Path(one).read_bytes())]
+
     def _expands_local_aliases(self, domain: str) -> bool:
         """Elsewhere news@ may be a mailbox, whatever /etc/aliases says of `news`."""
         own = self.value("mydestination").lower()
         is_in_table = bool(re.search("[:/]", own))
-        is_own = not domain or is_in_table or domain.lower() in words(own)
+        is_own = not domain or is_in_table or domain.lower() in _WORD.findall(own)
         return is_own and self.value("local_transport").partition(":")[0] == "local"
 
     @property

@@ -55,6 +55,10 @@ def _aliases(postfix: Postfix, config: Config, are_needed: bool) -> Iterator[Dia
         text = f"users' own verdicts do not hold for the aliases in {', '.join(unread)}"
         remedy = "name each file in [site] alias_files, and let the daemon's user read it"
         yield Diagnosis("warn", TOPIC, text, remedy)
+    # A file that Postfix does not read may be an export of the other tables.
+    for file in postfix.blind_catch_alls(named) if set(named) <= set(fitting) else ():
+        text = f"the catch-all in {file} also takes the users whom only other tables name"
+        yield Diagnosis("warn", TOPIC, text, "export those to a file in [site] alias_files")
     for file in named:
         if not os.path.isfile(file):
             text = f"there is no file of aliases at {file}"

@@ -310,6 +310,21 @@ def test_setup_names_the_files_of_aliases_and_doctor_misses_a_new_one(model_path
         assert warnings.count(f"aliases in {later}") == warnings.count(f"aliases at {virtual}") == 1
 
 
+def test_a_catch_all_is_not_named_without_its_exceptions(model_path):
+    with Site(model_path, settings=listener()) as site:
+        (virtual := site.state / "virtual").write_text(f"@example.test {BOB}\n")
+        virtual.chmod(0o644)
+        alone = f"virtual_alias_maps = texthash:{virtual}"
+        mixed = alone + ", inline:{ carol@example.test=carol@example.test }"
+        for tables, is_named in ((mixed, False), (alone, True)):
+            site.postconf("-e", tables)
+            site.run("setup", "--yes")
+            assert (str(virtual) in site.config_file.read_text()) == is_named
+            assert "catch-all" not in site.run("doctor", status=1)
+        site.postconf("-e", mixed)
+        assert f"catch-all in {virtual}" in lines_of(site.run("doctor", status=1), "warn")
+
+
 @pytest.mark.parametrize(
     "other", ["mydestination = localhost", "local_transport = virtual"], ids=["domain", "transport"]
 )
