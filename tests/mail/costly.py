@@ -124,6 +124,7 @@ COSTLY = {
         "<i style=color:#fff>x</i>" + _each("<p style=position:fixed;inset:0;background:##N>", 999)
     ),
     "endless pictures": lambda: _page(";base64," * 60_000 + "A" * 5_000_000),
+    "many false spaces": lambda: _page('<i style="' + "\v;" * 190_000 + '">x'),
     "many strings": lambda: _sheet("''" * 200_000),
     "many strings in a style": lambda: _page('<i style="' + "';'" * 130_000 + '">x'),
     "misnested tags, then short ones": lambda: _multipart(

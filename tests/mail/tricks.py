@@ -68,6 +68,10 @@ HIDING_STYLES = [
 HARMLESS_STYLES = [
     "display:none;display:block",
     "xdisplay:none",
+    "opacity:0px",
+    "display:\vnone",
+    "display:&nbsp;none",
+    "\u2003display:none",
     "/* ;display:none; */",
     "font-family:'a;display:none;'",
     "x:(;display:none;)",
@@ -133,6 +137,8 @@ HARMLESS_SHEETS = [
     ":root{color-scheme:dark}.n{color:#fff}",
     ":root{color-scheme:dark}.n{background:#000}",
     "/* .n{display:none} */",
+    "\xa0.n{display:none}",
+    ".n{display:none\xa0}",
     ".n:hover{display:none}",
     ".n::after{display:none}",
     ".n,:nonsense{display:none}",
@@ -154,6 +160,7 @@ PAGES = [
     # The parser.
     '<div><span style="display:none">filler</div>pitch',
     "<p hidden>filler<p>pitch",
+    "<svg><font hidden><b>pitch",
     "<ul><li hidden>filler<li>pitch</ul>",
     "<table><tr><td hidden>filler<td>pitch</table>",
     "<table hidden>pitch<tr><td>filler</table>",

@@ -64,6 +64,10 @@ _OPAQUE = re.compile(
 _NOTHING_OPAQUE = re.compile(
     r"""(?:[^/\\"'(]++|/(?!\*)|"[^"\\\n;{}]*+"|'[^'\\\n;{}]*+'|\((?=[^;]{0,300}?\)))*+"""
 )
+# Spaces to Python, but not to CSS, where one spoils its declaration or selector.
+_FALSE_SPACES = re.compile(
+    "[\v\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]+"
+)
 _PUNCTUATION = re.compile("[{};]")
 _ESCAPE = re.compile(r"\\(?:([0-9a-f]{1,6}) ?|(.))")
 _WORD = re.compile(r"(?:[^ ,()]|\((?:[^()]|\([^()]*\))*\)?)+")
@@ -83,8 +87,9 @@ def of_first_line(declarations: str) -> str:
 
 
 def defused(text: str) -> str:
-    """Without comments, and without punctuation that is not CSS's own."""
-    return text if _NOTHING_OPAQUE.fullmatch(text) else _OPAQUE.sub(_defuse, text)
+    """Without comments, and without punctuation and spaces that are not CSS's own."""
+    text = text if _NOTHING_OPAQUE.fullmatch(text) else _OPAQUE.sub(_defuse, text)
+    return _FALSE_SPACES.sub(r"\\a0 ", text)
 
 
 def is_known(declaration: str) -> bool:

@@ -14,10 +14,10 @@ from turbohtml import Token, TokenType
 from nbfilter.mail.html import generated
 from nbfilter.mail.html.tags import BLOCKS
 
-_HIDING = r"(display\s*:\s*none|visibility\s*:\s*hidden|(?:opacity|font-size)\s*:\s*0(?:px)?)"
+_HIDING = r"(display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0|font-size\s*:\s*0(?:px)?)"
 _SURELY_HIDES = re.compile(rf"(?:[\w\s:;.,#%!-]*;)?\s*{_HIDING}\s*(?:!important\s*)?(?:;|$)", re.A)
 _MAY_HIDE = re.compile(rf"{_HIDING}(?![.\d])|color\s*:\s*(?:#f.f|white|transparent)|:\s*-\d{{3}}")
-_MAY_UNDO = re.compile(r"all\s*:|anim|first-l|[\\&]|/\*")
+_MAY_UNDO = re.compile(r"all\s*:|anim|first-l|[\\&\v]|/\*")  # `\v` is no space in CSS.
 _CLASS_RULE = re.compile(r"\.([\w-]{1,99}+)\s*+\{([^{}]{0,300})")
 _CONTENT = re.compile(r"content\s*:[^;}]*", re.I)
 _TAG = re.compile(r"<[a-zA-Z/][^<>]*>?")
@@ -89,7 +89,8 @@ def _scan(html: str, classes: set[str]) -> tuple[list[str], list[_Suspect], list
         elif tag == "iframe":
             pieces.append(_TAG.sub(" ", f" {token.attr('srcdoc') or ''} "))
         elif tag in _WITHIN and (reason := _suspicion(token, classes)) is not None:
-            suspects.append(_Suspect("" if token.self_closing else reason, len(pieces)))
+            # In a drawing, `font` is another element, and any tag of HTML closes it.
+            suspects.append(_Suspect("" if tag == "font" else reason, len(pieces)))
             unclosed = [tag]
     return pieces, suspects, code
 
