@@ -9,7 +9,7 @@ import msgspec
 from nbfilter.decision.facts import CORRESPONDENT, LETTER, Facts, key, keys_of
 from nbfilter.decision.message import Message
 from nbfilter.mail.addresses import addresses, ascii_domain
-from nbfilter.mail.headers import FieldFinder, header_of
+from nbfilter.mail.headers import FieldFinder
 from nbfilter.store.database import Database
 from nbfilter.store.facts import StoredFacts
 from nbfilter.values import user_id
@@ -53,7 +53,7 @@ def read_letter(
     raw: bytes, user: str = "", recipients: Sequence[str] = (), sent_at: float | None = None
 ) -> Letter | None:
     """`raw` needs no body. The answer may come to the user or to the From address: both count."""
-    fields = _LETTER_FIELDS.find(header_of(raw))
+    fields = _LETTER_FIELDS.find(raw)
     if any(name in fields and sign.match(fields[name]) for name, sign in _AUTOMATIC.items()):
         return None
     author = _person("".join(addresses(fields.get(b"from", b""))[:1]))

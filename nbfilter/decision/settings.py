@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from nbfilter.decision.patterns import covering, parse_recipient
-from nbfilter.mail.headers import FieldFinder, decode_value, header_of
+from nbfilter.mail.headers import FieldFinder, decode_value
 from nbfilter.mail.stamp import check_subject_tag
 from nbfilter.settings import Section, Thresholds
 from nbfilter.values import Step
@@ -74,7 +74,7 @@ class Rules:
         if not self._finder:
             return []
         fields: dict[bytes, list[str]] = {}
-        for name, value in self._finder.find_all(header_of(raw)):
+        for name, value in self._finder.find_all(raw):
             if len(texts := fields.setdefault(name, [])) < _MAX_FIELDS_OF_A_NAME:
                 texts.append(decode_value(value).decode(errors="replace").casefold())
         return [

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Set
 
-from nbfilter.mail.headers import FieldFinder, decode_value, header_end
+from nbfilter.mail.headers import FieldFinder, decode_value
 from nbfilter.values import Label
 
 _SPAM = frozenset({"junk", "$junk"})
@@ -32,7 +32,7 @@ def maildir_letters(folder: str) -> dict[str, str]:
 
 def noted_in_header(raw: bytes) -> tuple[list[str], set[str]]:
     """The Gmail labels and the keywords that an export or an mbox keeps in the header."""
-    found = _FIELDS.find(raw[: header_end(raw)])
+    found = _FIELDS.find(raw)
     if not found:
         return [], set()
     labels = decode_value(found.pop(b"x-gmail-labels", b"")).decode(errors="replace")
