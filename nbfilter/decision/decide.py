@@ -3,7 +3,7 @@
 Theory of operation
 
 For each recipient, or each mailbox behind an alias, `_judge` goes through these steps. The first
-that settles the verdict ends it.
+that settles the verdict ends it. For mail to an alias, that is another name of the user.
 
 1. Mail from a user who logged in is left alone. It is the site's own, and on its way out.
 2. GTUBE is spam, so that a test works whatever has been learned.
@@ -213,24 +213,27 @@ class Decider:
                 return settle("ham", "allowed", str(entry))
             steps.append(Step("sender", f"{entry} does not cover mail that failed"))
 
+        names = (user,) if addressed == user else (user, addressed)
         is_marked = marks.has_marked_copy(facts, message)
-        if is_marked and (label := marks.from_this_sender(facts, user, message)):
+        if is_marked and (label := marks.from_this_sender(facts, names, message)):
             return settle(label, "marked", f"a copy from this sender was marked as {label}")
 
         wrote = False
         if identity != "failed" and CORRESPONDENT in facts.kinds:
-            wrote = correspondents.wrote_to(facts, user, sender)
-            if (wrote or "@" not in user) and correspondents.is_answer(facts, user, message):
-                return settle("ham", "reply", "it answers a letter that was sent to this sender")
+            for name in names:
+                wrote |= correspondents.wrote_to(facts, name, sender)
+                if (wrote or "@" not in name) and correspondents.is_answer(facts, name, message):
+                    text = "it answers a letter that was sent to this sender"
+                    return settle("ham", "reply", text)
 
         standing = None
         if self._rulebook.site.sender_records:
-            standing = records.standing(facts, user, message, wrote)
+            standing = records.standing(facts, names, message, wrote)
         if standing and standing.label:
             return settle(standing.label, "record", standing.text)
 
         is_trusted = standing is not None and standing.points < 0
-        if is_marked and not is_trusted and marks.spam_from_another(facts, user, message):
+        if is_marked and not is_trusted and marks.spam_from_another(facts, names, message):
             return settle("spam", "marked", "a copy from another sender was marked as spam")
 
         if is_marked and ready and not is_trusted:

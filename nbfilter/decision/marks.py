@@ -9,7 +9,7 @@ So what its lesson adds is filed too, to be left out for a near copy from any ot
 But a text that was rescued from several senders belongs to none, such as a voicemail notice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nbfilter.decision.facts import MARK, RESCUE, Facts, key
 from nbfilter.decision.message import Message
@@ -64,9 +64,9 @@ def rescues_from_others(facts: Facts, message: Message) -> tuple[int, int] | Non
     return (count, -(value // _STEP)) if total**2 == count * squares else None
 
 
-def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
-    """The latest mark by this user or the administrator."""
-    copy = user, message.fingerprint, message.sender
+def from_this_sender(facts: Facts, names: Sequence[str], message: Message) -> Label | None:
+    """The latest mark by the user of these names or the administrator."""
+    copy = names, message.fingerprint, message.sender
     latest = max(_latest(facts, *copy, identity) for identity in message.filed_under)
     if message.gains_from:
         rescued = _latest(facts, *copy, message.gains_from)
@@ -74,16 +74,19 @@ def from_this_sender(facts: Facts, user: str, message: Message) -> Label | None:
     return LABELS[latest % 2] if latest else None
 
 
-def spam_from_another(facts: Facts, user: str, message: Message) -> bool:
-    if not _latest(facts, user, message.fingerprint):
+def spam_from_another(facts: Facts, names: Sequence[str], message: Message) -> bool:
+    if not _latest(facts, names, message.fingerprint):
         return False
     # What was marked may have been a forgery of this very message.
-    forgery = user, message.fingerprint, message.sender, "failed"
+    forgery = names, message.fingerprint, message.sender, "failed"
     return message.identity != "verified" or not _latest(facts, *forgery)
 
 
-def _latest(facts: Facts, user: str, fingerprint: int, sender: str = "", identity: str = "") -> int:
-    return max(facts.get(_key(one, fingerprint, sender, identity)) for one in {user, ADMINISTRATOR})
+def _latest(
+    facts: Facts, names: Sequence[str], fingerprint: int, sender: str = "", identity: str = ""
+) -> int:
+    users = {*names, ADMINISTRATOR}
+    return max(facts.get(_key(user, fingerprint, sender, identity)) for user in users)
 
 
 def _key(

@@ -4,6 +4,7 @@ There is one for each user and one for the site. Verified, failed and unknown ma
 have separate records, and a domain has none: anyone can have an address at gmail.com.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbfilter.decision.facts import RECORD, Facts, key
@@ -55,21 +56,21 @@ class Standing(NamedTuple):
 NONE = Record()
 
 
-def standing(facts: Facts, user: str, message: Message, wrote: bool) -> Standing | None:
-    """`wrote` says that the user has written to the sender."""
+def standing(facts: Facts, names: Sequence[str], message: Message, wrote: bool) -> Standing | None:
+    """`wrote` says that the user of these names has written to the sender."""
     sender, identity = message.sender, message.identity
     if not sender or not (RECORD in facts.kinds or wrote):
         return None
     verified = identity == "verified"
     # Spam often claims to be from its recipient, who has kept notes to themselves.
-    if not verified and user_id(sender) == user:
+    if not verified and user_id(sender) in names:
         return None
-    own = _record(facts, user, message) if user else NONE
+    own = _record(facts, names, message) if any(names) else NONE
     if wrote and RECORD in facts.kinds and "verified" not in message.filed_under:
         # If their real mail is verified, this is hardly theirs.
         wrote = not facts.get(record_key(SITE, sender, "verified"))
     if own is NONE and not wrote:
-        return _standing_with_site(_record(facts, SITE, message))
+        return _standing_with_site(_record(facts, [SITE], message))
     text = "the recipient " + ", ".join(["wrote to this sender"] * wrote + own.counts())
     # Where the sender is unknown, what was junked may have been forged and what was kept real.
     if own.junked > own.good + wrote and (verified or not (own.good or wrote)):
@@ -97,15 +98,16 @@ def record_key(owner: str, sender: str, identity: Identity) -> int:
     return key(RECORD, f"{owner}\0{sender}\0{identity}")
 
 
-def _record(facts: Facts, owner: str, message: Message) -> Record:
+def _record(facts: Facts, owners: Sequence[str], message: Message) -> Record:
     if RECORD not in facts.kinds:
         return NONE
     value = 0
-    for identity in message.filed_under:
-        value += facts.get(record_key(owner, message.sender, identity))
-    if message.gains_from:
-        other = facts.get(record_key(owner, message.sender, message.gains_from))
-        value += other % JUNKED if _unpacked(other).is_good else 0
+    for owner in owners:
+        for identity in message.filed_under:
+            value += facts.get(record_key(owner, message.sender, identity))
+        if message.gains_from:
+            other = facts.get(record_key(owner, message.sender, message.gains_from))
+            value += other % JUNKED if _unpacked(other).is_good else 0
     return _unpacked(value)
 
 
