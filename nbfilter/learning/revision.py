@@ -31,6 +31,7 @@ class Revision:
         self.erases = False
         """Nothing of what it removes may stay behind, not even features among stored changes."""
         self._ledger = ledger
+        self._observed_before = summary.observes
         self._edit = edit
         self._trusted = frozenset(self.summary.trusted_users)
         self._open: dict[int, Message] = {}
@@ -96,6 +97,8 @@ class Revision:
                     self._update(SlotCache(self._ledger, self.summary, spill))
                 except _DamageError:
                     self.needs_rebuild = True
+        if self.summary.observes != self._observed_before and self.summary.pools.get("mark"):
+            self.needs_rebuild = True  # The guard on lone marks has started or ended.
         self._ledger.save(message for message in self._open.values() if message.votes)
         self._ledger.delete([id for id, message in self._open.items() if not message.votes])
         if self.needs_rebuild:

@@ -162,6 +162,11 @@ def test_lone_marks_do_not_get_a_new_kind_of_good_mail_tagged(model, support, re
     assert (model.classify(notice(50), ANN).verdict == "spam") == bool(support)
     assert model.classify(notice(0), "user0").verdict == "spam"
     assert model.status().set_aside == []
+    if not support:
+        model.teach(kept(ANN, [ham(1000)]))
+        assert model.status().withheld == 0
+        model.undo(Selection(user=ANN))
+        assert model.status().withheld == 12
 
 
 def test_the_guards_start_with_the_fiftieth_message_of_each_class():
