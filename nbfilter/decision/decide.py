@@ -88,6 +88,9 @@ class Decider:
     def user(self, name: str | None) -> str:
         return user_id(name, self._rulebook.domain)
 
+    def mailboxes(self, user: str) -> list[str]:
+        return aliases.mailboxes(user, self._rulebook.site.alias_files, self._rulebook.domain)
+
     def envelope(self, mail: Mail, user: str | None = None) -> Envelope:
         """For mail that comes by no listener, as from a file."""
         return Envelope(
@@ -145,7 +148,7 @@ class Decider:
 
     def _decide_for(self, message: Message | None, envelope: Envelope, recipient: str) -> Decision:
         user = self.user(recipient)
-        mailboxes = aliases.mailboxes(user, self._rulebook.site.alias_files, self._rulebook.domain)
+        mailboxes = self.mailboxes(user)
         decisions = [self._decide_as(message, envelope, user, mailbox) for mailbox in mailboxes]
         return decisions[0] if len(decisions) == 1 else min(decisions, key=_severity)
 

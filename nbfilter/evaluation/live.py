@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 
 from nbfilter.messagelog.log import DAY, HOUR, Brief, MessageLog
 from nbfilter.model import Model
-from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict, user_id
+from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, Verdict
 
 CASES_NAMED = 8
 """Of each kind, the latest."""
@@ -121,7 +121,7 @@ def corrections(model: Model, log: MessageLog, since: float) -> Corrections:
             copies.setdefault(brief.header_digest, []).append(brief)
     wrong: dict[Label, list[Brief]] = {label: [] for label in LABELS}
     for digest, briefs in copies.items():
-        for label, brief in _contradicted(briefs, labels[digest]).items():
+        for label, brief in _contradicted(model, briefs, labels[digest]).items():
             wrong[label].append(brief)
     return Corrections(
         {label: len(briefs) for label, briefs in wrong.items()},
@@ -129,7 +129,7 @@ def corrections(model: Model, log: MessageLog, since: float) -> Corrections:
     )
 
 
-def _contradicted(copies: list[Brief], words: Words) -> dict[Label, Brief]:
+def _contradicted(model: Model, copies: list[Brief], words: Words) -> dict[Label, Brief]:
     """By the label that it should have had, a copy of this one message whose verdict was wrong."""
     found: dict[Label, Brief] = {}
     is_split = len({copy.verdict == "spam" for copy in copies}) > 1
@@ -138,7 +138,9 @@ def _contradicted(copies: list[Brief], words: Words) -> dict[Label, Brief]:
         if ADMINISTRATOR in words:
             said = [words[ADMINISTRATOR]]
         elif is_split:  # Otherwise it is no matter that a user's name can differ from the address.
-            said = map(words.get, map(user_id, copy.recipients.split("\n")))
+            decider = model.decider()
+            users = map(decider.user, copy.recipients.split("\n"))
+            said = [words.get(name) for one in users for name in (one, *decider.mailboxes(one))]
         if (opposite := LABELS[copy.verdict != "spam"]) in said:
             found.setdefault(opposite, copy)
     return found

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
+import nbfilter
 from harness.cli import run
 from harness.logged import entry, log
 from harness.mail import ham, spam
 from harness.samples import HAM, SPAM
 from harness.sink import Sink
+from nbfilter.decision.settings import Rulebook, SiteSettings
+from nbfilter.evaluation.live import corrections
 from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.values import Vote
 
@@ -178,3 +181,16 @@ def test_a_period_of_one_day_has_no_number(report, model, model_path, tmp_path):
     log(model_path, entry(model, spam(1000)))
     for form in (text(report("--days", 1)), (tmp_path / "report.html").read_text()):
         assert "In the last day it" in form and "Live mail in the last day" in form
+
+
+def test_a_rescue_counts_for_the_copy_to_an_alias(model, model_path, tmp_path):
+    (virtual := tmp_path / "virtual").write_text(f"robert@example.com {BOB}")
+    tagged = entry(model, spam(1000), ["robert@example.com"])
+    log(model_path, tagged, entry(model, spam(1000), ["ann@example.com"], verdict="ham"))
+    model.mark(spam(1000), "ham", BOB)
+    rulebook = Rulebook(SiteSettings(alias_files=(str(virtual),)))
+    with (
+        nbfilter.open(model_path, rulebook=rulebook) as site,
+        MessageLog.open(site.location) as opened,
+    ):
+        assert corrections(site, opened, time.time() - DAY).counts == {"ham": 1, "spam": 0}
