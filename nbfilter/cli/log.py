@@ -13,8 +13,8 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import not_empty, sender_option, time_option
 from nbfilter.cli.printing import clue_lines, note, step_lines, when
 from nbfilter.config import Config
-from nbfilter.console.log_search import is_for, with_aliases
 from nbfilter.errors import SourceError
+from nbfilter.messagelog.aliased import is_for, with_aliases
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.values import Clue, Excerpt, Verdict, printable
@@ -47,7 +47,7 @@ def log_command(invocation: Invocation, /, as_json: bool, limit: int | None, **w
     config, search, count = invocation.config(), Search(**wanted), 0
     most = limit or (_USUAL_LIMIT if sys.stdout.isatty() else None)
     with _opened(invocation) as log:
-        for entry in islice(with_aliases(log, search, config), most):
+        for entry in islice(with_aliases(log, search, config.rulebook), most):
             click.echo(json.dumps(described(entry)) if as_json else _line(entry))
             count += 1
     if search.id and not count:
@@ -64,7 +64,7 @@ def explain_logged(
     """The steps as they stood. The words behind the model's points are by today's model."""
     config, entries = invocation.config(), _logged(invocation, id)
     if user:
-        entries = [one for one in entries if is_for(user, one, config)]
+        entries = [one for one in entries if is_for(user, one, config.rulebook)]
         if not entries:
             raise SourceError(f"the message with the id {id} was not for {user}; leave out --user")
     with invocation.model() as model:

@@ -13,8 +13,8 @@ from nbfilter.cli.options import not_empty
 from nbfilter.cli.printing import note, note_findings
 from nbfilter.cli.progress import progress
 from nbfilter.config import Config
-from nbfilter.console.log_search import own_aliases
 from nbfilter.errors import ConfigError, SourceError
+from nbfilter.messagelog.aliased import own_aliases
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.values import LABELS, Kind, printable, user_id
 
@@ -83,7 +83,7 @@ def sync_command(
             note(f"Entries erased from the lists: {len(entries)}.")
         with MessageLog.open(config.db, config.feedback.domain) as log:
             if log.exists:
-                names = [*sorted(own_aliases(log, erased, config)), erased]
+                names = [*sorted(own_aliases(log, erased, config.rulebook)), erased]
                 count = sum(map(log.writer.erase, names))
                 note(f"Messages erased from the log: {count}.")
         return

@@ -7,10 +7,10 @@ from typing import get_args
 
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.lists import add_entry
-from nbfilter.console.log_search import mailboxes, with_aliases
 from nbfilter.console.reading import reading
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.feedback.notices import outranked
+from nbfilter.messagelog.aliased import mailboxes, with_aliases
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.sources.files import Reader
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
@@ -31,7 +31,7 @@ def search(desk: Desk, asked: Asked) -> Page:
         moment(asked("until")),
         asked.number("before"),
     )
-    entries = list(islice(with_aliases(desk.log, wanted, desk.config), PAGE_ROWS + 1))
+    entries = list(islice(with_aliases(desk.log, wanted, desk.config.rulebook), PAGE_ROWS + 1))
     values = {
         "form": {name: asked(name) for name in _FILTERS},
         "verdicts": VERDICTS,
@@ -53,7 +53,7 @@ def show(desk: Desk, asked: Asked) -> Page:
     else:
         opinion = opinions.on_logged(entry.sender, entry.header_digest, entry.time)
     addresses = list(map(desk.config.feedback.user, entry.recipients))
-    behind = [mailbox for one in addresses for mailbox in mailboxes(one, desk.config)]
+    behind = [mailbox for one in addresses for mailbox in mailboxes(one, desk.config.rulebook)]
     values = {
         "entry": entry,
         "copies": [copy for copy in copies if copy is not entry],
