@@ -31,6 +31,11 @@ def outcome(stamped: bytes) -> str:
     return b"; ".join(found.groups()).decode() if found else "no verdict"
 
 
+def _delivered(interface: Interface) -> Interface:
+    """One that has no envelope finds the same sender where a delivery agent writes it."""
+    return lambda raw: interface(b"Return-Path: <%b>\n%b" % (milter.SENDER.encode(), raw))
+
+
 @contextmanager
 def interfaces(db: Path) -> Iterator[dict[str, Interface]]:
     """One daemon serves all four protocols."""
@@ -49,7 +54,9 @@ def interfaces(db: Path) -> Iterator[dict[str, Interface]]:
             client = stack.enter_context(connect("127.0.0.1", ports[protocol], "client.test"))
 
             def send(raw: bytes) -> bytes:
-                client.sendmail("", ["nobody@example.test"], re.sub(rb"\r?\n", b"\r\n", raw))
+                client.sendmail(
+                    milter.SENDER, ["nobody@example.test"], re.sub(rb"\r?\n", b"\r\n", raw)
+                )
                 return sinks[protocol].messages.pop().data
 
             return send
@@ -66,12 +73,14 @@ def interfaces(db: Path) -> Iterator[dict[str, Interface]]:
             return Stamp.of(model.decide(raw, model.decider().envelope(raw)), "").on(raw)
 
         yield {
-            "library": call_library,
-            "filter": run_filter,
+            "library": _delivered(call_library),
+            "filter": _delivered(run_filter),
             "smtp": relay("smtp", smtplib.SMTP),
             "lmtp": relay("lmtp", smtplib.LMTP),
             "milter": ask_milter,
-            "spamd": lambda raw: spamd.ask(ports["spamd"], spamd.request("PROCESS", raw)),
+            "spamd": _delivered(
+                lambda raw: spamd.ask(ports["spamd"], spamd.request("PROCESS", raw))
+            ),
         }
 
 

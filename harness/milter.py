@@ -6,6 +6,7 @@ import struct
 
 # Postfix 3.7's offer: every action and every option of version 6.
 ALL_ACTIONS, ALL_OPTIONS = 0x1FF, 0x1FFFFF
+SENDER = "alice@example.org"
 
 
 def frame(command, data=b""):
@@ -23,7 +24,7 @@ def offer(version=6, actions=ALL_ACTIONS, options=ALL_OPTIONS):
 def envelope(recipients=(b"bob@example.test",), login=b""):
     """From MAIL to DATA."""
     macros = strings(b"{auth_authen}", login) if login else b""
-    mail = frame(b"D", b"M" + macros) + frame(b"M", strings(b"<alice@example.org>", b"SIZE=1"))
+    mail = frame(b"D", b"M" + macros) + frame(b"M", strings(b"<%b>" % SENDER.encode(), b"SIZE=1"))
     return mail + b"".join(frame(b"R", strings(b"<%b>" % to)) for to in recipients) + frame(b"T")
 
 
