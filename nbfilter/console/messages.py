@@ -10,7 +10,7 @@ from nbfilter.console.lists import add_entry
 from nbfilter.console.reading import reading
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.feedback.notices import outranked
-from nbfilter.messagelog.aliased import mailboxes, with_aliases
+from nbfilter.messagelog.aliased import with_aliases
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.sources.files import Reader
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
@@ -53,7 +53,7 @@ def show(desk: Desk, asked: Asked) -> Page:
     else:
         opinion = opinions.on_logged(entry.sender, entry.header_digest, entry.time)
     addresses = list(map(desk.config.feedback.user, entry.recipients))
-    behind = [mailbox for one in addresses for mailbox in mailboxes(one, desk.config.rulebook)]
+    behind = [mailbox for one in addresses for mailbox in desk.config.rulebook.mailboxes(one)]
     values = {
         "entry": entry,
         "copies": [copy for copy in copies if copy is not entry],

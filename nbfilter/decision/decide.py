@@ -28,7 +28,7 @@ import math
 from collections.abc import Sequence
 from typing import get_args
 
-from nbfilter.decision import aliases, correspondents, lists, marks, records
+from nbfilter.decision import correspondents, lists, marks, records
 from nbfilter.decision.facts import CORRESPONDENT, Facts
 from nbfilter.decision.message import Message
 from nbfilter.decision.scorer import Score, Scorer
@@ -79,6 +79,7 @@ class Decider:
         """Without a scorer, mail passes unscored."""
         self.scorer = scorer
         self.facts = facts
+        self.mailboxes = rulebook.mailboxes
         self._rulebook = rulebook
         self._policies = Policies(thresholds, rulebook)
         self._rules = Rules(rulebook.rules)
@@ -87,9 +88,6 @@ class Decider:
 
     def user(self, name: str | None) -> str:
         return user_id(name, self._rulebook.domain)
-
-    def mailboxes(self, user: str) -> list[str]:
-        return aliases.mailboxes(user, self._rulebook.site.alias_files, self._rulebook.domain)
 
     def envelope(self, mail: Mail, user: str | None = None) -> Envelope:
         """For mail that comes by no listener, as from a file."""

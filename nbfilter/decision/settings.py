@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from nbfilter.decision import aliases
 from nbfilter.decision.patterns import covering, parse_recipient
 from nbfilter.mail.headers import FieldFinder, decode_value
 from nbfilter.mail.stamp import check_subject_tag
@@ -119,6 +120,9 @@ class Rulebook(NamedTuple):
     """Of users whose names have none."""
     filter_authenticated: bool = False
     """For mail that comes by no listener."""
+
+    def mailboxes(self, user: str) -> list[str]:
+        return aliases.mailboxes(user, self.site.alias_files, self.domain)
 
 
 class Policies:

@@ -31,15 +31,11 @@ def with_aliases(log: MessageLog, search: Search, rulebook: Rulebook) -> Iterato
 
 def is_for(user: str, entry: Entry, rulebook: Rulebook) -> bool:
     user, *addresses = (user_id(one, rulebook.domain) for one in (user, *entry.recipients))
-    return any(user == one or user in mailboxes(one, rulebook) for one in addresses)
+    return any(user == one or user in rulebook.mailboxes(one) for one in addresses)
 
 
 def own_aliases(log: MessageLog, user: str, rulebook: Rulebook) -> set[str]:
     """Those in the log that lead to nobody else."""
     entries = with_aliases(log, Search(recipient=user), rulebook)
     addresses = {user_id(one, rulebook.domain) for entry in entries for one in entry.recipients}
-    return {one for one in addresses - {user} if mailboxes(one, rulebook) == [user]}
-
-
-def mailboxes(address: str, rulebook: Rulebook) -> list[str]:
-    return aliases.mailboxes(address, rulebook.site.alias_files, rulebook.domain)
+    return {one for one in addresses - {user} if rulebook.mailboxes(one) == [user]}
