@@ -19,7 +19,7 @@ from harness.servers import free_port
 from harness.sink import Sink
 from nbfilter.cli.main import main as nbfilter_command
 from nbfilter.mail.stamp import Stamp
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 
 Interface = Callable[[bytes], bytes]
 """From a message to bytes that hold our headers for it."""

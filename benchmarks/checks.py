@@ -12,10 +12,10 @@ import nbfilter
 from benchmarks import mail
 from benchmarks.markdown import figure, print_head, print_row
 from harness.dns import NameServer, domain, signed, txt
-from nbfilter.checks.checker import Checker
-from nbfilter.frontends.backend import Backend, Observer
-from nbfilter.frontends.settings import Limits
+from nbfilter.decide.checks.checker import Checker
 from nbfilter.mail.headers import header_start
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Limits
 from nbfilter.values import Envelope, Vote
 
 COUNT, ROUNDS = 500, 3

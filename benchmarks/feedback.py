@@ -16,7 +16,7 @@ from benchmarks.mail import INDEX, Mail, load, split
 from benchmarks.markdown import figure, print_head, print_row
 from harness.mail_server import mail_server, move_all
 from harness.servers import wait_for
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 MOVED = 1000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import click
 
 from nbfilter.errors import SourceError
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 from nbfilter.values import Label
 
 TRAINING_SHARE = 0.7

@@ -23,16 +23,16 @@ from harness.daemon import Daemon
 from harness.logged import entry
 from harness.sink import Sink
 from nbfilter.batches import batched
+from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.daemon.observer import LogFeed
 from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
-from nbfilter.decision.lists import parse_entry
-from nbfilter.features.fingerprint import header_digest
-from nbfilter.frontends.backend import Backend, Observer
-from nbfilter.frontends.settings import Limits
+from nbfilter.decide.lists import parse_entry
+from nbfilter.mailboxes.files import Reader
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.messagelog.settings import LogSettings
-from nbfilter.sources.files import Reader
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Limits
 from nbfilter.values import Envelope, Vote
 
 USERS, SENDERS, DOMAINS, ROWS_TO_A_MARK, LIST_ENTRIES = 200, 50_000, 5000, 200, 10_000

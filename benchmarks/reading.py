@@ -8,7 +8,7 @@ import click
 
 from benchmarks.markdown import figure, print_head, print_row
 from nbfilter.mail.excerpt import Body, read_excerpt
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 
 
 def html_seconds(raw: bytes) -> float:

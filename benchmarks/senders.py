@@ -15,9 +15,9 @@ from harness.daemon import Daemon, verdict
 from harness.mail import ham
 from harness.sink import Sink
 from nbfilter.batches import batched
-from nbfilter.decision.index import Index
-from nbfilter.decision.letters import read_letter
-from nbfilter.decision.lists import parse_entry
+from nbfilter.decide.index import Index
+from nbfilter.decide.letters import read_letter
+from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope, Vote
 

@@ -32,9 +32,9 @@ from harness.daemon import Daemon
 from harness.postfix import Postfix
 from harness.servers import free_port
 from harness.sink import Sink
-from nbfilter.frontends.settings import Listener, Position
+from nbfilter.mailboxes.files import Reader
+from nbfilter.protocols.settings import Listener, Position
 from nbfilter.setup import snippets
-from nbfilter.sources.files import Reader
 from nbfilter.values import Vote
 
 CLIENTS = 8

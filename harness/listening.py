@@ -8,13 +8,13 @@ import threading
 import uvloop
 
 from harness.servers import PATIENCE, wait_for
-from nbfilter.decision.decide import Decider
-from nbfilter.decision.index import Index
-from nbfilter.decision.scorer import Score
-from nbfilter.decision.settings import Rulebook
-from nbfilter.frontends import listeners
-from nbfilter.frontends.backend import Backend, Observer
-from nbfilter.frontends.settings import Limits, Listener
+from nbfilter.decide.decide import Decider
+from nbfilter.decide.index import Index
+from nbfilter.decide.scorer import Score
+from nbfilter.decide.settings import Rulebook
+from nbfilter.protocols import listeners
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Limits, Listener
 from nbfilter.settings import Thresholds
 
 

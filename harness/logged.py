@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from nbfilter.daemon.observer import entry_of
-from nbfilter.frontends.backend import Backend, Observer
-from nbfilter.frontends.settings import Limits
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.messagelog.settings import LogSettings
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Limits
 from nbfilter.values import Envelope
 
 

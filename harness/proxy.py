@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from harness.listening import Listening
 from harness.servers import PATIENCE
 from harness.sink import Sink
-from nbfilter.decision.settings import Policy
+from nbfilter.decide.settings import Policy
 
 MESSAGE = b"Subject: hi\r\n\r\nHello.\r\n"
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from nbfilter.checks.settings import DnsList, name_server
-from nbfilter.decision.settings import Policies, Policy, Rule, Rulebook, SiteSettings
+from nbfilter.decide.checks.settings import DnsList, name_server
+from nbfilter.decide.settings import Policies, Policy, Rule, Rulebook, SiteSettings
 from nbfilter.errors import ConfigError
-from nbfilter.evaluation.settings import ReportSettings
-from nbfilter.feedback.settings import FeedbackSettings, SyncSettings
-from nbfilter.frontends.settings import Limits, Listener, ServeSettings
+from nbfilter.mailboxes.settings import FeedbackSettings, SyncSettings
 from nbfilter.messagelog.settings import LogSettings
+from nbfilter.protocols.settings import Limits, Listener, ServeSettings
+from nbfilter.report.settings import ReportSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
 from nbfilter.store.location import is_url
 

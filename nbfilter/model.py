@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from nbfilter.batches import batched
+from nbfilter.bayes import hashing
 from nbfilter.bayes.layout import Buffer
 from nbfilter.bayes.snapshot import Snapshot
-from nbfilter.decision.correspondents import Correspondents
-from nbfilter.decision.decide import Decider
-from nbfilter.decision.index import Index, Replica
-from nbfilter.decision.lists import Lists
-from nbfilter.decision.message import Message
-from nbfilter.decision.scorer import Scorer
-from nbfilter.decision.settings import Rulebook
+from nbfilter.decide.correspondents import Correspondents
+from nbfilter.decide.decide import Decider
+from nbfilter.decide.index import Index, Replica
+from nbfilter.decide.lists import Lists
+from nbfilter.decide.message import Message
+from nbfilter.decide.scorer import Scorer
+from nbfilter.decide.settings import Rulebook
 from nbfilter.errors import DamagedModelError, StoreError
-from nbfilter.features import hashing
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.store.database import WAIT, Database
 from nbfilter.store.ledger import Ledger, stored_user
@@ -55,10 +55,10 @@ from nbfilter.values import (
 )
 
 if TYPE_CHECKING:
-    from nbfilter.learning.audit import Audit
-    from nbfilter.learning.fitting import Fitter
-    from nbfilter.learning.opinions import Opinions
-    from nbfilter.learning.teacher import Teacher
+    from nbfilter.learn.audit import Audit
+    from nbfilter.learn.fitting import Fitter
+    from nbfilter.learn.opinions import Opinions
+    from nbfilter.learn.teacher import Teacher
 
 Location = str | os.PathLike[str]
 
@@ -320,7 +320,7 @@ class Model:
         self._audit.verify(self.location)
 
     def status(self) -> Status:
-        from nbfilter.features.leftovers import Leftovers
+        from nbfilter.bayes.leftovers import Leftovers
 
         self._catch_up()
         with self._database.reading():
@@ -347,7 +347,7 @@ class Model:
 
     @cached_property
     def opinions(self) -> "Opinions":
-        from nbfilter.learning.opinions import Opinions
+        from nbfilter.learn.opinions import Opinions
 
         return Opinions(self._database)
 
@@ -358,13 +358,13 @@ class Model:
 
     @cached_property
     def _teacher(self) -> "Teacher":
-        from nbfilter.learning.teacher import Teacher  # Scoring starts sooner without it.
+        from nbfilter.learn.teacher import Teacher  # Scoring starts sooner without it.
 
         return Teacher(self._database, self.settings)
 
     @cached_property
     def _fitter(self) -> "Fitter":
-        from nbfilter.learning.fitting import Fitter
+        from nbfilter.learn.fitting import Fitter
 
         return Fitter(self._database)
 
@@ -396,7 +396,7 @@ def _upgrade(settings: ModelSettings, database: Database) -> None:
 
 
 def _audit(database: Database) -> "Audit":
-    from nbfilter.learning.audit import Audit
+    from nbfilter.learn.audit import Audit
 
     return Audit(database)
 

@@ -39,7 +39,7 @@ def hosts(name):
 class DomainsHook(BuildHookInterface):
     def initialize(self, version, build_data):
         sys.path.insert(0, self.root)
-        from nbfilter.features.domains import FILE, PACKAGE, dump_public
+        from nbfilter.bayes.domains import FILE, PACKAGE, dump_public
 
         self.folder = TemporaryDirectory()
         open_hosts = {*ALSO_OPEN, *(host for name in OPEN for host in hosts(name))}

@@ -14,7 +14,7 @@ from benchmarks.mail import Mail
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.peers.processes import leave_the_network
 from nbfilter.bayes.ranking import one_minus_roca_percent
-from nbfilter.evaluation.measures import Confusion
+from nbfilter.report.measures import Confusion
 from nbfilter.values import LABELS
 
 COLUMNS = (

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from benchmarks.mail import Mail
 from benchmarks.peers import bogofilter, rspamd
-from nbfilter.evaluation.scored_set import REPLAY_GROWTH
 from nbfilter.model import Model
+from nbfilter.report.scored_set import REPLAY_GROWTH
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.values import Verdict, Vote
 

@@ -17,13 +17,13 @@ from benchmarks import mail
 from benchmarks.accuracy.kinds import bare
 from benchmarks.markdown import print_head, print_row
 from harness.letters import letters
+from nbfilter.bayes.directory import Directory, Standing
+from nbfilter.bayes.domains import public_list
 from nbfilter.bayes.standing import StandingView
-from nbfilter.decision.scorer import Scorer
-from nbfilter.features.domains import public_list
-from nbfilter.features.standing import Directory, Standing
+from nbfilter.decide.scorer import Scorer
 from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mailboxes.files import Reader
 from nbfilter.model import Model
-from nbfilter.sources.files import Reader
 from nbfilter.values import LABELS, Excerpt, Label, Vote
 
 SEEDS = range(5)

@@ -7,8 +7,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from harness.milter import frames
-from nbfilter.frontends.milter.codec import Conversation, Message, ProtocolError
-from nbfilter.frontends.smtp.wire import (
+from nbfilter.mail import excerpt
+from nbfilter.mail.html.page import PageReader
+from nbfilter.mail.mime import attached_messages
+from nbfilter.mail.stamp import OUR_HEADERS, Stamp
+from nbfilter.protocols.milter.codec import Conversation, Message, ProtocolError
+from nbfilter.protocols.smtp.wire import (
     END,
     DataDecoder,
     MalformedReply,
@@ -20,11 +24,7 @@ from nbfilter.frontends.smtp.wire import (
     summary,
     xforward_commands,
 )
-from nbfilter.frontends.spamd import codec as spamd_codec
-from nbfilter.mail import excerpt
-from nbfilter.mail.html.page import PageReader
-from nbfilter.mail.mime import attached_messages
-from nbfilter.mail.stamp import OUR_HEADERS, Stamp
+from nbfilter.protocols.spamd import codec as spamd_codec
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from benchmarks.speed.bench import Bench, Site
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 from nbfilter.batches import batched
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 LESSONS, FULL_POOL = 10_000, 100_000

@@ -13,7 +13,7 @@ from benchmarks.speed.bench import USER, Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 from harness import spamd
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 MARKS = 20

@@ -1,1 +1,1 @@
-"""The mathematics. No input or output happens here."""
+"""From an excerpt to hashed features, and from those to points. It knows nothing of users."""

@@ -84,7 +84,7 @@ class Ratios(msgspec.Struct, frozen=True):
 
 
 class StandingView(msgspec.Struct, frozen=True):
-    """What a fit has found. The domains are hashes, as features/domains.py has them."""
+    """What a fit has found. The domains are hashes, as bayes/domains.py has them."""
 
     ratios: Ratios = Ratios()
     kept: bytes = b""

@@ -9,7 +9,7 @@ import tomlkit
 
 from nbfilter.cli.dovecot import dovecot_command
 from nbfilter.cli.invocation import Invocation
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.store.location import redact
 from nbfilter.values import printable

@@ -21,11 +21,11 @@ import nbfilter
 from nbfilter.cli.console import missing_extra
 from nbfilter.cli.demo_mailbox import mailbox
 from nbfilter.errors import NbfilterError
-from nbfilter.evaluation.measures import Confusion
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
+from nbfilter.mailboxes.files import Reader
 from nbfilter.model import Model
-from nbfilter.sources.files import Reader
+from nbfilter.report.measures import Confusion
 from nbfilter.values import LABELS, Label, Verdict, Vote, printable
 
 _PATIENCE_SECONDS = 60

@@ -12,17 +12,17 @@ from nbfilter.cli.printing import note, say
 from nbfilter.cli.report import mail_route
 from nbfilter.cli.sync import accounts_in
 from nbfilter.config import Config
-from nbfilter.decision.settings import Policies
+from nbfilter.decide.settings import Policies
 from nbfilter.errors import NbfilterError, SourceError
-from nbfilter.evaluation import mailing
-from nbfilter.feedback import digest
-from nbfilter.feedback.digest import Junked, Sent
-from nbfilter.feedback.notes import note_name
 from nbfilter.mail.seal import OWN_MAIL, own_seal
+from nbfilter.mailboxes import digest
+from nbfilter.mailboxes.accounts import Account
+from nbfilter.mailboxes.digest import Junked, Sent
+from nbfilter.mailboxes.notes import note_name
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
-from nbfilter.sources.accounts import Account
+from nbfilter.report import mailing
 from nbfilter.values import Label
 
 

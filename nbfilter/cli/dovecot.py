@@ -9,10 +9,10 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
 from nbfilter.errors import ConfigError
-from nbfilter.feedback import dovecot
-from nbfilter.feedback.dovecot_settings import FOLDER, VERSIONS, snippet
-from nbfilter.feedback.spool import spool_path
-from nbfilter.sources.doveconf import Site, read_site
+from nbfilter.mailboxes import dovecot
+from nbfilter.mailboxes.doveconf import Site, read_site
+from nbfilter.mailboxes.dovecot_settings import FOLDER, VERSIONS, snippet
+from nbfilter.mailboxes.spool import spool_path
 
 
 @click.command("dovecot")

@@ -5,8 +5,8 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import one_user
 from nbfilter.cli.printing import say
-from nbfilter.feedback import erasing
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes import erasing
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.store.location import is_url
 from nbfilter.values import printable

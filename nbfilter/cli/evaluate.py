@@ -10,15 +10,15 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_unread
 from nbfilter.config import Config
-from nbfilter.evaluation import history
-from nbfilter.evaluation.evaluation import Evaluation
-from nbfilter.evaluation.holdout import Labelled, by_date
-from nbfilter.evaluation.scored_set import Replay, ScoredSet
-from nbfilter.evaluation.settings import ReportSettings
-from nbfilter.evaluation.text import summary
-from nbfilter.evaluation.wording import percent, target
+from nbfilter.mailboxes.files import Reader
 from nbfilter.model import Model
-from nbfilter.sources.files import Reader
+from nbfilter.report import history
+from nbfilter.report.evaluation import Evaluation
+from nbfilter.report.holdout import Labelled, by_date
+from nbfilter.report.scored_set import Replay, ScoredSet
+from nbfilter.report.settings import ReportSettings
+from nbfilter.report.text import summary
+from nbfilter.report.wording import percent, target
 
 UNDER_MINIMUM = 3
 """The exit code. 1 is a failure and 2 a mistake in the command line."""
@@ -99,7 +99,7 @@ def evaluate_command(
     evaluation = Evaluation(scored, config.thresholds, config.report)
     show(evaluation, as_json)
     if html:
-        from nbfilter.evaluation import page
+        from nbfilter.report import page
 
         page.write(html, page.render(evaluation, past))
     enforce_minimums(evaluation)

@@ -9,9 +9,9 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import id_option, one_user, require_one, sender_option, time_option
 from nbfilter.cli.printing import note, note_unread, say, tally, when
-from nbfilter.feedback.notices import outranked
 from nbfilter.mail.unwrapping import read_original
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
+from nbfilter.mailboxes.notices import outranked
 from nbfilter.values import (
     LABELS,
     SOURCES,

@@ -10,9 +10,9 @@ import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
-from nbfilter.decision.lists import SAID, Entry, parse_entry
+from nbfilter.decide.lists import SAID, Entry, parse_entry
 from nbfilter.errors import ConfigError
-from nbfilter.feedback.notices import unaddressed
+from nbfilter.mailboxes.notices import unaddressed
 from nbfilter.store.tables import ListName
 
 _MOST_LINES = 20

@@ -112,7 +112,7 @@ def excerpt_to_mark(invocation: Invocation, id: str) -> tuple[str, Excerpt]:
 
 def give_back(invocation: Invocation, id: str, user: str | None) -> None:
     """Move the message from Junk to the inbox, for this user or for all who got it."""
-    from nbfilter.feedback.rescue import dovecot_socket, move_to_inbox
+    from nbfilter.mailboxes.rescue import dovecot_socket, move_to_inbox
 
     config, entries = invocation.config(), _logged(invocation, id)
     copies = {

@@ -6,12 +6,12 @@ from contextlib import closing
 
 import click
 
+from nbfilter.bayes.telltales import HEADLINE, describe_telltales
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import one_user
 from nbfilter.cli.printing import note, say, when
 from nbfilter.errors import StoreError
-from nbfilter.features.telltales import HEADLINE, describe_telltales
-from nbfilter.learning.audit import describe_damage, describe_set_aside
+from nbfilter.learn.audit import describe_damage, describe_set_aside
 from nbfilter.model import Model
 from nbfilter.store.backups import back_up
 from nbfilter.store.location import redact
@@ -120,7 +120,7 @@ def backup_command(invocation: Invocation, file: str) -> None:
 @click.pass_obj
 def restore_command(invocation: Invocation, file: str) -> None:
     """Check the backup FILE, then replace the model with it. Safe while the daemon runs."""
-    from nbfilter.feedback.erasing import brought_back
+    from nbfilter.mailboxes.erasing import brought_back
     from nbfilter.messagelog.log import MessageLog
 
     config = invocation.config()

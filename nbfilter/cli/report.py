@@ -17,16 +17,16 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, when
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError, StoreError
-from nbfilter.evaluation import history, mailing, page
-from nbfilter.evaluation.evaluation import Evaluation
-from nbfilter.evaluation.finding import finding
-from nbfilter.evaluation.ledger_holdout import ledger_holdout
-from nbfilter.evaluation.live import Live, live_figures
-from nbfilter.evaluation.scored_set import ScoredSet
-from nbfilter.evaluation.text import summary
-from nbfilter.frontends.settings import parse_address
 from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.model import Model
+from nbfilter.protocols.settings import parse_address
+from nbfilter.report import history, mailing, page
+from nbfilter.report.evaluation import Evaluation
+from nbfilter.report.finding import finding
+from nbfilter.report.ledger_holdout import ledger_holdout
+from nbfilter.report.live import Live, live_figures
+from nbfilter.report.scored_set import ScoredSet
+from nbfilter.report.text import summary
 
 _MAILED = "report:mailed"
 

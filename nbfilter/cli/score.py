@@ -12,11 +12,11 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import id_option, require_one
 from nbfilter.cli.printing import clue_lines, note, note_unread, step_lines
 from nbfilter.config import Config
-from nbfilter.decision.decide import Decider
-from nbfilter.decision.index import Index
+from nbfilter.decide.decide import Decider
+from nbfilter.decide.index import Index
 from nbfilter.errors import NbfilterError
 from nbfilter.mail.stamp import Stamp
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 from nbfilter.values import Clue, Result, printable
 
 user_option = click.option("--user", metavar="ADDR", help="Judge it as mail to this user.")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nbfilter.cli.invocation import Invocation
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Listener, Protocol
+from nbfilter.protocols.settings import Listener, Protocol
 
 
 @click.command("serve")

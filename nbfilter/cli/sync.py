@@ -16,9 +16,9 @@ from nbfilter.errors import ConfigError, SourceError
 from nbfilter.values import LABELS, Kind, printable, user_id
 
 if TYPE_CHECKING:
-    from nbfilter.feedback.sync import Sync
+    from nbfilter.mailboxes.accounts import Account
+    from nbfilter.mailboxes.sync import Sync
     from nbfilter.model import Model
-    from nbfilter.sources.accounts import Account
 
 Opening: TypeAlias = "AbstractContextManager[Account] | SourceError"
 
@@ -58,7 +58,7 @@ def sync_command(
     Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing. No mailbox is
     changed.
     """
-    from nbfilter.feedback.sync import Sync
+    from nbfilter.mailboxes.sync import Sync
 
     config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
     # The timer takes its sources from the config, and must not fail on a new server.
@@ -118,17 +118,17 @@ def accounts_in(source: str, config: Config) -> Iterator[Opening]:
     """A failure is yielded, so that one mailbox does not keep the others from being read."""
     try:
         if source.startswith("dovecot:"):
-            from nbfilter.sources.doveadm import find_accounts
+            from nbfilter.mailboxes.doveadm import find_accounts
 
             doveadm, found = find_accounts(source, config.feedback.dovecot_config)
             click.get_current_context().call_on_close(doveadm.close)
             yield from map(_opened, found)
         elif "://" in source:
-            from nbfilter.sources.imap import connect
+            from nbfilter.mailboxes.imap import connect
 
             yield connect(source, _password(config.sync.password_file), config.sync.ca_file)
         else:
-            from nbfilter.sources.maildirs import find_maildirs
+            from nbfilter.mailboxes.maildirs import find_maildirs
 
             yield from map(_opened, find_maildirs(source))
     except (ConfigError, SourceError) as error:

@@ -7,8 +7,8 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_findings, note_unread, say, tally
 from nbfilter.cli.progress import progress
+from nbfilter.mailboxes.files import Message, Reader
 from nbfilter.model import Model
-from nbfilter.sources.files import Message, Reader
 from nbfilter.values import Label, Mail, Vote
 
 
@@ -51,7 +51,7 @@ def train_command(
             _train(model, ((label, message.raw) for label, message in labelled()), reader)
             return
         from nbfilter.cli.evaluate import print_evaluation
-        from nbfilter.evaluation.holdout import Holdout
+        from nbfilter.report.holdout import Holdout
 
         with Holdout(labelled(), holdout) as split:
             _train(model, ((label, older.raw) for label, older in split.older()), reader)

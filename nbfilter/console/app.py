@@ -31,7 +31,7 @@ from nbfilter.console.desk import Asked, Desk, Done, Page, problem
 from nbfilter.console.health import Health
 from nbfilter.console.login import Logins, Session, same
 from nbfilter.errors import ConfigError, NbfilterError, SourceError, StoreError
-from nbfilter.frontends.settings import is_loopback
+from nbfilter.protocols.settings import is_loopback
 from nbfilter.values import printable
 
 log = logging.getLogger("nbfilter")

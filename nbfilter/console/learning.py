@@ -7,7 +7,7 @@ from typing import Any, get_args
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.messages import moment
 from nbfilter.errors import ConfigError
-from nbfilter.learning.audit import describe_set_aside
+from nbfilter.learn.audit import describe_set_aside
 from nbfilter.mail.addresses import as_copied, as_pattern
 from nbfilter.values import ADMINISTRATOR, LABELS, SOURCES, Kind, Selection
 

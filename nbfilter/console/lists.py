@@ -5,10 +5,10 @@ from collections import Counter
 from urllib.parse import urlencode
 
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
-from nbfilter.decision.lists import SAID, Entry, parse_entry
+from nbfilter.decide.lists import SAID, Entry, parse_entry
 from nbfilter.errors import ConfigError
-from nbfilter.feedback.notices import unaddressed
 from nbfilter.mail.addresses import as_copied, as_pattern, readable_address
+from nbfilter.mailboxes.notices import unaddressed
 from nbfilter.messagelog.log import DAY
 
 

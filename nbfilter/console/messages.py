@@ -7,7 +7,7 @@ from nbfilter.console import lists
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.outlook import outlook
 from nbfilter.console.reading import reading
-from nbfilter.decision.patterns import matching
+from nbfilter.decide.patterns import matching
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.mail.mailing_lists import as_address, list_names
 from nbfilter.messagelog.aliased import widened

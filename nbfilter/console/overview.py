@@ -8,11 +8,11 @@ from typing import cast, get_args
 from nbfilter.console import review
 from nbfilter.console.desk import Asked, Desk, Page
 from nbfilter.console.health import Health
-from nbfilter.evaluation.finding import NO_LIVE_MAIL, Point, State, live_points
-from nbfilter.evaluation.live import Live, corrections
-from nbfilter.evaluation.plot import Axis, Plot, round_step, steps
-from nbfilter.evaluation.wording import day, live_mail
 from nbfilter.messagelog.log import DAY, HOUR
+from nbfilter.report.finding import NO_LIVE_MAIL, Point, State, live_points
+from nbfilter.report.live import Live, corrections
+from nbfilter.report.plot import Axis, Plot, round_step, steps
+from nbfilter.report.wording import day, live_mail
 from nbfilter.setup.diagnosis import Diagnosis
 from nbfilter.values import Selection, Verdict
 

@@ -10,9 +10,9 @@ import jinja2
 from markupsafe import Markup
 
 from nbfilter.console.desk import Done, Page
-from nbfilter.evaluation import page as report_page
 from nbfilter.mail.addresses import readable_address
 from nbfilter.messagelog.entry import shortened, shown_subject
+from nbfilter.report import page as report_page
 
 SECTIONS = {
     "/": "Overview",
@@ -34,7 +34,7 @@ def _hash(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-_STYLE = _read("evaluation", "page.css") + _read("console", "console.css")
+_STYLE = _read("report", "page.css") + _read("console", "console.css")
 _KEYS = _read("console", "keys.js")
 # Nothing is ever fetched. Only this very style and this very script are in force.
 POLICY = (
@@ -65,7 +65,7 @@ def _exactly(seconds: float) -> str:
     return time.strftime("%-d %b %Y, %H:%M:%S %Z", time.localtime(seconds))
 
 
-_TEMPLATES = report_page.environment("nbfilter.console", "nbfilter.evaluation", finalize=_shown)
+_TEMPLATES = report_page.environment("nbfilter.console", "nbfilter.report", finalize=_shown)
 _TEMPLATES.filters |= {
     "when": _when,
     "exactly": _exactly,

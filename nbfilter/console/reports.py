@@ -3,8 +3,8 @@
 from markupsafe import Markup
 
 from nbfilter.console.desk import Asked, Desk, Page, problem
-from nbfilter.evaluation.history import past_runs
 from nbfilter.messagelog.writer import KEPT_REPORTS
+from nbfilter.report.history import past_runs
 
 
 def show(desk: Desk, asked: Asked) -> Page:

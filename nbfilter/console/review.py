@@ -4,12 +4,12 @@ from itertools import islice, zip_longest
 from urllib.parse import urlencode
 
 from nbfilter.batches import batched
+from nbfilter.bayes.fingerprint import fingerprint
 from nbfilter.console.desk import Asked, Desk, Done, Page
 from nbfilter.console.messages import LABELS, cast
 from nbfilter.console.outlook import outlook
 from nbfilter.console.reading import reading
 from nbfilter.errors import SourceError
-from nbfilter.features.fingerprint import fingerprint
 from nbfilter.messagelog.entry import Entry, shown_subject
 from nbfilter.values import Excerpt
 

@@ -15,7 +15,7 @@ from nbfilter.console.app import Console
 from nbfilter.console.login import Logins
 from nbfilter.daemon import logs
 from nbfilter.errors import ConfigError, StoreError
-from nbfilter.frontends.settings import is_loopback, parse_address
+from nbfilter.protocols.settings import is_loopback, parse_address
 
 
 def serve(config: Config, announce: Callable[[str], object]) -> None:

@@ -9,8 +9,8 @@ from nbfilter.console.reading import reading
 from nbfilter.errors import SourceError
 from nbfilter.mail import charsets
 from nbfilter.mail.addresses import as_copied
+from nbfilter.mailboxes.files import Reader
 from nbfilter.messagelog.entry import shown_subject
-from nbfilter.sources.files import Reader
 
 _CHARSET = re.compile(r"""(?i)(?:content-type:|[ \t]).*?\bcharset\s*=\s*["']?([\w:.-]{1,40})""")
 

@@ -2,8 +2,8 @@
 
 from nbfilter.console.desk import Asked, Desk, Page
 from nbfilter.errors import ConfigError
-from nbfilter.feedback.profile import in_words, profile
 from nbfilter.mail.addresses import as_copied
+from nbfilter.mailboxes.profile import in_words, profile
 
 
 def show(desk: Desk, asked: Asked) -> Page:

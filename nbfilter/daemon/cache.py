@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from nbfilter.bayes import hashing
 from nbfilter.bayes.layout import Buffer
 from nbfilter.config import Config
 from nbfilter.daemon.files import read_file, replace_file
 from nbfilter.daemon.handover import PARTS, Part
 from nbfilter.errors import DamagedModelError
-from nbfilter.features import hashing
 from nbfilter.store.location import redact
 
 

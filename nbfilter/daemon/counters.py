@@ -8,10 +8,10 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.checks.settings import Outcome
-from nbfilter.frontends.admission import Fault
-from nbfilter.frontends.backend import Disposition, Finding
-from nbfilter.frontends.settings import Protocol
+from nbfilter.decide.checks.settings import Outcome
+from nbfilter.protocols.admission import Fault
+from nbfilter.protocols.backend import Disposition, Finding
+from nbfilter.protocols.settings import Protocol
 from nbfilter.values import Reason, Verdict
 
 Job = Literal["read", "spool", "traffic", "cache", "records", "log", "fit"]

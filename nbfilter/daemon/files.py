@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from nbfilter.mailboxes.files import open_plain
 from nbfilter.ownership import owner_of
-from nbfilter.sources.files import open_plain
 
 
 def replace_file(path: Path, content: bytes, mode: int, durable: bool = False) -> None:

@@ -9,7 +9,7 @@ import msgspec
 
 from nbfilter.daemon.counters import KEEPER, SUPERVISOR, Job, SharedCounters
 from nbfilter.daemon.files import read_file, replace_file
-from nbfilter.frontends.backend import Finding
+from nbfilter.protocols.backend import Finding
 
 STALE_AFTER = 10.0
 """Seconds without an answer from the store, which is asked five times a second."""

@@ -23,12 +23,12 @@ from nbfilter.daemon.cache import ModelCache
 from nbfilter.daemon.counters import FIGURES, KEEPER, MESSAGES, SharedCounters
 from nbfilter.daemon.handover import PARTS, News, Parcel, Part
 from nbfilter.daemon.jobs import Jobs
-from nbfilter.decision.index import Index, Replica
-from nbfilter.decision.scorer import Scorer
+from nbfilter.decide.index import Index, Replica
+from nbfilter.decide.scorer import Scorer
 from nbfilter.errors import MissingModelError, StoreError
-from nbfilter.evaluation.history import latest_figures
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.model import Model
+from nbfilter.report.history import latest_figures
 from nbfilter.store.location import is_url
 from nbfilter.values import Verdict
 

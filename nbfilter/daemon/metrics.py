@@ -14,10 +14,10 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from nbfilter.checks.settings import Outcome
 from nbfilter.daemon.counters import FIGURES, MESSAGES, SCORING_BOUNDS, Job, SharedCounters
-from nbfilter.frontends.admission import Fault
-from nbfilter.frontends.backend import Finding
+from nbfilter.decide.checks.settings import Outcome
+from nbfilter.protocols.admission import Fault
+from nbfilter.protocols.backend import Finding
 from nbfilter.values import Reason
 
 Counter = CounterMetricFamily

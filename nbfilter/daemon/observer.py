@@ -11,14 +11,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from nbfilter.batches import batched
+from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.config import Config
 from nbfilter.daemon.counters import SCORING_BOUNDS, Row
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import Outbox
-from nbfilter.features.fingerprint import header_digest
-from nbfilter.frontends.admission import Fault
-from nbfilter.frontends.backend import Disposition, Finding, Judgement, Observer
-from nbfilter.frontends.settings import Listener
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
 from nbfilter.mail.excerpt import MAX_FIELD_BYTES, MAX_SUBJECT_BYTES, key_of, read_excerpt
 from nbfilter.mail.headers import MAX_HEADER_BYTES, FieldFinder, decode_value, shown_value
@@ -27,6 +24,9 @@ from nbfilter.mail.stamp import Stamp, first_blank_line, other_verdict
 from nbfilter.mail.unwrapping import unwrap
 from nbfilter.messagelog.entry import PIECE_RECIPIENTS, Entry, shortened
 from nbfilter.messagelog.settings import LogSettings
+from nbfilter.protocols.admission import Fault
+from nbfilter.protocols.backend import Disposition, Finding, Judgement, Observer
+from nbfilter.protocols.settings import Listener
 from nbfilter.values import Excerpt, printable
 
 # Postfix and Exim.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from nbfilter.decision.letters import Letter
+from nbfilter.decide.letters import Letter
 
 Record = Letter
 """What the keeper gets. A new kind joins this as a union of tagged structs."""

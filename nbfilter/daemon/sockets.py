@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nbfilter.dialing import connect
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Listener, parse_address
+from nbfilter.protocols.settings import Listener, parse_address
 from nbfilter.values import Address
 
 log = logging.getLogger("nbfilter")

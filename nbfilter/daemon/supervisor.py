@@ -18,8 +18,8 @@ from nbfilter.daemon.counters import FITTER, KEEPER, RECORDER, ROWS, SUPERVISOR,
 from nbfilter.daemon.sockets import Sockets, name_of
 from nbfilter.daemon.worker import Worker, backend_of
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
-from nbfilter.frontends.backend import Observer
-from nbfilter.frontends.listeners import protocol_factory
+from nbfilter.protocols.backend import Observer
+from nbfilter.protocols.listeners import protocol_factory
 
 log = logging.getLogger("nbfilter")
 

@@ -12,21 +12,21 @@ import msgspec
 import uvloop
 
 from nbfilter.bayes.snapshot import Snapshot
-from nbfilter.checks.checker import Checker
 from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.children import accept_sigterm
 from nbfilter.daemon.counters import Row
 from nbfilter.daemon.observer import Counting
 from nbfilter.daemon.outbox import Outbox
-from nbfilter.decision.decide import Decider
-from nbfilter.decision.index import Index
-from nbfilter.decision.scorer import Scorer
-from nbfilter.feedback.reports import ReportAddresses
-from nbfilter.feedback.spool import Spool, spool_path
-from nbfilter.frontends import listeners
-from nbfilter.frontends.backend import Backend, Observer
-from nbfilter.frontends.settings import Listener
+from nbfilter.decide.checks.checker import Checker
+from nbfilter.decide.decide import Decider
+from nbfilter.decide.index import Index
+from nbfilter.decide.scorer import Scorer
+from nbfilter.mailboxes.reports import ReportAddresses
+from nbfilter.mailboxes.spool import Spool, spool_path
+from nbfilter.protocols import listeners
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Listener
 
 HEARTBEAT = 0.5
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nbfilter.decision.settings import Rulebook
+from nbfilter.decide.settings import Rulebook
 from nbfilter.mail.addresses import as_copied
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.messagelog.log import MessageLog

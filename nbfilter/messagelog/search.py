@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from nbfilter.decision.patterns import matching
+from nbfilter.decide.patterns import matching
 from nbfilter.mail.addresses import as_copied, readable_address
 from nbfilter.mail.spacing import squeeze
 from nbfilter.messagelog.entry import Entry, Search

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import astuple, replace
 
-from nbfilter.decision.lists import is_entry
+from nbfilter.decide.lists import is_entry
 from nbfilter.errors import ConfigError
 from nbfilter.messagelog import search
 from nbfilter.messagelog.entry import PIECE_RECIPIENTS, Entry

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nbfilter.config import Config
-from nbfilter.decision.alias_tables import TableError, find_tables
+from nbfilter.decide.alias_tables import TableError, find_tables
 from nbfilter.setup import programs
 from nbfilter.setup.diagnosis import Diagnosis
 from nbfilter.setup.postfix import Postfix

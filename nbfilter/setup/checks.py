@@ -11,17 +11,17 @@ from contextlib import suppress
 from ipaddress import ip_network
 from pathlib import Path
 
+from nbfilter.bayes.telltales import HEADLINE, describe_telltales
 from nbfilter.config import Config
 from nbfilter.daemon.health import Health, StatusFile
 from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, StoreError
-from nbfilter.features.telltales import HEADLINE, describe_telltales
-from nbfilter.feedback.spool import spool_path
-from nbfilter.frontends.settings import Listener, is_loopback, parse_address
-from nbfilter.learning.audit import describe_damage, describe_set_aside
+from nbfilter.learn.audit import describe_damage, describe_set_aside
+from nbfilter.mailboxes.spool import spool_path
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
+from nbfilter.protocols.settings import Listener, is_loopback, parse_address
 from nbfilter.setup import probes
 from nbfilter.setup.authserv import examine_authserv_ids
 from nbfilter.setup.diagnosis import Diagnosis, age, failure

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from nbfilter.config import Config
 from nbfilter.errors import NbfilterError, SetupError
-from nbfilter.frontends.settings import Listener
 from nbfilter.model import Model
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import aliases, neighbours, postfix_edits, probes, snippets, units
 from nbfilter.setup.changes import FileEdit, Journal
 from nbfilter.setup.dovecot import Dovecot

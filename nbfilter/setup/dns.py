@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 
-from nbfilter.checks.dnslists import fault_of
-from nbfilter.checks.resolver import Lookups, NoAnswer, Resolver
-from nbfilter.checks.settings import DnsList
 from nbfilter.config import Config
+from nbfilter.decide.checks.dnslists import fault_of
+from nbfilter.decide.checks.resolver import Lookups, NoAnswer, Resolver
+from nbfilter.decide.checks.settings import DnsList
 from nbfilter.setup.diagnosis import Diagnosis
 
 _ENOUGH_MESSAGES = 50

@@ -1,7 +1,7 @@
 """Whether the lists of well-known domains can be used."""
 
+from nbfilter.bayes.domains import public_list, read_list
 from nbfilter.errors import ConfigError
-from nbfilter.features.domains import public_list, read_list
 from nbfilter.setup.diagnosis import Diagnosis, failure
 
 

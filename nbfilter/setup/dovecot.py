@@ -11,8 +11,10 @@ from tempfile import TemporaryDirectory
 
 from nbfilter.config import Config
 from nbfilter.errors import SetupError
-from nbfilter.feedback import dovecot as hooks
-from nbfilter.feedback.dovecot_settings import (
+from nbfilter.mailboxes import dovecot as hooks
+from nbfilter.mailboxes.doveadm import SCHEME
+from nbfilter.mailboxes.doveconf import Site, doveconf, read_site
+from nbfilter.mailboxes.dovecot_settings import (
     FILE,
     FOLDER,
     MARKS_GROUP,
@@ -20,14 +22,12 @@ from nbfilter.feedback.dovecot_settings import (
     not_in_force,
     snippet,
 )
-from nbfilter.feedback.spool import spool_path
+from nbfilter.mailboxes.spool import spool_path
 from nbfilter.setup import programs
 from nbfilter.setup.changes import FileEdit, changed, read
 from nbfilter.setup.postfix import Postfix
 from nbfilter.setup.postfix_edits import LMTP_SOCKET
 from nbfilter.setup.stages import Stage
-from nbfilter.sources.doveadm import SCHEME
-from nbfilter.sources.doveconf import Site, doveconf, read_site
 
 _LAST_FILE = "nbfilter.conf"
 _HEADING = "# From `nbfilter setup`. Run it again when you change Dovecot's Sieve settings.\n"

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.feedback.dovecot import HOOK
-from nbfilter.feedback.dovecot_settings import MARKS_GROUP, not_in_force, pipe_folder
+from nbfilter.mailboxes.doveadm import Doveadm, find_socket
+from nbfilter.mailboxes.doveconf import Site, read_site
+from nbfilter.mailboxes.dovecot import HOOK
+from nbfilter.mailboxes.dovecot_settings import MARKS_GROUP, not_in_force, pipe_folder
 from nbfilter.setup.diagnosis import Diagnosis
-from nbfilter.sources.doveadm import Doveadm, find_socket
-from nbfilter.sources.doveconf import Site, read_site
 
 _USERS_ASKED = 50
 _AGAIN = "run `nbfilter config dovecot --install` again, as the manual's page on Dovecot shows"

@@ -9,7 +9,7 @@ from pathlib import Path
 from nbfilter.config import Config
 from nbfilter.daemon.health import StatusFile
 from nbfilter.errors import SetupError
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import programs
 from nbfilter.setup.changes import read
 from nbfilter.setup.postfix import FILTERS, Postfix

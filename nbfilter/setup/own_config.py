@@ -9,9 +9,9 @@ import tomlkit
 
 from nbfilter import config
 from nbfilter.config import Config
-from nbfilter.decision.patterns import parse_recipient
+from nbfilter.decide.patterns import parse_recipient
 from nbfilter.errors import SetupError
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup.changes import FileEdit, changed, read
 from nbfilter.store.location import is_url
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbfilter.config import SetupSettings
-from nbfilter.decision.alias_tables import LIST_ITEM
+from nbfilter.decide.alias_tables import LIST_ITEM
 from nbfilter.errors import SetupError
-from nbfilter.frontends.settings import Listener, is_loopback
+from nbfilter.protocols.settings import Listener, is_loopback
 from nbfilter.setup import programs
 
 FILTERS = ("smtpd_proxy_filter", "content_filter")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nbfilter.config import Config
 from nbfilter.errors import SetupError
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import neighbours, snippets
 from nbfilter.setup.aliases import examine_aliases
 from nbfilter.setup.diagnosis import Diagnosis, failure

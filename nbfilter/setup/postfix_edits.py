@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nbfilter.errors import SetupError
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.setup.changes import FileEdit, changed, read, settle, write
 from nbfilter.setup.postfix import DELIVERIES, FILTERS, Postfix, words

@@ -3,10 +3,10 @@
 from contextlib import closing, suppress
 
 from nbfilter.dialing import MailClient, connect
-from nbfilter.frontends.milter import wire
-from nbfilter.frontends.settings import Listener, parse_address
-from nbfilter.frontends.smtp.tls import next_hop_context
-from nbfilter.frontends.spamd import codec
+from nbfilter.protocols.milter import wire
+from nbfilter.protocols.settings import Listener, parse_address
+from nbfilter.protocols.smtp.tls import next_hop_context
+from nbfilter.protocols.spamd import codec
 from nbfilter.values import Address
 
 TIMEOUT = 5.0

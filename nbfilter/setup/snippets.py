@@ -1,7 +1,7 @@
 """What to paste into the config of Postfix, Exim or spamc, to reach a listener."""
 
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import Listener, is_loopback, parse_address
+from nbfilter.protocols.settings import Listener, is_loopback, parse_address
 
 _BEFORE_QUEUE = """\
 # master.cf: add the options to the smtpd that takes mail from outside.

@@ -11,9 +11,9 @@ from harness.mail import ham, message
 from harness.servers import wait_for
 from harness.spamd import ask, request
 from nbfilter import config
-from nbfilter.checks import resolver
-from nbfilter.checks.checker import Checker
-from nbfilter.checks.settings import DnsList
+from nbfilter.decide.checks import resolver
+from nbfilter.decide.checks.checker import Checker
+from nbfilter.decide.checks.settings import DnsList
 from nbfilter.errors import ConfigError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope

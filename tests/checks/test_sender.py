@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from harness.dns import NameServer, Resolver, domain, signed, txt
 from harness.mail import message
 from harness.servers import free_port
-from nbfilter.checks import resolver, signatures
-from nbfilter.checks.checker import Checker
+from nbfilter.decide.checks import resolver, signatures
+from nbfilter.decide.checks.checker import Checker
 from nbfilter.mail.authentication import LENIENT, identity, site_checks, vouchers, with_own
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope

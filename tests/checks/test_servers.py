@@ -17,9 +17,9 @@ from harness.postfix import Postfix
 from harness.servers import free_port, public_folder, wait_for
 from harness.sink import Sink
 from harness.spamd import ask, request
-from nbfilter.frontends.settings import Listener
 from nbfilter.mail.authentication import identity, site_checks
 from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 
 OWN, OTHER, GATEWAY = "192.0.2.1", "192.0.2.50", "198.51.100.25"

@@ -8,7 +8,7 @@ import pytest
 
 from harness.cli import NBFILTER, run
 from harness.mail import ham, message, spam
-from nbfilter.decision.scorer import Scorer
+from nbfilter.decide.scorer import Scorer
 
 
 @pytest.fixture

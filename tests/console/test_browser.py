@@ -15,7 +15,7 @@ from harness.console import Console
 from harness.logged import entry, log
 from harness.mail import ham, message, spam
 from harness.servers import PATIENCE
-from nbfilter.decision.lists import parse_entry
+from nbfilter.decide.lists import parse_entry
 from nbfilter.messagelog.log import DAY
 from nbfilter.values import Selection, Vote
 

@@ -19,8 +19,8 @@ from harness.postfix import Postfix
 from harness.postgres import Postgres
 from harness.servers import PATIENCE, wait_for
 from harness.sink import Sink
-from nbfilter.decision.lists import parse_entry
-from nbfilter.frontends.settings import Listener
+from nbfilter.decide.lists import parse_entry
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 
 BOB = "bob@example.test"

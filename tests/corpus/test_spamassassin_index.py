@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 
 SCRIPT = Path(__file__).parents[2] / "corpus/spamassassin_index.py"
 

@@ -14,7 +14,7 @@ import nbfilter
 from harness.daemon import Daemon, verdict
 from harness.mail import ham, spam
 from harness.servers import wait_for
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 

@@ -7,7 +7,7 @@ import nbfilter
 from harness.daemon import verdict
 from harness.mail import message, spam
 from harness.servers import wait_for
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 

@@ -11,7 +11,7 @@ from harness.mail import ham, spam
 from harness.next_hop import NextHop
 from harness.postgres import PASSWORD, Postgres
 from harness.servers import wait_for
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.values import Vote
 
 

@@ -18,7 +18,7 @@ from harness.mail import ham, message, spam
 from harness.servers import free_port, wait_for
 from nbfilter.mail.attachments import MAX_FILE_BYTES, client
 from nbfilter.mail.excerpt import LITTLE_TEXT_BYTES, ONLY_A_SCRIPT, read_excerpt
-from nbfilter.sources.files import Reader
+from nbfilter.mailboxes.files import Reader
 from nbfilter.values import LABELS, Vote
 
 PDF = pdf("Café pills", link="https://Shop.example/x")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.mail import GTUBE, message
-from nbfilter.features.hashing import extract
+from nbfilter.bayes.hashing import extract
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import read_excerpt
 

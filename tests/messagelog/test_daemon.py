@@ -22,10 +22,10 @@ from nbfilter.config import Config
 from nbfilter.daemon import recorder
 from nbfilter.daemon.counters import SharedCounters
 from nbfilter.daemon.outbox import Outbox, channel
-from nbfilter.frontends.settings import Listener
 from nbfilter.messagelog import sqlite
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 
 

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.milter import apply, content, envelope, frame, frames, offer, split, strings
-from nbfilter.frontends.milter import wire
-from nbfilter.frontends.milter.codec import (
+from nbfilter.mail.stamp import Stamp
+from nbfilter.protocols.milter import wire
+from nbfilter.protocols.milter.codec import (
     MAX_FORGED,
     MAX_FRAME,
     Conversation,
@@ -14,7 +15,6 @@ from nbfilter.frontends.milter.codec import (
     Message,
     ProtocolError,
 )
-from nbfilter.mail.stamp import Stamp
 
 RAW = b"From: a@example.org\r\nSubject:\tone\r\n two\r\nEmpty:\r\n\r\n.Body\0\xff\r\n"
 OURS = [("X-Spam-Flag", "YES"), ("X-Spam-Level", ""), ("X-Nbfilter", "verdict=spam")]

@@ -12,7 +12,7 @@ from harness.mail import ham, spam
 from harness.postfix import Postfix
 from harness.servers import free_port
 from harness.sink import Sink
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 
 DOCS = (Path(__file__).parents[2] / "docs/milter.md").read_text()

@@ -6,10 +6,10 @@ import pytest
 from harness.listening import Listening, scoring
 from harness.milter import MilterClient, apply, content, envelope, frame, offer, split
 from harness.servers import PATIENCE, wait_for
-from nbfilter.feedback.reports import ReportAddresses
-from nbfilter.feedback.settings import FeedbackSettings
-from nbfilter.frontends.milter import server
-from nbfilter.frontends.settings import Limits
+from nbfilter.mailboxes.reports import ReportAddresses
+from nbfilter.mailboxes.settings import FeedbackSettings
+from nbfilter.protocols.milter import server
+from nbfilter.protocols.settings import Limits
 
 CONTINUE, ACCEPT, DISCARD = (b"c", b""), (b"a", b""), (b"d", b"")
 TRY_LATER = (b"y", b"451 4.3.0 Try again later\0")

@@ -8,7 +8,7 @@ import nbfilter
 from harness.cli import run
 from harness.mail import ham, spam
 from nbfilter.bayes import points
-from nbfilter.learning import fitting
+from nbfilter.learn import fitting
 from nbfilter.settings import Thresholds
 from nbfilter.store.snapshots import pack, unpack
 from nbfilter.values import Selection, Vote
@@ -126,7 +126,7 @@ def test_one_daemon_fits_at_a_time_and_then_all_rest(location, monkeypatch):
 
 
 def test_mail_outside_the_sample_is_counted_and_guarded(monkeypatch):
-    monkeypatch.setattr("nbfilter.learning.sample.SAMPLE", 180)
+    monkeypatch.setattr("nbfilter.learn.sample.SAMPLE", 180)
     votes = [Vote(make(n), make.__name__) for make in (ham, spam) for n in range(200)]
     old = {"source": "sync", "arrived": 1e9}
     votes += [Vote(spam(n), "ham", "observed", BOB, basis="read", **old) for n in range(1000, 1150)]
@@ -138,7 +138,7 @@ def test_mail_outside_the_sample_is_counted_and_guarded(monkeypatch):
 
 
 def test_copies_outside_the_sample_are_left_out_too(model, monkeypatch):
-    monkeypatch.setattr("nbfilter.learning.sample.SAMPLE", 700)
+    monkeypatch.setattr("nbfilter.learn.sample.SAMPLE", 700)
     copies = (spam(1000, Message_ID=f"<{number}@x.test>") for number in range(900))
     model.teach(Vote(raw, "spam", "observed", BOB, "sync") for raw in copies)
     assert model.status().lessons["spam"] == 1100

@@ -12,11 +12,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import nbfilter
 from harness.mail import ham, spam
 from nbfilter.batches import batched
-from nbfilter.feedback.sync import Sync
-from nbfilter.learning import lessons
+from nbfilter.learn import lessons
 from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mailboxes.accounts import Item
+from nbfilter.mailboxes.sync import Sync
 from nbfilter.settings import ModelSettings
-from nbfilter.sources.accounts import Item
 from nbfilter.store.snapshots import Snapshots
 from nbfilter.values import Selection, Vote
 

@@ -12,12 +12,12 @@ from harness.daemon import Daemon
 from harness.mail import ham, message, spam
 from harness.sink import Sink
 from harness.spamassassin import through_spamassassin
-from nbfilter.features.leftovers import Leftovers, find_leftovers
-from nbfilter.features.telltales import find_telltales
-from nbfilter.feedback.spool import Spool
+from nbfilter.bayes.leftovers import Leftovers, find_leftovers
+from nbfilter.bayes.telltales import find_telltales
 from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mailboxes.files import Reader
+from nbfilter.mailboxes.spool import Spool
 from nbfilter.model import Model
-from nbfilter.sources.files import Reader
 from nbfilter.values import Selection, Vote
 
 CORPUS = Path(__file__).parents[2] / "corpus"

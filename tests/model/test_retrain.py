@@ -8,9 +8,9 @@ import pytest
 import nbfilter
 from harness.cli import run
 from harness.mail import ham, spam
+from nbfilter.bayes import hashing
 from nbfilter.errors import DamagedModelError, StoreError
-from nbfilter.features import hashing
-from nbfilter.feedback.spool import Spool
+from nbfilter.mailboxes.spool import Spool
 from nbfilter.store.opening import connect
 from nbfilter.values import Selection, Vote
 

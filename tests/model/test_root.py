@@ -16,8 +16,8 @@ from harness.mail import ham, spam
 from nbfilter.daemon.files import replace_file
 from nbfilter.daemon.health import StatusFile
 from nbfilter.errors import StoreError
-from nbfilter.feedback.dovecot import share_spool
-from nbfilter.feedback.spool import Spool
+from nbfilter.mailboxes.dovecot import share_spool
+from nbfilter.mailboxes.spool import Spool
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.ownership import owner_of
 from nbfilter.values import Vote

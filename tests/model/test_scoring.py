@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import nbfilter
 from harness.mail import GTUBE, ham, message, spam
-from nbfilter.features import hashing
+from nbfilter.bayes import hashing
 from nbfilter.mail.excerpt import read_excerpt
 
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 import nbfilter
 from harness.cli import run
 from harness.mail import checked, ham, message, spam
+from nbfilter.bayes import domains
+from nbfilter.bayes.directory import Directory
 from nbfilter.config import load
-from nbfilter.decision import scorer
+from nbfilter.decide import scorer
 from nbfilter.errors import ConfigError
-from nbfilter.features import domains
-from nbfilter.features.standing import Directory
-from nbfilter.learning import standing
+from nbfilter.learn import standing
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
 from nbfilter.setup import domains as doctor

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import nbfilter
 from harness.mail import ham, message, spam
-from nbfilter.decision import index
-from nbfilter.decision.letters import read_letter
-from nbfilter.decision.lists import parse_entry
+from nbfilter.decide import index
+from nbfilter.decide.letters import read_letter
+from nbfilter.decide.lists import parse_entry
 from nbfilter.errors import DamagedModelError
 from nbfilter.store import tables
 from nbfilter.store.opening import create

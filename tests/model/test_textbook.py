@@ -4,7 +4,7 @@ import pytest
 
 import nbfilter
 from harness.mail import ham, spam
-from nbfilter.features import hashing
+from nbfilter.bayes import hashing
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
 

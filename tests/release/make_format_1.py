@@ -43,8 +43,9 @@ def later_mail(root):
 
 
 def main(folder):
-    import nbfilter
     from nbfilter.feedback.spool import Spool
+
+    import nbfilter
     from nbfilter.values import Teaching
 
     db, mail = folder / "model.db", folder / "vmail"

@@ -7,8 +7,8 @@ import zlib
 
 import pytest
 
-from nbfilter.features import hashing
-from nbfilter.features.fingerprint import fingerprint
+from nbfilter.bayes import hashing
+from nbfilter.bayes.fingerprint import fingerprint
 from nbfilter.mail.excerpt import read_excerpt
 from tests.release.golden import MESSAGES, READ_BETTER
 

@@ -18,9 +18,9 @@ from harness import logged
 from harness.cli import run
 from harness.mail import message, spam
 from nbfilter.errors import StoreError
-from nbfilter.feedback.spool import Spool
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.unwrapping import read_original
+from nbfilter.mailboxes.spool import Spool
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.store import backups

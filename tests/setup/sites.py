@@ -9,7 +9,7 @@ from harness.cli import run
 from harness.daemon import Daemon
 from harness.postfix import Postfix
 from harness.servers import free_port, public_folder
-from nbfilter.feedback.dovecot import share_spool
+from nbfilter.mailboxes.dovecot import share_spool
 from nbfilter.setup import programs
 from nbfilter.setup.changes import settle
 

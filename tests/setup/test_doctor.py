@@ -11,7 +11,7 @@ from harness.daemon import Daemon
 from harness.mail import ham
 from harness.servers import free_port, wait_for
 from harness.sink import Sink
-from nbfilter.feedback.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.setup.authserv import examine_authserv_ids
 from nbfilter.values import Vote
 

@@ -4,7 +4,7 @@ import re
 
 from harness.servers import free_port
 from harness.sink import Sink
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from tests.setup.sites import Site, lines_of, listener
 

@@ -13,8 +13,8 @@ from harness.mail_server import move_all
 from harness.servers import free_port, wait_for
 from harness.sink import Sink
 from nbfilter import config as settings_file
-from nbfilter.decision.aliases import Aliases
-from nbfilter.frontends.settings import Listener
+from nbfilter.decide.aliases import Aliases
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.setup.own_config import OwnConfig
 from tests.setup.sites import Site, lines_of, listener

@@ -4,9 +4,9 @@ import pytest
 
 from harness.proxy import MESSAGE, Proxy
 from harness.servers import wait_for
-from nbfilter.frontends.admission import Admission
-from nbfilter.frontends.backend import Observer
-from nbfilter.frontends.settings import Limits, Listener
+from nbfilter.protocols.admission import Admission
+from nbfilter.protocols.backend import Observer
+from nbfilter.protocols.settings import Limits, Listener
 
 
 def of_size(size):

@@ -4,7 +4,7 @@ import pytest
 
 from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.sink import HANG_UP, SILENCE, Sink
-from nbfilter.frontends.settings import Limits
+from nbfilter.protocols.settings import Limits
 
 BOB, CAROL, FULL, UNKNOWN = b"<bob@x>", b"<carol@x>", b"<full@x>", b"<unknown@x>"
 

@@ -2,7 +2,7 @@ import pytest
 
 from nbfilter import config
 from nbfilter.errors import ConfigError
-from nbfilter.frontends.settings import parse_address
+from nbfilter.protocols.settings import parse_address
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.servers import wait_for
 from harness.sink import Sink
 from nbfilter.errors import ConfigError
-from nbfilter.frontends import listeners
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols import listeners
+from nbfilter.protocols.settings import Listener
 
 AUTHORITY = trustme.CA()
 

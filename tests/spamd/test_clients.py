@@ -13,7 +13,7 @@ from harness.daemon import Daemon
 from harness.exim import Exim
 from harness.mail import ham, spam
 from harness.servers import PATIENCE, free_port, program_for_root, public_folder, wait_for
-from nbfilter.frontends.settings import Listener
+from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from nbfilter.values import Selection
 

@@ -6,8 +6,8 @@ import pytest
 from harness.listening import Listening, scoring
 from harness.servers import PATIENCE, wait_for
 from harness.spamd import ask, connect, read_all, request
-from nbfilter.decision.settings import Policy
-from nbfilter.frontends.spamd import codec, server
+from nbfilter.decide.settings import Policy
+from nbfilter.protocols.spamd import codec, server
 
 TELL = request("TELL", scoring(1), "Message-class: spam", "Set: local", "User: bob")
 

@@ -1,0 +1,164 @@
+"""The allow and block lists."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from nbfilter.decide.index import Tables
+from nbfilter.decide.message import Message
+from nbfilter.decide.patterns import (
+    covering,
+    is_public_suffix,
+    matching,
+    parse_recipient,
+    parse_sender,
+)
+from nbfilter.errors import ConfigError
+from nbfilter.mail.addresses import domain_of, is_free_mail, registered_name
+from nbfilter.mail.authentication import vouchers
+from nbfilter.mail.mailing_lists import as_address, as_list_id
+from nbfilter.store.database import Database
+from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables
+from nbfilter.values import Decision, Step
+
+Effect = Literal["added", "moved", "unchanged", "removed", "absent"]
+
+SAID: dict[Effect, str] = {
+    "added": "Added",
+    "moved": "Moved from the other list",
+    "unchanged": "Already there",
+    "removed": "Removed",
+    "absent": "Not there",
+}
+
+_NAMES: tuple[ListName, ListName] = ("allow", "block")
+# A row of the log has no room for a thousand recipients' entries.
+_MOST_NAMED = 100
+
+
+class Entry(NamedTuple):
+    list: ListName
+    pattern: str
+    owner: str
+    """A user, `@domain`, or SITE."""
+    added_at: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.list} {self.pattern} for {self.owner or 'the site'}"
+
+
+def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> Entry:
+    if name not in _NAMES:
+        raise ValueError(f"the list must be 'allow' or 'block', not {name!r}")
+    try:
+        # Some sites' users have names without a domain.
+        if owner and "@" not in owner:
+            owner = parse_recipient(f"{owner}@-").removesuffix("@-")
+        elif owner:
+            owner = parse_recipient(owner)
+        return Entry(name, parse_sender(pattern), owner or SITE)
+    except ValueError as error:
+        raise ConfigError(str(error).replace("@-'", "'")) from None
+
+
+def entries_for(
+    tables: Tables, message: Message, user: str, mailbox: str
+) -> Iterator[tuple[Entry, str]]:
+    """The user's first, then the domain's and the site's; of each, the most specific first.
+
+    Each comes with the reason why it does not cover this message, if there is one.
+    """
+    if LISTS not in tables.in_use:
+        return
+    named = [(pattern, "") for pattern in matching(message.sender)]
+    for name in message.list_names:
+        named += [(pattern, name) for pattern in _naming(name)]
+    found = [
+        (Entry(row.list, pattern, row.owner), list_name)
+        for pattern, list_name in sorted(dict.fromkeys(named), key=lambda one: one[0][0] == "@")
+        for row in tables.get(LISTS, pattern)
+    ]
+    for owner in [*covering(user, mailbox), SITE] if found else ():
+        for entry, list_name in found:
+            if entry.owner == owner:
+                yield entry, _doubt(message, list_name) if entry.list == "allow" else ""
+
+
+def _naming(list_name: str) -> list[str]:
+    return [as_list_id(list_name), *matching(as_address(list_name))]
+
+
+def with_entries(chosen: Decision, decisions: Iterable[Decision]) -> Decision:
+    """Where one decision stands for several, it also names the entries that the others met."""
+    named = {step.text for step in chosen.steps}
+    others = {
+        step._replace(points=0.0): None
+        for one in decisions
+        for step in one.steps
+        if is_entry(step) and step.text not in named
+    }
+    return chosen._replace(steps=(*chosen.steps, *islice(others, _MOST_NAMED)))
+
+
+def is_entry(step: Step) -> bool:
+    return step.name in ("allowed", "blocked") and step.text.startswith(_NAMES)
+
+
+def _doubt(message: Message, list_name: str) -> str:
+    if not list_name:
+        return "mail that failed" if message.identity == "failed" else ""
+    domain = registered_name(domain_of(as_address(list_name)))
+    vouching = vouchers(message.checks)
+    if message.identity == "verified":
+        vouching.add(registered_name(domain_of(message.sender)))
+    # A free mail provider signs what any of its users write, so they could all pose as its lists.
+    return "" if domain in vouching and not is_free_mail(domain) else "a list that is not verified"
+
+
+class Lists:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._tables = StoredTables(database)
+
+    def entries(self) -> list[Entry]:
+        rows = self._database.query("SELECT list, pattern, owner, added_at FROM lists")
+        return sorted((Entry(*row) for row in rows), key=lambda one: (one.owner, one.pattern))
+
+    def add(self, entries: Iterable[Entry]) -> list[Effect]:
+        """An entry takes the place of the same owner's for the same pattern on the other list."""
+        entries = list(entries)
+        for entry in entries:
+            if entry.list == "allow" and is_public_suffix(entry.pattern):
+                raise ConfigError(
+                    f"{entry.pattern} is a public suffix, under which strangers have their "
+                    f"domains; allow a single one, such as @example.{entry.pattern[1:]}"
+                )
+        return self._change(entries, adding=True)
+
+    def remove(self, entries: Iterable[Entry]) -> list[Effect]:
+        return self._change(list(entries), adding=False)
+
+    def _change(self, entries: list[Entry], adding: bool) -> list[Effect]:
+        changes: list[Effect] = []
+        changed: dict[tuple[str, str], Entry] = {}
+        with self._database.writing():
+            stored = self._tables.get_many(LISTS, [(entry.pattern,) for entry in entries])
+            names = {(*key, owner): name for key, rows in stored.items() for owner, name in rows}
+            for entry in entries:
+                old = names.get(place := (entry.pattern, entry.owner))
+                if (old == entry.list) == adding:
+                    changes.append("unchanged" if adding else "absent")
+                    continue
+                changes.append(("moved" if old else "added") if adding else "removed")
+                names[place] = entry.list if adding else None
+                changed[place] = entry._replace(added_at=time.time())
+            sql = "DELETE FROM lists WHERE pattern = ? AND owner = ?"
+            self._database.execute_many(sql, changed)
+            if adding:
+                sql = "INSERT INTO lists (list, pattern, owner, added_at) VALUES (?, ?, ?, ?)"
+                self._database.execute_many(sql, changed.values())
+            self._tables.note(LISTS, {place[:1] for place in changed})
+            if changed and not adding:
+                self._tables.erase_changes()
+        return changes

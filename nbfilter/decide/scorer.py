@@ -1,0 +1,127 @@
+"""What the shared model says of a message, for every user. It reads memory, and never writes."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from nbfilter.bayes import hashing, points
+from nbfilter.bayes.authors import without_forged_author
+from nbfilter.bayes.clues import clues
+from nbfilter.bayes.directory import Directory, Standing
+from nbfilter.bayes.domains import public_list
+from nbfilter.bayes.snapshot import Snapshot
+from nbfilter.bayes.weights import Weights
+from nbfilter.decide.classifiers import CLASSIFIERS, Classifier
+from nbfilter.settings import ModelSettings
+from nbfilter.values import LABELS, Clue, Excerpt
+
+_GROUNDS = "the words and header fields"
+
+
+class Score(NamedTuple):
+    points: float
+    settled: float
+    """By the model without users' fresh votes, which alone may refuse mail."""
+    grounds: str = _GROUNDS
+
+
+class Scorer:
+    def __init__(self, snapshot: Snapshot, settings: ModelSettings) -> None:
+        self.snapshot = snapshot
+        findings = snapshot.findings
+        # What was stripped from the lessons is stripped here too: a gateway may still add it.
+        self._strip: Callable[[Excerpt], Excerpt] | None = None
+        if findings.leftovers:  # Most models have none, and need not import it.
+            from nbfilter.bayes.leftovers import Leftovers
+
+            self._strip = Leftovers.load(findings.leftovers).strip
+        self.authserv_ids = settings.authserv_ids or ()
+        self.not_ready_reason = _not_ready_reason(findings.lessons, settings.min_lessons)
+        """Why the model tags nothing by itself; None once it is ready."""
+
+        def classifier(weights: Weights) -> Classifier:
+            ham, spam = weights.totals.ham, weights.totals.spam
+            if self.not_ready_reason:
+                return CLASSIFIERS[settings.classifier](weights, points.guess_scale(ham, spam))
+            scale = points.scale(max(ham, 1), max(spam, 1), findings.observed_share)
+            return CLASSIFIERS[settings.classifier](weights, scale)
+
+        self._classifier = classifier(snapshot.weights)
+        self._settled: Classifier | None = None
+        if not _not_ready_reason(findings.settled_lessons, settings.min_lessons):
+            is_same = snapshot.settled is snapshot.weights
+            self._settled = self._classifier if is_same else classifier(snapshot.settled)
+        self._blank = not any(findings.lessons)
+        self.probability = self._classifier.probability
+        view, self._directory = findings.standing, None
+        if view.ratios.senders and settings.classifier == "weighted" and (public := public_list()):
+            self._directory = Directory(public, view.named, view.kept)
+        self._standing_terms = cache(view.ratios.terms)
+
+    def scores(self, excerpts: Sequence[Excerpt], settle_from: float = 0.0) -> list[Score]:
+        """Takes up to a batch. A score below `settle_from` is not settled, so refuses nothing."""
+        if self._blank:
+            return [Score(0.0, 0.0)] * len(excerpts)
+        excerpts = list(map(self._as_scored, excerpts))
+        features = hashing.extract(excerpts, self.authserv_ids)
+        standings, terms = zip(*map(self._standing, excerpts), strict=True)
+        margins = list(map(sum, terms))
+        scores = settled = self._classifier.scores(features, margins)
+        if not self._settled:
+            settled = [0.0] * len(scores)
+        elif max(scores) >= settle_from and (self._settled is not self._classifier or any(margins)):
+            # Being unknown never helps to refuse mail.
+            settled = self._settled.scores(features, [min(margin, 0) for margin in margins])
+        return [
+            Score(score, again if score >= settle_from else -math.inf, _grounds(standing))
+            for score, again, standing in zip(scores, settled, standings, strict=True)
+        ]
+
+    def clues(self, excerpt: Excerpt) -> list[Clue]:
+        """Their points add up to the score."""
+        if self._blank:
+            return []
+        excerpt = self._as_scored(excerpt)
+        features = hashing.extract([excerpt], self.authserv_ids)
+        standing, (sender, links) = self._standing(excerpt)
+        terms, granted = self._classifier.terms(features, margin := sender + links)
+        words = clues(excerpt, features.slots, terms, self.authserv_ids)
+        if standing:
+            share = margin and granted / margin
+            words.append(Clue("standing", standing.of_sender, sender * share))
+            words.append(Clue("standing", standing.of_links, links * share))
+        # Taken as the remainder, the constant also absorbs the rounding of the terms.
+        constant = self._classifier.scores(features, [margin])[0] - sum(
+            clue.points for clue in words
+        )
+        return [*words, Clue("(start)", "before any evidence", constant)]
+
+    def _standing(self, excerpt: Excerpt) -> tuple[Standing | None, tuple[float, float]]:
+        """With the terms of its sender and its links."""
+        if self._directory and (found := self._directory.standing(excerpt, self.authserv_ids)):
+            return found, self._standing_terms(found.sender, found.links, found.is_kept)
+        return None, (0.0, 0.0)
+
+    def _as_scored(self, excerpt: Excerpt) -> Excerpt:
+        stripped = self._strip(excerpt) if self._strip else excerpt
+        return without_forged_author(stripped, self.authserv_ids)
+
+
+@cache
+def _grounds(standing: Standing | None) -> str:
+    return f"{_GROUNDS}; {standing.of_sender}; {standing.of_links}" if standing else _GROUNDS
+
+
+def _not_ready_reason(lessons: Sequence[int], min_lessons: int) -> str | None:
+    missing = [
+        f"{min_lessons - count} more {label}"
+        for label, count in zip(LABELS, lessons, strict=True)
+        if count < min_lessons
+    ]
+    if not missing:
+        return None
+    return (
+        f"the model needs {' and '.join(missing)} before it tags mail; let `nbfilter sync` learn "
+        "from users' mailboxes, or run `nbfilter train`"
+    )

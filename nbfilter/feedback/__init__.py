@@ -1,1 +1,0 @@
-"""The ways in which users' marks reach the model."""

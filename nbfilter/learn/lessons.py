@@ -1,0 +1,186 @@
+"""Which votes teach the shared model.
+
+Theory of operation
+
+    votes -> words -> guards -> lessons -> fit -> snapshot
+
+The model is a function of the votes. A fit reads them all and gives a snapshot, which is never
+changed, only replaced. So the route, the order and the batches of the votes leave no trace, and to
+undo a vote is to delete it. What must hold at once, a mark on a text or a sender's record, is
+personal and lives beside the snapshot.
+
+1. A vote is one person's label for one message. Each person has one word on a message: their
+   latest deliberate vote or, if they have none, their latest passive one.
+2. The guards below hold some words back. Such a word holds for its voter only.
+3. The words that remain give the label (votes.py). A message with a label is a lesson, and counts
+   once, however many people have it.
+4. The fit weighs all lessons together (bayes/fit.py), so that each is checked by the others.
+
+The guards rest on one idea, the same for ham and for spam: a user's words are judged by other
+people's model. The voters are split in two halves. The judge of each half learns from the
+administrator and from the other half's passive words. It learns from no user's marks, as wrong
+marks vouch for each other, and passive ham only from senders who write again, as a stranger's
+message may be spam that was archived. Only a class of which it would know too little is learned
+from all the others' words. Where even those are too few, a user's words stand: that user is the
+site.
+
+- A word that the judge firmly contradicts is held back.
+- Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
+  of one label than it is narrowly against, all are held back, and the administrator is told.
+- Passive words say little, since people open and archive spam and overlook good mail in Junk. So
+  one for ham counts only if the model agrees. That alone would keep a new kind of good mail
+  unlearned, and tagged for ever. So where people keep a sender's mail, keeping it counts all the
+  same, and leaving it in Junk does not.
+
+Refusing mail cannot be undone. So a second fit leaves out users' words for spam of the last week,
+and mail is refused only if that settled model would refuse it too.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
+
+from nbfilter.learn.sample import Case, Lesson, Sample, lessons_by
+from nbfilter.learn.votes import Word
+from nbfilter.values import LABELS, Label
+
+# Lessons of each class.
+ENOUGH_TO_JUDGE = 50
+# Its lessons, as a share of those that it judges, before a judge may doubt passive ham narrowly.
+VERSED_SHARE = 0.2
+# These are margins against the word's label.
+CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
+# By how many the firm cases must outnumber the narrow ones, which is seldom so by chance.
+CLEARLY_MORE = 4
+# A sender is regular if people keep or read so many of their messages, and the administrator has
+# called none of them spam.
+REGULAR_MESSAGES = 3
+
+DAY = 86_400
+FRESH_DAYS = 7
+
+
+def guard(cases: Sequence[Case], sample: Sample) -> None:
+    """Sets `held` of every word."""
+    regular, kept = _senders(cases)
+    for case in cases:
+        for word in case.words:
+            is_overlooked = word.is_passive and word.label == "spam" and case.sender in kept
+            word.held = "vote" if is_overlooked else None
+    # Both judges are chosen first, so that neither half's verdicts sway the other's.
+    for half, lessons in [(half, _of_others(sample, half, regular)) for half in _halves(cases)]:
+        if half and not _lacking(lessons):
+            _judge(cases, sample, half, lessons, kept)
+    _doubt_passive_ham(cases, sample, kept)
+
+
+def is_heeded(_: Case, word: Word) -> bool:
+    return not word.held
+
+
+def fresh_until(word: Word) -> float:
+    """It is a midnight, so that the passing of time asks for one fit a day at most."""
+    if word.label == "ham" or word.vouched:
+        return 0
+    return (math.floor(word.since / DAY) + 1 + FRESH_DAYS) * DAY
+
+
+def _senders(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
+    """The regular ones, and those of them whose mail is kept twice as often as it is junked."""
+    kept: Counter[str] = Counter()
+    junked: Counter[str] = Counter()
+    spammers = set()
+    for case in cases:
+        if any(word.label == "spam" and word.vouched for word in case.words):
+            spammers.add(case.sender)
+        elif case.sender:
+            kept[case.sender] += any(w.label == "ham" and not w.is_mark for w in case.words)
+            junked[case.sender] += any(w.label == "spam" and not w.is_passive for w in case.words)
+    regular = {sender for sender, count in kept.items() if count >= REGULAR_MESSAGES} - spammers
+    return regular, {sender for sender in regular if kept[sender] >= 2 * junked[sender]}
+
+
+def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
+    """Each half has about as many passive words. Who has none gets the better judge."""
+    passive: Counter[str] = Counter()
+    for case in cases:
+        for word in case.words:
+            if not word.vouched:
+                passive[word.user] += word.is_passive
+    halves: tuple[set[str], set[str]] = set(), set()
+    loads = [0, 0]
+    for user in sorted(passive, key=lambda user: (-passive[user], user)):
+        lighter = loads.index(min(loads))
+        halves[lighter].add(user)
+        loads[lighter] += passive[user]
+    return halves
+
+
+def _of_others(sample: Sample, half: Container[str], regular: Container[str]) -> list[Lesson]:
+    """What the judge of this half learns."""
+
+    def lessons(lacking: Container[Label]) -> list[Lesson]:
+        def counts(case: Case, word: Word) -> bool:
+            if word.vouched or word.held or word.user in half:
+                return word.vouched
+            is_strangers_ham = word.label == "ham" and case.sender and case.sender not in regular
+            return word.label in lacking or not (word.is_mark or is_strangers_ham)
+
+        return lessons_by(sample.cases, counts)
+
+    sure = lessons(())
+    return lessons(lacking) if (lacking := _lacking(sure)) else sure
+
+
+def _lacking(lessons: Sequence[Lesson]) -> list[Label]:
+    counts = Counter(lesson.label for lesson in lessons)
+    return [label for label in LABELS if counts[label] < ENOUGH_TO_JUDGE]
+
+
+def _judge(
+    cases: Sequence[Case],
+    sample: Sample,
+    half: Container[str],
+    lessons: Sequence[Lesson],
+    kept: Container[str],
+) -> None:
+    def theirs(case: Case) -> list[Word]:
+        return [word for word in case.words if word.user in half and not word.vouched]
+
+    judge, _ = sample.fit(lessons, rough=True)
+    # A judge that knows far less mail than it judges would keep whole kinds of good mail unlearned.
+    is_versed = len(lessons) >= VERSED_SHARE * sum(bool(theirs(case)) for case in sample.cases)
+    suspect: dict[tuple[str, Label], list[Word]] = defaultdict(list)
+    firm_less_narrow: Counter[tuple[str, Label]] = Counter()
+    for case, margin in sample.margins(judge, filter(theirs, cases)):
+        for word in theirs(case):
+            against = margin if word.label == "ham" else -margin
+            needs_agreement = word.is_passive and word.label == "ham" and case.sender not in kept
+            if against > (AGAINST if needs_agreement and is_versed else CONTRADICTED):
+                word.held = "vote"
+            if word.is_mark or against > AGAINST:
+                suspect[word.user, word.label].append(word)
+            if word.is_mark and against > AGAINST:
+                firm_less_narrow[word.user, word.label] += 1 if against > FIRMLY_AGAINST else -1
+    for voter, lead in firm_less_narrow.items():
+        if lead >= CLEARLY_MORE:
+            for word in suspect[voter]:
+                word.held = "voter"
+
+
+def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[str]) -> None:
+    """Users' own marks show best which spam they open, so here the whole model is the judge."""
+
+    def passive(case: Case) -> list[Word]:
+        hams = (word for word in case.words if word.label == "ham" and not word.held)
+        return [word for word in hams if word.is_passive or word.basis == "read"]
+
+    doubted = [case for case in cases if case.sender not in kept and passive(case)]
+    if not doubted or _lacking(lessons := lessons_by(sample.cases, is_heeded)):
+        return
+    weights, margins = sample.fit(lessons, rough=True)
+    margins |= sample.margins(weights, [case for case in doubted if case not in margins])
+    for case in doubted:
+        for word in passive(case) if case in margins else ():
+            if margins[case] > (HARDLY_FOR if word.basis == "read" else AGAINST):
+                word.held = "vote"

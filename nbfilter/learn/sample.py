@@ -1,0 +1,150 @@
+"""The ledger's mail as a fit reads it, in bounded memory.
+
+The features of a sample are kept, and the weights are fitted on those. Other messages are only
+counted or scored, and their features are drawn anew each time.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from nbfilter.batches import batched
+from nbfilter.bayes import hashing
+from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Labels, fit
+from nbfilter.bayes.layout import TEXT, Features
+from nbfilter.bayes.weights import Weights
+from nbfilter.learn.votes import Word, label_by, pool
+from nbfilter.values import Excerpt, Label
+
+SAMPLE = 20_000
+# So many lessons, and this share of their class, may be alike before some are left out as copies.
+ALIKE, ALIKE_SHARE = 50, 0.02
+# Some of the mail that users merely keep is spam that the guards have let through.
+STRENGTH_OF_PASSIVE_HAM = 0.3
+
+
+class Case(msgspec.Struct, gc=False, eq=False):
+    """A message, with what people say of it."""
+
+    id: int
+    key: bytes
+    sender: str
+    dated: float
+    words: list[Word]
+    features: Features | None = None
+    """Only in the sample."""
+
+
+class Lesson(NamedTuple):
+    case: Case
+    label: Label
+    is_passive: bool
+
+
+def lessons_by(cases: Iterable[Case], counts: Callable[[Case, Word], bool]) -> list[Lesson]:
+    """What these cases teach, if only some of the words count."""
+    lessons = []
+    for case in cases:
+        words = [word for word in case.words if counts(case, word)]
+        if label := label_by(words):
+            is_passive = all(word.is_passive for word in words if word.label == label)
+            lessons.append(Lesson(case, label, is_passive))
+    return lessons
+
+
+class Sample:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        read: Callable[[Iterable[int]], Iterator[Excerpt | None]],
+        authserv_ids: Sequence[str],
+    ) -> None:
+        """`read` gives the excerpt for each id, or None if it is damaged or has just gone."""
+        self.unreadable: set[int] = set()
+        self._read = read
+        self._authserv_ids = authserv_ids
+        for batch, features in self._batches(sorted(_newest(cases), key=attrgetter("id"))):
+            for case, own in zip(batch, features.split(), strict=True):
+                case.features = own
+        self.cases = [case for case in cases if case.features]
+
+    def fit(
+        self, lessons: Sequence[Lesson], rough: bool = False
+    ) -> tuple[Weights, dict[Case, float]]:
+        """The weights, and the margin that each lesson of the sample has without its own pull.
+
+        A `rough` fit is only for judging, and does not count what lies outside the sample.
+        """
+        inside = [lesson for lesson in lessons if lesson.case.features]
+        everything = Counts()
+        for _, features, is_spam in self._labelled(inside):
+            everything.add(features, is_spam)
+        counts, counted = Counts(), set[Case]()
+        for batch, features, is_spam in self._labelled(inside if rough else lessons):
+            if not (is_used := ~_are_copies(batch, features, is_spam, everything)).all():
+                singles = list(compress(features.split(), is_used))
+                features = Features.join(singles) if singles else features
+            if is_used.any():
+                counts.add(features, is_spam[is_used])
+                counted.update(compress(batch, is_used))
+        inside = [lesson for lesson in inside if lesson.case in counted]
+        is_weak = [one.is_passive and one.label == "ham" for one in inside]
+        weights, alone = fit(
+            counts,
+            [one.case.features for one in inside if one.case.features],
+            np.array([lesson.label == "spam" for lesson in inside], bool),
+            np.where(is_weak, STRENGTH_OF_PASSIVE_HAM, 1).astype(np.float32),
+            ROUGH_ROUNDS if rough else ROUNDS,
+        )
+        return weights, {one.case: m for one, m in zip(inside, alone.tolist(), strict=True)}
+
+    def margins(self, weights: Weights, cases: Iterable[Case]) -> Iterator[tuple[Case, float]]:
+        for batch, features in self._batches(cases):
+            yield from zip(batch, weights.margins(features), strict=True)
+
+    def _labelled(self, lessons: Sequence[Lesson]) -> Iterator[tuple[list[Case], Features, Labels]]:
+        is_spam = {lesson.case: lesson.label == "spam" for lesson in lessons}
+        for batch, features in self._batches(is_spam):
+            yield batch, features, np.array([is_spam[case] for case in batch])
+
+    def _batches(self, cases: Iterable[Case]) -> Iterator[tuple[list[Case], Features]]:
+        """First those of the sample, in the order given."""
+        cases = list(cases)
+        for batch in batched((case for case in cases if case.features), hashing.BATCH):
+            yield batch, Features.join([case.features for case in batch if case.features])
+        others = sorted((case for case in cases if not case.features), key=attrgetter("id"))
+        for batch in batched(others, hashing.BATCH):
+            read = dict(zip(batch, self._read(case.id for case in batch), strict=True))
+            self.unreadable.update(case.id for case in batch if not read[case])
+            if excerpts := list(filter(None, read.values())):
+                whole = [case for case in batch if read[case]]
+                yield whole, hashing.extract(excerpts, self._authserv_ids)
+
+
+def _are_copies(
+    batch: Sequence[Case], features: Features, is_spam: Labels, counts: Counts
+) -> Labels:
+    """Thousands of copies of one text would make all else of their class seem rare."""
+    allowed = ALIKE + ALIKE_SHARE * counts.views[is_spam.astype(int), TEXT]
+    chances = (allowed / counts.usual_count(features, is_spam)) ** 2
+    # Keys are hashes, so this is a fair draw, and the same one each time.
+    draws = [int.from_bytes(case.key[-4:]) / 2**32 for case in batch]
+    return np.asarray(draws >= chances)
+
+
+def _newest(cases: Sequence[Case]) -> list[Case]:
+    """The newest of each label in each pool, in equal parts if possible."""
+    if len(cases) <= SAMPLE:
+        return list(cases)
+    taken: Counter[object] = Counter()
+    places = {}
+    for case in sorted(cases, key=attrgetter("dated"), reverse=True):
+        sort = label_by(case.words), pool(case.words)
+        taken[sort] += 1
+        places[case] = taken[sort]
+    return sorted(cases, key=places.__getitem__)[:SAMPLE]

@@ -1,0 +1,249 @@
+"""Learning from how users file their mail.
+
+Only a change in a mailbox makes a vote, so one that `undo` took back stays away. What was seen is
+kept in the model's records as hashes and flags, after the votes: a crash only repeats them.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from nbfilter.decide.correspondents import LONGEST_KEPT
+from nbfilter.decide.letters import Letter, read_letter
+from nbfilter.errors import SourceError
+from nbfilter.mail.authentication import login_in
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.headers import first_value
+from nbfilter.mail.seal import is_own
+from nbfilter.mail.unwrapping import unwrap
+from nbfilter.mailboxes import notes
+from nbfilter.mailboxes.accounts import Account, Item
+from nbfilter.mailboxes.filing import OURS, Filing, Opinion, Tagger, opinion, tagger_of
+from nbfilter.mailboxes.folders import Role
+from nbfilter.model import Model
+from nbfilter.values import Holdings, Kind, Label, Vote
+
+_DAY = 86_400
+_SILENT: tuple[Role | None, ...] = ("trash", "drafts")
+# So that mail which returns from Trash, or from a disk that was away, is not taken for new.
+_REMEMBER_DAYS = 30
+# Mail that is read, and deleted this soon after it arrived, was not kept.
+_DISCARD_DAYS = 2
+_FILING_MEMORY = 10
+_LETTERS_AT_ONCE = 30_000
+# So many, and a tenth of a mailbox, may be damaged. More means that we read it in the wrong way.
+_STRAY_FILES = 2
+
+
+class Trace(msgspec.Struct, array_like=True, gc=False):
+    """What is remembered of one delivered message. New fields go at the end."""
+
+    tagger: Tagger
+    was_filed: bool = False
+    """It is believed to have been delivered to Junk."""
+    filing: Filing | None = None
+    taught: Opinion | None = None
+    receipt: int = 0
+    """The time of the last mark through the spool that has been taken into account."""
+    gone_since: int | None = None
+    key: bytes = b""
+    """The message's key in the ledger, once it has taught."""
+    arrived: int = 0
+    """A day, as is `gone_since`."""
+
+
+class Memory(msgspec.Struct):
+    files_spam: int = 0
+    """Of late, the tagged mail that turned up in Junk less that which turned up elsewhere."""
+    digests: dict[int, int] = msgspec.field(default={}, name="fingerprints")
+    """From a place in a folder to the message there, which saves reading it again."""
+    traces: dict[int, Trace] = {}
+    day: int = 0
+    """Of the last run, so that the ledger hears each day that the mailbox is still there."""
+    sent: list[int] = msgspec.field(default=[], name="letters")
+    """The places of the user's own letters that have been read. Those of 2.0 are read again."""
+
+
+class Sync:
+    """One run. All its votes are learned together, so the order of the mailboxes is no matter."""
+
+    def __init__(self, model: Model, training: bool = False, again: bool = False) -> None:
+        """`again` votes on all the mail, as if no earlier run had. `training` implies it."""
+        self.votes: Counter[tuple[Label, Kind]] = Counter()
+        self.read = 0
+        """Messages that were new, and so had to be read."""
+        self.unreadable = 0
+        self.accounts = 0
+        self.has_voted = False
+        """In this run or an earlier one, on mail that is still remembered."""
+        self.found_mail = False
+        """In some mailbox, now or of late."""
+        self.failures: list[SourceError] = []
+        self._model = model
+        self._training = training
+        self._again = again or training
+        self._now = time.time()
+        self._letters: list[Letter] = []
+        self._notes: dict[str, bytes] = {}
+        self._holdings: dict[str, Holdings] = {}
+
+    def run(self, mailboxes: Iterable[tuple[str, Account]]) -> None:
+        """Takes each mailbox with its user. One that cannot be read does not stop the others."""
+        self._model.teach((vote for each in mailboxes for vote in self._read(*each)), fit=False)
+        self._remember_letters()
+        self._model.note_holdings(list(self._holdings.values()))
+        self._model.records.set_notes(self._notes)
+        self._model.tidy()
+        self._model.fit()
+
+    def _read(self, user: str, account: Account) -> Iterator[Vote]:
+        name = notes.note_name("sync", user)
+        stored = self._notes.get(name) or self._model.records.note(name)
+        memory = msgspec.msgpack.decode(stored, type=Memory) if stored else Memory()
+        try:
+            items = [item for item in account.items(_SILENT) if "\\deleted" not in item.flags]
+            copies = self._survey(account, [item for item in items if item.role != "sent"], memory)
+            self._read_sent(user, account, [item for item in items if item.role == "sent"], memory)
+            yield from self._votes(user, account, copies, memory)
+        except SourceError as error:
+            self.failures.append(error)
+            if not stored:  # What it has taught so far must expire, even if it is never read again.
+                self._holdings[user] = Holdings(user, set(), set())
+            return
+        self.accounts += 1
+        self.has_voted |= any(trace.taught for trace in memory.traces.values())
+        self.found_mail |= bool(items or memory.traces)
+        holdings = self._note_departures(user, copies, memory)
+        if (encoded := msgspec.msgpack.encode(memory)) != stored:
+            self._notes[name], self._holdings[user] = encoded, holdings
+
+    def _read_sent(self, user: str, account: Account, items: list[Item], memory: Memory) -> None:
+        known = set(() if self._again else memory.sent)
+        recent = {_place(item): item for item in items if item.arrived > self._now - LONGEST_KEPT}
+        new = [item for place, item in recent.items() if place not in known]
+        for item, header in account.glance(new):
+            # Mail from outside can be made to land here, as by an address like bob+Sent.
+            was_received = first_value(header, "received") and login_in(header) is None
+            if not was_received and (letter := read_letter(header, user, sent_at=item.arrived)):
+                self._letters.append(letter)
+        memory.sent = sorted(recent)
+        if len(self._letters) > _LETTERS_AT_ONCE:
+            self._remember_letters()
+
+    def _remember_letters(self) -> None:
+        self._model.correspondents.remember(self._letters)
+        self._letters = []
+
+    def _survey(self, account: Account, items: list[Item], memory: Memory) -> dict[int, list[Item]]:
+        """Each message's copies. Only those at places not seen before are read."""
+        known, memory.digests = memory.digests, {}
+        copies: dict[int, list[Item]] = defaultdict(list)
+        new = []
+        tagged: list[tuple[Trace, bool]] = []
+        for item in items:
+            if (place := _place(item)) in known:
+                memory.digests[place] = known[place]
+                copies[known[place]].append(item)
+            else:
+                new.append(item)
+        # Old mail does not show where it was delivered: the user may have sorted it by hand.
+        is_new_mail = bool(copies)
+        unreadable = 0
+        for item, content in account.glance(new):
+            if not content:
+                unreadable += 1
+                continue
+            self.read += 1
+            digest = memory.digests[_place(item)] = notes.short_hash(content)
+            copies[digest].append(item)
+            if digest not in memory.traces:
+                trace = Trace(tagger_of(content), arrived=int(item.arrived // _DAY))
+                memory.traces[digest] = trace
+                # Where a user's own rule has put it shows nothing of the server's.
+                is_telling = is_new_mail and item.role in ("inbox", "junk")
+                if trace.tagger not in (None, "unfiled") and is_telling:
+                    tagged.append((trace, item.role == "junk"))
+        self.unreadable += unreadable
+        if unreadable > len(copies) // 10 + _STRAY_FILES * bool(copies):
+            cause = f"{unreadable} messages of {account.login} cannot be read as mail"
+            self.failures.append(SourceError(f"{cause}; check their rights and encryption"))
+        balance = memory.files_spam + sum(1 if in_junk else -1 for _, in_junk in tagged)
+        memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
+        for trace, _ in tagged:
+            # A sender can write another filter's tag, of a kind that nothing here files.
+            trace.was_filed = balance >= 0 and trace.tagger in OURS
+        return copies
+
+    def _votes(
+        self, user: str, account: Account, copies: dict[int, list[Item]], memory: Memory
+    ) -> Iterator[Vote]:
+        wanted: dict[Item, tuple[Trace, Filing, Opinion | None]] = {}
+        for digest, items in copies.items():
+            trace, filing = memory.traces[digest], Filing.of(items, self._now)
+            view = None
+            if filing != trace.filing or self._again:
+                view = opinion(filing, trace.filing, trace.taught, trace.tagger, trace.was_filed)
+            if view or (trace.taught and (self._again or not trace.key)):
+                wanted[items[0]] = trace, filing, view
+            else:
+                trace.filing = filing
+        if not wanted:
+            return
+        receipts, secret = notes.receipts(self._model, user), self._model.records.secret()
+        # The same mail is new to us if its files are rewritten, or it is read by another way.
+        said = {(trace.key, trace.taught) for trace in memory.traces.values()}
+        for item, raw in account.fetch(list(wanted)):
+            if not raw:
+                continue
+            trace, filing, view = wanted[item]
+            if is_own(raw, secret):  # A digest quotes spam, so to read it must not teach.
+                trace.filing = filing
+                continue
+            original = unwrap(raw)
+            excerpt = read_excerpt(original)
+            is_act = bool(view and view.deliberate and trace.filing)
+            is_news = view is not None and (is_act or (excerpt.key, view) not in said)
+            trace.key, trace.filing, trace.taught = excerpt.key, filing, view or trace.taught
+            assert trace.taught
+            view = trace.taught
+            receipt = receipts.get(excerpt.key)
+            if receipt and receipt.time_ns != trace.receipt:
+                trace.receipt = receipt.time_ns
+                is_news &= view.deliberate and receipt.label != view.label
+            if is_news or self._again:
+                kind = self._kind(view, trace.tagger)
+                self.votes[view.label, kind] += 1
+                arrived = None if is_act else item.arrived
+                mail = excerpt if original is raw else raw  # The ledger must hear of a wrapper.
+                yield Vote(mail, view.label, kind, user, "sync", view.basis, arrived=arrived)
+
+    def _note_departures(
+        self, user: str, copies: dict[int, list[Item]], memory: Memory
+    ) -> Holdings:
+        today = memory.day = int(self._now // _DAY)
+        _, held, discarded = self._holdings.get(user) or Holdings(user, set(), set())
+        for digest, trace in list(memory.traces.items()):
+            if digest in copies:
+                trace.gone_since = None
+                held.add(trace.key)
+            elif not trace.gone_since:
+                trace.gone_since = today
+                was_read = trace.taught and trace.taught.merely_read
+                if was_read and today - trace.arrived <= _DISCARD_DAYS:
+                    discarded.add(trace.key)
+                    trace.filing = trace.taught = None
+            elif today - trace.gone_since > _REMEMBER_DAYS:
+                del memory.traces[digest]
+        return Holdings(user, held, discarded - held)
+
+    def _kind(self, view: Opinion, tagger: Tagger) -> Kind:
+        # Our own verdict, which a user merely left alone, is never vouched for.
+        if self._training and (view.deliberate or tagger not in OURS):
+            return "training"
+        return "mark" if view.deliberate else "observed"
+
+
+def _place(item: Item) -> int:
+    return notes.short_hash(f"{item.folder}\0{item.id}".encode(errors="surrogateescape"))

@@ -1,1 +1,0 @@
-"""Reading messages from where mail programs keep them."""
