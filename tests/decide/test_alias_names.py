@@ -1,12 +1,12 @@
 """For mail to an alias, the alias is another name of the user."""
 
 import pytest
-from tests.decision.test_decide import BOB, keep, outcome, record_points
 
 import nbfilter
 from harness.mail import ham, message, spam
 from nbfilter.decide.letters import read_letter
 from nbfilter.decide.settings import Rulebook, SiteSettings
+from tests.decide.test_decide import BOB, keep, outcome, record_points
 
 ROBERT, SHOP = "robert@example.com", "shop@example.net"
 

@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.decision.test_decide import ANN, BOB, CAROL, decide, outcome, write
 
 import nbfilter
 from harness.mail import GTUBE, ham, message, spam
@@ -13,6 +12,7 @@ from nbfilter.decide.aliases import MAX_NAMES, Aliases
 from nbfilter.decide.lists import parse_entry
 from nbfilter.decide.settings import Policy, Rulebook, SiteSettings
 from nbfilter.setup import programs
+from tests.decide.test_decide import ANN, BOB, CAROL, decide, outcome, write
 
 ROBERT, SALES = "robert@example.com", "sales@example.com"
 VIRTUAL = """\

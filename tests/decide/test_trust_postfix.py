@@ -5,7 +5,6 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from tests.decision.test_trust import BANK, CITING, CLUB, DOMAINS, ELSEWHERE, LIST, OWN, TALK
 
 from harness.daemon import Daemon
 from harness.dns import NameServer, domain, signed
@@ -16,6 +15,7 @@ from harness.sink import Sink
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from tests.checks.test_servers import ANY_CLIENT
+from tests.decide.test_trust import BANK, CITING, CLUB, DOMAINS, ELSEWHERE, LIST, OWN, TALK
 
 BOB, CAROL = "bob@example.test", "carol@example.test"
 
