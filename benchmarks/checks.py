@@ -38,7 +38,7 @@ CASES = {
 }
 
 
-def _from_the_firm(raw: bytes) -> bytes:
+def from_the_firm(raw: bytes) -> bytes:
     """Without lines that no signer accepts."""
     head, _, body = raw[header_start(raw) :].replace(b"\r\n", b"\n").partition(b"\n\n")
     fields = re.findall(rb"(?im)^(?!from:|dkim-|list-id)[!-9;-~]+:.*\n(?:[ \t].*\n)*", head + b"\n")
@@ -60,7 +60,7 @@ async def _cost(backend: Backend, raws: list[bytes], client: str, right: str, ch
 
 
 async def _column(mails: list[mail.Mail], dns: str) -> list[float]:
-    plain = [_from_the_firm(one.raw) for one in mails[-COUNT:]]
+    plain = [from_the_firm(one.raw) for one in mails[-COUNT:]]
     signed_mail = [signed(raw, "firm.example") for raw in plain]
     with nbfilter.Model.scratch() as model:
         model.teach(Vote(one.raw, one.label) for one in mails[:-COUNT][:COUNT])

@@ -1,4 +1,4 @@
-"""rspamd with its stock Bayes classifier on Redis, and no other rule or module.
+"""rspamd with its stock Bayes classifier on Redis: alone, or with all its stock rules.
 
 Both run in the Debian root that RSPAMD_ROOT names, or else in this host's own.
 """
@@ -6,11 +6,11 @@ Both run in the Debian root that RSPAMD_ROOT names, or else in this host's own.
 import json
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -20,9 +20,9 @@ from benchmarks.peers.processes import HOST, PATIENCE, Command, free_port, progr
 CUTOFFS = (0.05, 0.95)
 """Bayes gives no verdict, but past these it deems a message to be ham or spam already."""
 
-CONFIG = """
+_BAYES_ALONE = """
 options {{
-    filters = ""; hs_cache_dir = "/mnt";
+    filters = ""; hs_cache_dir = "/mnt/";
     url_tld = "/usr/share/publicsuffix/public_suffix_list.dat";
 }}
 logging {{ type = "console"; level = "notice"; }}
@@ -34,6 +34,24 @@ worker "controller" {{
 group "statistics" {{ .include "$CONFDIR/scores.d/statistics_group.conf" }}
 .include "$CONFDIR/statistic.conf"
 """
+
+# It is spared some work: one process does all, it logs one line a message, only Bayes has Redis,
+# and it does not ask for its makers' fuzzy hashes, which are out of reach.
+_STOCK_RULES = {
+    "rspamd.conf": """
+.include "$CONFDIR/common.conf"
+options {{
+    .include "$CONFDIR/options.inc"
+    .include(priority=1, duplicate=merge) "$LOCAL_CONFDIR/local.d/options.inc"
+}}
+lang_detection {{ .include "$CONFDIR/lang_detection.inc" }}
+logging {{ type = "console"; level = "notice"; }}
+worker "controller" {{ bind_socket = "{host}:{port}"; secure_ip = "{host}"; count = 1; }}
+""",
+    "local.d/options.inc": 'hs_cache_dir = "/mnt/"; dns {{ nameserver = ["{dns}"]; }}',
+    "local.d/classifier-bayes.conf": 'servers = "{host}:{redis_port}"; timeout = {patience}s;',
+    "local.d/fuzzy_check.conf": "enabled = false;",
+}
 
 _IN_ROOT = """
 [ "$0" = / ] || { mount --rbind /dev "$0/dev" && mount --rbind /proc "$0/proc"; } || exit
@@ -59,7 +77,7 @@ class Rspamd(NamedTuple):
 
     def check(self, raw: bytes) -> Bayes | None:
         """None if it has no opinion, as before it has learned 200 messages of each class."""
-        symbols = json.loads(self._post("/checkv2", raw)[1])["symbols"]
+        symbols = self.symbols(raw, {})
         for name, sign in (("BAYES_SPAM", 1), ("BAYES_HAM", -1)):
             if symbol := symbols.get(name):
                 # The percentage is how far the probability lies from a half, towards this class.
@@ -67,9 +85,13 @@ class Rspamd(NamedTuple):
                 return Bayes(symbol["score"], 0.5 + sign * percent / 200)
         return None
 
-    def _post(self, path: str, raw: bytes) -> tuple[int, bytes]:
+    def symbols(self, raw: bytes, envelope: Mapping[str, str]) -> dict[str, Any]:
+        """`envelope` is in its HTTP headers, such as IP, Helo, From and Rcpt."""
+        return dict(json.loads(self._post("/checkv2", raw, envelope)[1])["symbols"])
+
+    def _post(self, path: str, raw: bytes, headers: Mapping[str, str] = {}) -> tuple[int, bytes]:
         with closing(HTTPConnection(HOST, self.port, timeout=PATIENCE)) as connection:
-            connection.request("POST", path, raw)
+            connection.request("POST", path, raw, headers)
             response = connection.getresponse()
             return response.status, response.read()
 
@@ -80,8 +102,11 @@ def version() -> str:
 
 
 @contextmanager
-def running(folder: Path, cache: Path) -> Iterator[Rspamd]:
-    """`folder` lies in `cache`. Instances that share that compile their patterns only once."""
+def running(folder: Path, cache: Path, dns: str = "") -> Iterator[Rspamd]:
+    """With the stock rules if it has a name server, as `dns`.
+
+    `folder` lies in `cache`. Instances that share that compile their patterns only once.
+    """
     if not Path(_root(), "usr/bin/rspamd").exists():
         raise click.ClickException(f"there is no rspamd in {_root()}; see docs/benchmarks.md")
 
@@ -92,9 +117,10 @@ def running(folder: Path, cache: Path) -> Iterator[Rspamd]:
     redis = ["redis-server", "--bind", HOST, "--port", str(redis_port), "--save", ""]
     with server(in_root(*redis, "--dir", inside), redis_port, folder / "redis.log") as redis_pid:
         port = free_port()
-        (folder / "rspamd.conf").write_text(
-            CONFIG.format(host=HOST, port=port, redis_port=redis_port, patience=PATIENCE)
-        )
+        values = {"port": port, "redis_port": redis_port, "dns": dns}
+        (folder / "local.d").mkdir()
+        for name, text in (_STOCK_RULES if dns else {"rspamd.conf": _BAYES_ALONE}).items():
+            (folder / name).write_text(text.format(host=HOST, patience=PATIENCE, **values))
         private = [f"--var={name}={inside}" for name in ("DBDIR", "RUNDIR", "LOCAL_CONFDIR")]
         command = ["rspamd", "--no-fork", "--insecure", f"--config={inside}/rspamd.conf", *private]
         with server(in_root(*command), port, folder / "rspamd.log") as pid:

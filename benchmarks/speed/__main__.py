@@ -11,6 +11,7 @@ from benchmarks import mail
 from benchmarks.peers.processes import leave_the_network
 from benchmarks.speed import (
     bulk,
+    checking,
     fitting,
     latency,
     marking,
@@ -24,14 +25,11 @@ from benchmarks.speed import (
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.report import print_targets
 
-MAIN_SECTIONS = {
-    "serving": serving.measure,
-    "bulk": bulk.measure,
+MAIN_SECTIONS = {"serving": serving.measure, "checks": checking.measure, "bulk": bulk.measure}
+SECTIONS = MAIN_SECTIONS | {
     "mark": marking.measure,
     "report": reporting.measure,
     "verbs": verbs.measure,
-}
-SECTIONS = MAIN_SECTIONS | {
     "fit": fitting.measure,
     "full": fitting.measure_full,
     "latency": latency.measure,
@@ -47,7 +45,7 @@ SECTIONS = MAIN_SECTIONS | {
 @click.option("-s", "--section", "sections", multiple=True, type=click.Choice(list(SECTIONS)))
 @click.option("--size", default=2000, show_default=True, help="The lessons of a usual site.")
 def main(small: Path, modern: Path, sections: tuple[str, ...], size: int) -> None:
-    """Print what each kind of work costs, then each ratio beside its target.
+    """Print the costs of work, then each ratio beside its target. Fail if one is missed.
 
     SMALL is an index of ham and spam, which also trains the filters. MODERN is one of recent mail.
     """
@@ -65,6 +63,8 @@ def main(small: Path, modern: Path, sections: tuple[str, ...], size: int) -> Non
                 click.echo(f"`{section}` took {time.monotonic() - start:.0f} s.", err=True)
         finally:
             print_targets(targets)
+    if missed := sum(not target.met for target in targets):
+        raise click.ClickException(f"{missed} of {len(targets)} targets were missed")
 
 
 if __name__ == "__main__":

@@ -35,10 +35,9 @@ class Site:
         self.configure()
         self.run("init")
 
-    def configure(self, tables: str = "") -> None:
-        self.config.write_text(
-            f'state_dir = "."\ndns = "off"\n[setup]\nleave_alone = ["postfix", "dovecot"]\n{tables}'
-        )
+    def configure(self, tables: str = "", dns: str = "off") -> None:
+        setup = '[setup]\nleave_alone = ["postfix", "dovecot"]'
+        self.config.write_text(f'state_dir = "."\ndns = "{dns}"\n{setup}\n{tables}')
 
     def copy(self, folder: Path) -> "Site":
         shutil.copyfile(self.db, folder / "model.db")

@@ -45,8 +45,15 @@ def smtp_fresh(port: int) -> Client:
     return connecting_each_time(send, _dot_stuffed)
 
 
-def milter_fresh(port: int) -> Client:
+def milter_fresh(
+    port: int, peer: tuple[str, str] | None = None, expected: bytes = b"X-Spam-Status"
+) -> Client:
+    """`peer` is the name and address of the mail server's own client."""
     offer, envelope = milter.offer(), milter.envelope([USER.encode()])
+    if peer:
+        name, address = map(str.encode, peer)
+        connect = milter.frame(b"C", milter.strings(name) + b"4\0\0" + milter.strings(address))
+        envelope = connect + milter.frame(b"H", milter.strings(name)) + envelope
 
     def send(content: bytes) -> None:
         with milter.MilterClient(port) as client:
@@ -54,7 +61,7 @@ def milter_fresh(port: int) -> Client:
             client.ask(offer)
             client.ask(envelope)
             answer = client.ask(content)
-            _expect(any(b"X-Spam-Status" in data for _, data in answer), answer)
+            _expect(any(expected in data for _, data in answer), answer)
 
     return connecting_each_time(send, milter.content)
 

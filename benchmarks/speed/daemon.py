@@ -45,14 +45,14 @@ class Daemon(NamedTuple):
 
 
 @contextmanager
-def running(site: Site) -> Iterator[Daemon]:
+def running(site: Site, dns: str = "off") -> Iterator[Daemon]:
     with _sink(site.folder) as smtp_sink, _sink(site.folder, "-L") as lmtp_sink:
         ports = {protocol: free_port() for protocol in ("smtp", "lmtp", "milter", "spamd")}
         listeners = ""
         for protocol, port in ports.items():
             hop = lmtp_sink if protocol == "lmtp" else smtp_sink
             listeners += LISTENER.format(protocol=protocol, host=HOST, port=port, next_hop=hop)
-        site.configure(listeners)
+        site.configure(listeners, dns)
         log = site.folder / "log"
         with server(site.command("serve"), ports["smtp"], log) as pid:
             _wait_until_ready(log)

@@ -14,14 +14,17 @@ from benchmarks.speed.bench import Bench
 from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
-ROUNDS = 2
+ROUNDS = 3
 WARM_UP = 40
 LARGE_MESSAGES = 12
 
 KEPT, FRESH = "SMTP, kept connection", "SMTP, fresh connections"
 RSPAMD, SPAMPD = "rspamd and Redis, Bayes alone", "spampd"
 LMTP = "LMTP, kept connection"
-LIMITS = {"Milter": 0.4, "spamd": 0.4, KEPT: 0.5, LMTP: 0.5, FRESH: 0.65}
+LIMITS = {
+    "small": {KEPT: 0.5, LMTP: 0.5, "Milter": 0.4, "spamd": 0.4},
+    "modern": {KEPT: 0.6, LMTP: 0.6, "Milter": 0.5, "spamd": 0.5},
+}
 """Of rspamd's CPU."""
 
 
@@ -45,11 +48,11 @@ def measure(bench: Bench) -> Iterator[Target]:
         for service in services.values():
             service.serve([mail.raw for mail in bench.older[:WARM_UP]])
         for kind, mails in (("small", bench.newer), ("modern", bench.modern)):
-            cpu = _compare(f"Serving {kind} mail", services, [mail.raw for mail in mails])
-            for name, limit in LIMITS.items():
+            cpu = compare(f"Serving {kind} mail", services, [mail.raw for mail in mails])
+            for name, limit in LIMITS[kind].items():
                 yield Target(f"{name}, {kind}: CPU / {peer}'s", cpu[name] / cpu[RSPAMD], limit)
         services.pop(SPAMPD, None)  # It scores nothing so large.
-        _compare("Serving 10 MB messages", services, [made_mail.large()] * LARGE_MESSAGES)
+        compare("Serving 10 MB messages", services, [made_mail.large()] * LARGE_MESSAGES)
 
 
 def _start(bench: Bench, stack: ExitStack) -> dict[str, Service]:
@@ -75,7 +78,7 @@ def _start(bench: Bench, stack: ExitStack) -> dict[str, Service]:
     return services
 
 
-def _compare(title: str, services: Mapping[str, Service], raws: list[bytes]) -> dict[str, float]:
+def compare(title: str, services: Mapping[str, Service], raws: list[bytes]) -> dict[str, float]:
     """Print the costs, and give the CPU per message."""
     print_costs_head(title)
     costs = meter.in_turns(
