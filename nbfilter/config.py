@@ -1,10 +1,12 @@
 """The whole configuration: defaults, then the TOML file, the environment and the flags."""
 
 import os
+import pwd
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -17,6 +19,10 @@ from nbfilter.protocols.settings import Limits, Listener, ServeSettings
 from nbfilter.report.settings import ReportSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
 from nbfilter.store.location import is_url
+
+if TYPE_CHECKING:
+    from nbfilter.messagelog.log import MessageLog
+    from nbfilter.model import Model
 
 SYSTEM_CONFIG = Path("/etc/nbfilter/nbfilter.toml")
 SYSTEM_STATE = Path("/var/lib/nbfilter")
@@ -90,6 +96,24 @@ class Config(Section, frozen=True):
             self.feedback.domain,
             all(listener.filter_authenticated for listener in self.listeners),
         )
+
+    @property
+    def daemon_user(self) -> str:
+        """The owner of its folder, as systemd arranges. Empty if there is none."""
+        with suppress(OSError, KeyError):
+            return pwd.getpwuid(os.stat(self.state_dir).st_uid).pw_name
+        return ""
+
+    # These two are slow to import, and not every verb needs them.
+    def open_model(self) -> "Model":
+        from nbfilter.model import Model
+
+        return Model.open(self.db, self.model, self.thresholds, rulebook=self.rulebook)
+
+    def open_log(self, create: bool = False) -> "MessageLog":
+        from nbfilter.messagelog.log import MessageLog
+
+        return MessageLog.open(self.db, self.feedback.domain, create=create)
 
 
 def find_file(given: str | None) -> Path | None:

@@ -6,6 +6,7 @@ writes there only with that user's rights, and what it makes there belongs to th
 
 import errno
 import os
+import pwd
 import stat
 import sys
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ class Owner(NamedTuple):
         """For one who was refused."""
         if not self.uid:
             return "run this as the owner of the file and its folder"
-        user = _account(self.uid)[0]
+        user = user_name(self.uid)
         return (
             f"root has only the rights of the user {user} in {self.place}, "
             f"so look there for a link, or for what needs `chown {user}:`"
@@ -80,7 +81,7 @@ def owner_of(path: str | os.PathLike[str]) -> Owner:
                 return owner._replace(has_link=True)
             # The kernel refuses this too, but not to one who acts as the link's owner.
             if is_link and status.st_uid and os.stat(place).st_mode & stat.S_IWOTH:
-                user = _account(status.st_uid)[0]
+                user = user_name(status.st_uid)
                 raise StoreError(f"{here} is a link that {user} put in a public folder; remove it")
             if status.st_uid and (is_link or names):
                 gid = status.st_gid or _account(status.st_uid)[1]
@@ -104,10 +105,12 @@ def real_path(path: str) -> str:
     return real
 
 
+def user_name(uid: int) -> str:
+    return _account(uid)[0]
+
+
 def _account(uid: int) -> tuple[str, int]:
     """Its name and its group."""
-    import pwd
-
     try:
         entry = pwd.getpwuid(uid)
     except KeyError:

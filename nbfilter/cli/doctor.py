@@ -10,11 +10,10 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.serve import daemon_config
 from nbfilter.errors import ConfigError
-from nbfilter.setup import units
-from nbfilter.setup.checks import examine
-from nbfilter.setup.diagnosis import Diagnosis, failure
+from nbfilter.setup.checks import Diagnosis, examine_timers, failure
+from nbfilter.setup.doctor import examine
 from nbfilter.setup.follow import follow
-from nbfilter.setup.timers import examine_timers
+from nbfilter.setup.programs import has_units_for
 from nbfilter.values import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
@@ -61,7 +60,7 @@ def _diagnoses(
     for diagnosis in examine(config):
         if not (send and diagnosis.topic == "last message"):
             yield diagnosis
-    if os.geteuid() == 0 and invocation.config_file and units.serve(invocation.config_file):
+    if os.geteuid() == 0 and invocation.config_file and has_units_for(invocation.config_file):
         yield from examine_timers()
     if send:
         yield from follow(config, send, spam)

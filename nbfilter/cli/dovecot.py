@@ -1,7 +1,5 @@
 """`config dovecot`."""
 
-import pwd
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -45,7 +43,6 @@ def dovecot_command(
     """
     config = invocation.config({"feedback.dovecot_config": dovecot_config})
     sites = _sites(version, config.feedback.dovecot_config)
-    sync_user = ""
     if install:
         if len(sites) > 1:
             raise click.UsageError("--install needs --version, which `dovecot --version` shows.")
@@ -53,10 +50,7 @@ def dovecot_command(
         dovecot.share_spool(spool, group)
         dovecot.install(dovecot.scripts(sites[0], spool, folder, junk, config.feedback.domain))
         note(f"Wrote the scripts to {folder}; {group} may add marks to {spool}.")
-    with suppress(OSError, KeyError):
-        if owner := Path(config.state_dir).stat().st_uid:
-            sync_user = pwd.getpwuid(owner).pw_name
-    snippets = (snippet(site, folder, group, sync_user, junk=junk) for site in sites)
+    snippets = (snippet(site, folder, group, config.daemon_user, junk=junk) for site in sites)
     click.echo("\n".join(snippets), nl=False)
 
 

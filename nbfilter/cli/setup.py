@@ -12,11 +12,9 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, say
 from nbfilter.config import SYSTEM_CONFIG
 from nbfilter.errors import NbfilterError, SetupError
-from nbfilter.setup.changes import FileEdit
-from nbfilter.setup.checks import examine
-from nbfilter.setup.connect import Connecting
-from nbfilter.setup.disconnect import disconnecting
-from nbfilter.setup.stages import Plan
+from nbfilter.setup.changes import FileEdit, Plan
+from nbfilter.setup.connect import Connecting, disconnecting
+from nbfilter.setup.doctor import examine
 from nbfilter.store.location import redact
 from nbfilter.values import printable
 

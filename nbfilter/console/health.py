@@ -5,8 +5,8 @@ import threading
 import time
 
 from nbfilter.config import Config
-from nbfilter.setup.checks import examine
-from nbfilter.setup.diagnosis import Diagnosis
+from nbfilter.setup.checks import Diagnosis
+from nbfilter.setup.doctor import examine
 
 log = logging.getLogger("nbfilter")
 

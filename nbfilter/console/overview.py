@@ -13,7 +13,7 @@ from nbfilter.report.finding import NO_LIVE_MAIL, Point, State, live_points
 from nbfilter.report.live import Live, corrections
 from nbfilter.report.plot import Axis, Plot, round_step, steps
 from nbfilter.report.wording import day, live_mail
-from nbfilter.setup.diagnosis import Diagnosis
+from nbfilter.setup.checks import Diagnosis
 from nbfilter.values import Selection, Verdict
 
 PERIODS = {1: "Day", 7: "Week", 30: "Month"}

@@ -53,7 +53,7 @@ def snippet(
         blocks[place] = blocks.get(place, {}) | {"special_use": "\\Junk"}
     if group == MARKS_GROUP:
         blocks |= _access(site, blocks[()])
-    if sync_user:
+    if sync_user not in ("", "root"):
         blocks |= _sync_service(site, folder, sync_user)
     return heading + "".join(f"{line}\n" for line in _lines(blocks))
 

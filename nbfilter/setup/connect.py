@@ -1,29 +1,45 @@
-"""What `setup` would do on this host. Nothing is changed here.
-
-It adds nbfilter as the last milter, because that needs no second smtpd and leaves every other
-filter where it is. A site that already sends mail to a listener keeps its position.
-"""
+"""What `setup`, and its `--undo` and `--remove`, would do on this host. Nothing is changed here."""
 
 import re
 import socket
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from nbfilter.config import Config
 from nbfilter.errors import NbfilterError, SetupError
 from nbfilter.model import Model
 from nbfilter.protocols.settings import Listener
-from nbfilter.setup import aliases, neighbours, postfix_edits, probes, snippets, units
-from nbfilter.setup.changes import FileEdit, Journal
+from nbfilter.setup import postfix_edits, snippets
+from nbfilter.setup.changes import FileEdit, Journal, Plan, Stage, Versions, changed, read
 from nbfilter.setup.dovecot import Dovecot
 from nbfilter.setup.own_config import OwnConfig
-from nbfilter.setup.postfix import Postfix, words
-from nbfilter.setup.postfix_edits import Draft
-from nbfilter.setup.postfix_stage import postfix_stage
-from nbfilter.setup.stages import Plan, Stage
+from nbfilter.setup.postfix import (
+    Postfix,
+    connected_listeners,
+    has_alias_tables,
+    join_group,
+    lacking_group,
+    leave_group,
+    other_delimiters,
+    other_filter,
+    words,
+)
+from nbfilter.setup.postfix_edits import DELIVERY_TABLE, FILES, Draft, postfix_stage
+from nbfilter.setup.programs import (
+    DAEMON_UNIT,
+    DIGEST_TIMER,
+    REPORT_TIMER,
+    SYNC_TIMER,
+    has_units_for,
+    is_on,
+    probe_listener,
+    restart_if_running,
+    turn_off,
+    turn_on,
+)
 
 MILTER_PORT = 10030
 
@@ -35,8 +51,15 @@ _OTHER_DELIVERY = (
     "fallback_transport fallback_transport_maps luser_relay"
 )
 
+Journalled = dict[Path, Versions]
+
 
 class Connecting:
+    """Adds nbfilter as the last milter, which needs no second smtpd and moves no other filter.
+
+    A site that already sends mail to a listener keeps its position.
+    """
+
     def __init__(self, config_file: Path, config: Config) -> None:
         postfix = Postfix.find(config.setup)
         if postfix is None and "postfix" not in config.setup.leave_alone:
@@ -47,9 +70,9 @@ class Connecting:
         self._config = config
         self._own = OwnConfig(config_file, config)
         self._plan = Plan(config_file, Journal.load(config_file))
-        self._has_units = units.serve(config_file)
+        self._has_units = has_units_for(config_file)
         self._chosen_ports: set[str] = set()
-        self._connected = next(neighbours.connected(postfix, config), None) if postfix else None
+        self._connected = next(connected_listeners(postfix, config), None) if postfix else None
         self._lmtp_for: Postfix | None = None
         self._group = ""
         """One that the daemon's user must join."""
@@ -78,7 +101,7 @@ class Connecting:
             self._follow_aliases(self._postfix)
         # Nothing points at a program before that program is ready.
         plan.stages = [self._daemon(), marks, postfix, learning, *self._timers()]
-        plan.journal.record(change for stage in plan.stages for change in stage.changes)
+        plan.journal.note_changes(change for stage in plan.stages for change in stage.changes)
         return plan
 
     def offer_digest(self, is_wanted: Callable[[str], bool]) -> None:
@@ -96,7 +119,7 @@ class Connecting:
     ) -> Stage:
         postfix, plan = draft.real, self._plan
         listener = self._connected or self._choose_listener(postfix)
-        other = neighbours.other_filter(postfix, listener)
+        other = other_filter(postfix, listener)
         is_open = bool(other) and not (self._connected or self._own.has_on(listener, "trial"))
         if trial is None:
             trial = ask_for_trial(other) if is_open else listener.trial
@@ -116,14 +139,14 @@ class Connecting:
         return postfix_stage(postfix, table + draft.changes())
 
     def _follow_aliases(self, postfix: Postfix) -> None:
-        if delimiters := aliases.delimiters(postfix):
+        if delimiters := other_delimiters(postfix):
             self._own.set_default("site", "recipient_delimiter", delimiters)
         # LMTP is told the mailbox, and expanding that again could lead to somebody else.
         is_needed = any(one.protocol != "lmtp" for one in self._own.result().listeners)
-        if is_needed and aliases.has_tables(postfix):
+        if is_needed and has_alias_tables(postfix):
             self._own.set_default("site", "aliases_from", str(postfix.folder))
         if self._has_units and self._own.result().site.aliases_from:
-            self._group = aliases.lacking_group(postfix, self._config)
+            self._group = lacking_group(postfix, self._config)
 
     def _choose_listener(self, postfix: Postfix) -> Listener:
         """The site's own milter, or its own proxy, or else a new milter."""
@@ -261,10 +284,10 @@ class Connecting:
                 "of Postfix's tables, so that it can look up aliases."
             )
             self._plan.journal.group = group
-        starts = self._has_units and not units.is_on(units.DAEMON)
+        starts = self._has_units and not is_on(DAEMON_UNIT)
         if starts:
-            stage.actions.append(f"Turn on {units.DAEMON}.")
-            self._plan.journal.note_unit(units.DAEMON)
+            stage.actions.append(f"Turn on {DAEMON_UNIT}.")
+            self._plan.journal.note_unit(DAEMON_UNIT)
         elif stage and not self._has_units:
             self._plan.advice.append(
                 "No systemd unit runs with this config. Start or reload `nbfilter serve` yourself, "
@@ -274,32 +297,32 @@ class Connecting:
         def forward() -> None:
             Model.init(config.db, config.model)
             if group:
-                aliases.join_group(config, group)
+                join_group(config, group)
             if self._has_units:
-                units.restart_if_running(units.DAEMON)
-                units.turn_on(units.DAEMON)
+                restart_if_running(DAEMON_UNIT)
+                turn_on(DAEMON_UNIT)
                 for listener in config.listeners:
                     try:
-                        probes.probe_listener(listener)
+                        probe_listener(listener)
                     except OSError as error:
                         cause = f"the daemon does not answer on {listener.listen}: {error}"
                         raise SetupError(f"{cause}; see `journalctl -u nbfilter`") from None
 
         def back() -> None:
             if group:
-                aliases.leave_group(config, group)
+                leave_group(config, group)
             if self._has_units:
-                (units.turn_off if starts else units.restart_if_running)(units.DAEMON)
+                (turn_off if starts else restart_if_running)(DAEMON_UNIT)
 
         stage.forward, stage.back = forward, back
         return stage
 
     def _timers(self) -> list[Stage]:
-        wanted = [units.SYNC] * bool(self._own.result().sync.sources) + [units.REPORT, units.DIGEST]
-        lacking = [unit for unit in wanted if self._has_units and not units.is_on(unit)]
+        wanted = [SYNC_TIMER] * bool(self._own.result().sync.sources) + [REPORT_TIMER, DIGEST_TIMER]
+        lacking = [unit for unit in wanted if self._has_units and not is_on(unit)]
         for unit in lacking:
             self._plan.journal.note_unit(unit)
-        return [units.turning_on(unit) for unit in lacking]
+        return [_switching(unit, "Turn it on.", turn_on, turn_off) for unit in lacking]
 
 
 def _is_free(host: str, port: int) -> bool:
@@ -310,6 +333,101 @@ def _is_free(host: str, port: int) -> bool:
 
 
 def _has_model(config: Config) -> bool:
-    with suppress(NbfilterError), Model.open(config.db, config.model, config.thresholds):
+    with suppress(NbfilterError), config.open_model():
         return True
     return False
+
+
+def disconnecting(config_file: Path, config: Config, wholly: bool) -> Plan:
+    """With `wholly`, what was pasted by hand goes too.
+
+    A file that is as setup left it gets its old text back. From one that was edited since, only
+    nbfilter is taken out, so that the edit stays.
+    """
+    journal = Journal.load(config_file)
+    entries = {Path(path): entry for path, entry in journal.files.items()}
+    plan = Plan(config_file, Journal())
+    own = entries.pop(config_file, None)
+    if postfix := Postfix.find(config.setup):
+        plan.stages.append(_out_of_postfix(postfix, config, entries, wholly))
+    if dovecot := Dovecot.find(config):
+        plan.stages.append(_out_of_dovecot(dovecot, entries, wholly))
+    else:
+        plan.stages.append(Stage("Other files", _restoring(_unedited(entries))))
+    has_units = has_units_for(config_file)
+    plan.stages += [
+        _switching(unit, "Turn it off.", turn_off, turn_on)
+        for unit in reversed(journal.units)
+        if has_units
+    ]
+    if group := journal.group:
+        leave, join = (partial(f, config, group) for f in (leave_group, join_group))
+        plan.stages.append(Stage(f"The group {group}", [], ["Take nbfilter out."], leave, join))
+    if own and read(config_file) == own.after:
+        stage = Stage("nbfilter", changed(config_file, own.before))
+        if has_units:
+            stage.forward = stage.back = partial(restart_if_running, DAEMON_UNIT)
+        plan.stages.append(stage)
+    elif own:
+        plan.advice.append(f"{config_file} stays, as it was edited after setup.")
+    return plan
+
+
+def _out_of_postfix(postfix: Postfix, config: Config, entries: Journalled, wholly: bool) -> Stage:
+    listeners = list(connected_listeners(postfix, config))
+    is_edited, original = False, ""
+    before: dict[str, str | None] = {}
+    after: dict[str, str | None] = {}
+    with postfix_edits.drafting(postfix) as draft:
+        for name in FILES:
+            text = read(postfix.folder / name)
+            entry = entries.pop(postfix.folder / name, None)
+            original += re.sub(r"(?m)^\s*#.*", "", (entry.before if entry else text) or "")
+            if entry and text in (entry.before, entry.after):
+                draft.restore(name, entry.before)
+            elif entry:
+                is_edited = True
+                if entry.after:
+                    before[name], after[name] = entry.before, entry.after
+        if is_edited or wholly:
+            postfix_edits.remove_additions(draft)
+            for listener in listeners:
+                if wholly or not postfix.names(original, listener):
+                    postfix_edits.remove_listener(draft, listener)
+        if after:
+            postfix_edits.revert_settings(draft, before, after)
+        changes = draft.changes()
+    if entries.pop(postfix.folder / DELIVERY_TABLE, None) or wholly:
+        changes += changed(postfix.folder / DELIVERY_TABLE, None)
+    routes = [route for listener in listeners if wholly for route in postfix.routes(listener)]
+    filters = [route.value for route in routes if route.parameter == "content_filter"]
+    return postfix_stage(postfix, changes, requeue=next(iter(filters), ""))
+
+
+def _out_of_dovecot(dovecot: Dovecot, entries: Journalled, wholly: bool) -> Stage:
+    """It takes whatever is left in the journal. Our own files go even if they were edited."""
+    wanted = _unedited(entries)
+    for path in dovecot.our_files():
+        if wholly or path in entries:
+            wanted[path] = None if wholly else entries[path].before
+    changes = _restoring(wanted)
+    # Settings of the site's own may have been written into our file.
+    ours = dovecot.settings_file()
+    present = read(ours)
+    if ours in wanted and present and (ours not in entries or present != entries[ours].after):
+        changes += changed(Path(f"{ours}.removed"), present, 0o600)
+    return dovecot.disconnecting(changes, wholly)
+
+
+def _unedited(entries: Journalled) -> dict[Path, str | None]:
+    return {path: entry.before for path, entry in entries.items() if read(path) == entry.after}
+
+
+def _restoring(texts: dict[Path, str | None]) -> list[FileEdit]:
+    return [change for path, text in texts.items() for change in changed(path, text)]
+
+
+def _switching(
+    unit: str, action: str, forward: Callable[[str], None], back: Callable[[str], None]
+) -> Stage:
+    return Stage(unit, [], [action], partial(forward, unit), partial(back, unit))

@@ -24,10 +24,9 @@ from nbfilter.mailboxes.dovecot_settings import (
 )
 from nbfilter.mailboxes.spool import spool_path
 from nbfilter.setup import programs
-from nbfilter.setup.changes import FileEdit, changed, read
+from nbfilter.setup.changes import FileEdit, Stage, changed, read
 from nbfilter.setup.postfix import Postfix
 from nbfilter.setup.postfix_edits import LMTP_SOCKET
-from nbfilter.setup.stages import Stage
 
 _LAST_FILE = "nbfilter.conf"
 _HEADING = "# From `nbfilter setup`. Run it again when you change Dovecot's Sieve settings.\n"
@@ -87,6 +86,9 @@ class Dovecot:
         """Also one that has its default value."""
         return doveconf(str(self.file), "-h", name).strip()
 
+    def doveadm(self, *arguments: str) -> str:
+        return programs.run("doveadm", "-c", self.file, *arguments)
+
     def speaks_lmtp(self) -> bool:
         return bool(re.search(r"\blmtp\b(?! = no)", doveconf(str(self.file), "protocols")))
 
@@ -111,7 +113,7 @@ class Dovecot:
     def users(self) -> list[str]:
         """Empty if it cannot list them."""
         with suppress(SetupError):
-            return programs.run("doveadm", "-c", self.file, "user", "*").lower().split()
+            return self.doveadm("user", "*").lower().split()
         return []
 
     def _userdbs(self) -> str:
@@ -138,7 +140,7 @@ class Dovecot:
         spool, path = spool_path(config.state_dir), self.settings_file()
         group = _marks_group(spool)
         site = self._site_without(path)
-        text = snippet(site, self.folder, group, _sync_user(config), filing)
+        text = snippet(site, self.folder, group, config.daemon_user, filing)
         text = re.sub(r"\A(#.*\n)+", _HEADING, text)
         text += self._lmtp_settings(lmtp_for) if lmtp_for else ""
         stage = Stage("Dovecot", back=self.put_in_force)
@@ -188,7 +190,7 @@ class Dovecot:
                 programs.run("sievec", "-c", self.file, script)
                 script.with_suffix(".svbin").chmod(0o644)
         if self.is_running():
-            programs.run("doveadm", "-c", self.file, "reload")
+            self.doveadm("reload")
             time.sleep(programs.RELOAD_SECONDS)
 
     def _site_without(self, ours: Path) -> Site:
@@ -224,8 +226,3 @@ def _is_shared(spool: Path) -> bool:
 def _marks_group(spool: Path) -> str:
     """A site that has chosen a group keeps it."""
     return spool.group() if _is_shared(spool) else MARKS_GROUP
-
-
-def _sync_user(config: Config) -> str:
-    state = Path(config.state_dir)
-    return state.owner() if state.is_dir() and state.stat().st_uid else ""

@@ -15,9 +15,8 @@ from nbfilter.dialing import MailClient
 from nbfilter.errors import NbfilterError, SetupError
 from nbfilter.mail.excerpt import GTUBE
 from nbfilter.messagelog.entry import Entry
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.setup import programs
-from nbfilter.setup.diagnosis import Diagnosis, failure
+from nbfilter.setup.checks import Diagnosis, failure
 from nbfilter.setup.dovecot import Dovecot
 from nbfilter.setup.postfix import Postfix
 
@@ -159,7 +158,7 @@ def _stored_copy(config: Config, recipient: str, message_id: str) -> dict[str, s
     query = ("mailbox hdr.x-nbfilter", "since", "1d", "header", "message-id", message_id)
     for user in (local + at + domain, local):
         with suppress(SetupError):
-            text = programs.run("doveadm", "-c", dovecot.file, "fetch", "-u", user, *query)
+            text = dovecot.doveadm("fetch", "-u", user, *query)
             if fields := dict(re.findall(r"(?m)^([\w.-]+): ?(.*)", text)):
                 return fields
     return {}
@@ -177,7 +176,7 @@ def _judge_copy(config: Config, copy: dict[str, str], as_spam: bool) -> Iterator
 
 
 def _logged(config: Config, message_id: str) -> list[Entry]:
-    with MessageLog.open(config.db) as log:
+    with config.open_log() as log:
         return log.with_id(message_id)
 
 

@@ -1,4 +1,4 @@
-"""This host's Postfix, as its own tools show it."""
+"""This host's Postfix as its own tools show it, with its filters and its tables of aliases."""
 
 import json
 import re
@@ -9,16 +9,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbfilter.config import SetupSettings
-from nbfilter.decide.alias_tables import LIST_ITEM
+from nbfilter.config import Config, SetupSettings
+from nbfilter.daemon.health import StatusFile
+from nbfilter.decide.alias_tables import LIST_ITEM, TableError, find_tables
 from nbfilter.errors import SetupError
 from nbfilter.protocols.settings import Listener, is_loopback
 from nbfilter.setup import programs
+from nbfilter.setup.changes import read
+from nbfilter.setup.programs import greeting
 
 FILTERS = ("smtpd_proxy_filter", "content_filter")
 DELIVERIES = ("virtual_transport", "mailbox_transport", "local_transport")
 
 _SUBMISSION = ("submission", "submissions", "smtps", "465", "587")
+
+# 11332 is rspamd's port.
+_RSPAMD = re.compile(r"rspamd|:11332\b", re.I)
+_RSPAMD_VERDICTS = ("reject", "add_header", "rewrite_subject", "quarantine", "discard")
+_SPAM_FILTER = re.compile(r"spam|amavis|mimedefang|bogofilter|:11332\b", re.I)
 
 
 class Service(NamedTuple):
@@ -109,8 +117,11 @@ class Postfix:
     def value(self, name: str, service: Service | None = None) -> str:
         return (service.options if service else {}).get(name, self.settings.get(name, ""))
 
+    def overrides(self, option: str, service: Service) -> bool:
+        return option in self.value("receive_override_options", service)
+
     def milters(self, service: Service) -> list[str]:
-        is_off = "no_milters" in self.value("receive_override_options", service)
+        is_off = self.overrides("no_milters", service)
         return [] if is_off else words(self.value("smtpd_milters", service))
 
     @property
@@ -174,3 +185,80 @@ def words(text: str) -> list[str]:
     if LIST_ITEM.sub("", text).strip(", \t"):
         raise SetupError(f"Postfix's list `{text}` is not understood; edit it by hand")
     return LIST_ITEM.findall(text)
+
+
+def connected_listeners(postfix: Postfix, config: Config) -> Iterator[Listener]:
+    """The listeners to which Postfix sends mail."""
+    for listener in config.listeners:
+        if not any(postfix.routes(listener)):
+            continue
+        if not listener.relays:
+            yield listener
+        # spampd and amavis use our default port too.
+        elif said := greeting(listener.reached_at):
+            if "nbfilter" in said:
+                yield listener
+        elif StatusFile(config.state_dir).read():
+            yield listener
+
+
+def other_filter(postfix: Postfix, ours: Listener) -> str:
+    """The setting that shows one, if there is one."""
+    found = [("mailbox_command", postfix.value("mailbox_command"))]
+    for service in postfix.entrances:
+        found += [("smtpd_milters", milter) for milter in postfix.milters(service)]
+        found += [(name, postfix.value(name, service)) for name in FILTERS]
+    for name, value in found:
+        is_filter = value and (name in FILTERS or _SPAM_FILTER.search(value))
+        if is_filter and not postfix.names(value, ours) and not _only_signs(value):
+            return f"{name} = {value}"
+    procmail = read(Path("/etc/procmailrc")) if "procmail" in found[0][1] else ""
+    return "/etc/procmailrc" if re.search(r"(?m)^\s*\|.*spam", procmail or "") else ""
+
+
+def _only_signs(milter: str) -> bool:
+    """Whether it is rspamd, with no score at which it would tag or refuse mail."""
+    if _RSPAMD.search(milter):
+        with suppress(SetupError, ValueError, KeyError):
+            actions = json.loads(programs.run("rspamadm", "configdump", "--json"))["actions"]
+            return all(actions.get(name) is None for name in _RSPAMD_VERDICTS)
+    return False
+
+
+def has_alias_tables(postfix: Postfix) -> bool:
+    return bool(postfix.value("virtual_alias_maps") or postfix.value("alias_maps"))
+
+
+def other_delimiters(postfix: Postfix) -> str:
+    """Postfix's, if it has any besides `+`."""
+    return text if (text := postfix.value("recipient_delimiter")).strip("+") else ""
+
+
+def lacking_group(postfix: Postfix, config: Config) -> str:
+    """Postfix's group, if the daemon's user can ask more tables as a member of it."""
+    group, user = postfix.value("mail_owner"), config.daemon_user
+    closed = table_failures(postfix, user)
+    return group if closed and len(table_failures(postfix, user, group)) < len(closed) else ""
+
+
+def join_group(config: Config, group: str) -> None:
+    programs.run("gpasswd", "--add", config.daemon_user, group)
+
+
+def leave_group(config: Config, group: str) -> None:
+    programs.succeeds("gpasswd", "--delete", config.daemon_user, group)  # It may have left.
+
+
+def table_failures(postfix: Postfix, user: str, group: str = "") -> dict[str, str]:
+    """Why each table that fails does so."""
+    try:
+        tables = find_tables(str(postfix.folder), (), "").in_postfix
+    except TableError as error:
+        return {str(postfix.folder): str(error)}
+    failures = {}
+    for table in tables:
+        try:
+            table.find([f"postmaster@{postfix.domain}"], user, group)
+        except TableError as error:
+            failures[table.name] = str(error)
+    return failures

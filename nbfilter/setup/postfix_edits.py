@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +12,9 @@ from tempfile import TemporaryDirectory
 from nbfilter.errors import SetupError
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
-from nbfilter.setup.changes import FileEdit, changed, read, settle, write
+from nbfilter.setup.changes import FileEdit, Stage, changed, read, settle, write
 from nbfilter.setup.postfix import DELIVERIES, FILTERS, Postfix, words
+from nbfilter.setup.programs import RELOAD_SECONDS, greeting
 
 FILES = ("main.cf", "master.cf")
 LMTP_SOCKET = "private/dovecot-lmtp"
@@ -85,7 +87,7 @@ def obstacle(postfix: Postfix) -> str:
     for service in postfix.entrances:
         if postfix.value("smtpd_proxy_filter", service):
             return "its smtpd_proxy_filter keeps mail from milters"
-        if "no_milters" in postfix.value("receive_override_options", service):
+        if postfix.overrides("no_milters", service):
             return "its receive_override_options turn milters off"
         if postfix.value("smtpd_milter_maps", service):
             return "its smtpd_milter_maps choose the milters"
@@ -111,7 +113,7 @@ def add_milter(draft: Draft, listener: Listener) -> None:
             if _MILTERS.search(value) and name not in lists:
                 draft.set(name, words(_MILTERS.sub(lambda _: theirs, value)))
         for service in postfix.services:
-            is_off = "no_milters" in postfix.value("receive_override_options", service)
+            is_off = postfix.overrides("no_milters", service)
             if service.is_inner and service.key not in own and not is_off:
                 draft.set(f"{service.key}/smtpd_milters", words(theirs))
     if "auth_authen" not in (macros := postfix.value("milter_mail_macros")):
@@ -247,3 +249,37 @@ def _keep(draft: Draft, name: str, items: list[str], kept: list[str]) -> None:
         draft.set(name, kept)
     else:
         draft.unset(name)
+
+
+def postfix_stage(postfix: Postfix, changes: list[FileEdit], requeue: str = "") -> Stage:
+    """`requeue` is a content filter that is going away, and that queued mail may remember."""
+    was_running = bool(changes) and postfix.is_running()
+    # `postfix check` does not read the list of milters, but an smtpd that starts does.
+    greeted = was_running and greeting(postfix.front_door).startswith("220")
+
+    def reload() -> None:
+        if was_running:
+            postfix.run("postfix", "reload" if postfix.is_running() else "start")
+            time.sleep(RELOAD_SECONDS)
+
+    def forward() -> None:
+        postfix.run("postfix", "check")
+        reload()
+        if greeted and not any(greeting(postfix.front_door).startswith("220") for _ in range(3)):
+            raise SetupError("Postfix does not answer with the new config; its log has the cause")
+        if requeue:
+            _requeue(postfix, requeue)
+
+    actions = ["Queue again the mail that waits for the filter."] if requeue else []
+    return Stage("Postfix", changes, actions, forward, reload)
+
+
+def _requeue(postfix: Postfix, content_filter: str) -> None:
+    """Other mail is left alone, as it would be signed and rewritten a second time."""
+    for entry in postfix.queue():
+        with suppress(SetupError):  # It has left the queue meanwhile.
+            envelope = postfix.run("postcat", "-qe", entry["queue_id"])
+            if content_filter in envelope and entry["queue_name"] != "hold":
+                postfix.run("postsuper", "-r", entry["queue_id"])
+    if postfix.is_running():
+        postfix.run("postkick", "public", "pickup", "W")  # Or it would look only in a minute.

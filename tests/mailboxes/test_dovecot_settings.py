@@ -15,7 +15,7 @@ from nbfilter.mailboxes.doveconf import Site, read_site
 from nbfilter.mailboxes.dovecot import share_spool
 from nbfilter.mailboxes.dovecot_settings import snippet
 from nbfilter.mailboxes.spool import spool_path
-from nbfilter.setup.dovecot_hooks import examine_hooks
+from nbfilter.setup.doctor import examine_hooks
 
 BOB, ANN, EVE = "bob@example.test", "ann@example.test", "eve@example.test"
 TAGGED = b"X-Spam-Flag: YES\n"

@@ -16,8 +16,8 @@ from nbfilter.errors import ConfigError
 from nbfilter.learn import standing
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.settings import ModelSettings
-from nbfilter.setup import domains as doctor
-from nbfilter.setup.domains import examine_domains
+from nbfilter.setup import checks as doctor
+from nbfilter.setup.checks import examine_domains
 from nbfilter.values import Envelope, Selection, Vote
 
 SETTINGS = ModelSettings(authserv_ids=("mx.test",))

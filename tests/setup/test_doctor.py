@@ -12,7 +12,7 @@ from harness.mail import ham
 from harness.servers import free_port, wait_for
 from harness.sink import Sink
 from nbfilter.mailboxes.spool import Spool, spool_path
-from nbfilter.setup.authserv import examine_authserv_ids
+from nbfilter.setup.checks import examine_authserv_ids
 from nbfilter.values import Vote
 
 
