@@ -16,8 +16,8 @@ from nbfilter.decide.settings import Policies
 from nbfilter.errors import NbfilterError, SourceError
 from nbfilter.mail.seal import OWN_MAIL, own_seal
 from nbfilter.mailboxes import digest
-from nbfilter.mailboxes.accounts import Account
 from nbfilter.mailboxes.digest import Junked, Sent
+from nbfilter.mailboxes.folders import Account
 from nbfilter.mailboxes.notes import note_name
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog

@@ -8,8 +8,8 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
 from nbfilter.errors import ConfigError
 from nbfilter.mailboxes import dovecot
-from nbfilter.mailboxes.doveconf import Site, read_site
-from nbfilter.mailboxes.dovecot_settings import FOLDER, VERSIONS, snippet
+from nbfilter.mailboxes.doveadm import Site, read_site
+from nbfilter.mailboxes.dovecot import FOLDER, VERSIONS, snippet
 from nbfilter.mailboxes.spool import spool_path
 
 

@@ -5,8 +5,8 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import one_user
 from nbfilter.cli.printing import say
-from nbfilter.mailboxes import erasing
 from nbfilter.mailboxes.spool import Spool, spool_path
+from nbfilter.mailboxes.users import erase, names_of, remaining
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.store.location import is_url
 from nbfilter.values import printable
@@ -26,13 +26,13 @@ def erase_command(invocation: Invocation, user: str, yes: bool) -> None:
         invocation.model() as model,
         MessageLog.open(config.db, config.feedback.domain, create=True) as log,
     ):
-        names = erasing.names_of(user, model, log, config.rulebook)
+        names = names_of(user, model, log, config.rulebook)
         who = user + f", and the logged mail of {', '.join(names[1:])}" * bool(names[1:])
         if not yes:
             click.confirm(printable(f"Erase {who}? This cannot be undone."), abort=True)
         waiting = Spool(spool_path(config.state_dir)).waiting()
-        removed = erasing.erase(model, log, names)
-        remains = list(erasing.remaining(model, log, config.rulebook, names))
+        removed = erase(model, log, names)
+        remains = list(remaining(model, log, config.rulebook, names))
     say(f"Erased {who}:")
     say(f"  Votes: {removed['votes']:,}, and the excerpts on which nobody else has voted.")
     say(f"  Entries on the lists: {removed['entries']:,}.")

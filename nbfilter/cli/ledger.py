@@ -11,7 +11,6 @@ from nbfilter.cli.options import id_option, one_user, require_one, sender_option
 from nbfilter.cli.printing import note, note_unread, say, tally, when
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.files import Reader
-from nbfilter.mailboxes.notices import outranked
 from nbfilter.values import (
     LABELS,
     SOURCES,
@@ -89,8 +88,10 @@ def mark_command(
         for (name, _), old, new in zip(messages, before, after, strict=True):
             change = f"{old.verdict} {old.score:.1f} -> {new.verdict} {new.score:.1f}"
             say(f"{change}  {name}")
-            if label and (why := outranked(label, new)):
-                note(f"Note: {why}; see `nbfilter lists`.")
+            if label and new.verdict != label and new.reason in ("allowed", "blocked"):
+                note(
+                    f"Note: its sender is {new.reason}, which outranks marks; see `nbfilter lists`."
+                )
         note(f"{tally(outcomes)} in {model.location}.")
         if not is_fitted:
             note(

@@ -12,7 +12,7 @@ from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note
 from nbfilter.decide.lists import SAID, Entry, parse_entry
 from nbfilter.errors import ConfigError
-from nbfilter.mailboxes.notices import unaddressed
+from nbfilter.mailboxes.settings import unaddressed
 from nbfilter.store.tables import ListName
 
 _MOST_LINES = 20

@@ -15,7 +15,7 @@ from nbfilter.config import Config
 from nbfilter.errors import SourceError
 from nbfilter.messagelog.aliased import is_for, widened
 from nbfilter.messagelog.entry import MOVED, Entry, Search, shortened
-from nbfilter.messagelog.log import MessageLog
+from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.values import Clue, Excerpt, Step, Verdict, printable
 
 _USUAL_LIMIT = 50
@@ -112,7 +112,7 @@ def excerpt_to_mark(invocation: Invocation, id: str) -> tuple[str, Excerpt]:
 
 def give_back(invocation: Invocation, id: str, user: str | None) -> None:
     """Move the message from Junk to the inbox, for this user or for all who got it."""
-    from nbfilter.mailboxes.rescue import dovecot_socket, move_to_inbox
+    from nbfilter.mailboxes.doveadm import move_to_inbox, socket_in
 
     config, entries = invocation.config(), _logged(invocation, id)
     copies = {
@@ -128,9 +128,10 @@ def give_back(invocation: Invocation, id: str, user: str | None) -> None:
         if entries[0].fate not in ("tagged", "passed"):
             why = f"it was {entries[0].fate}; its sender must send it again"
         raise SourceError(f"it is marked, but there is nothing to move, as {why}")
-    socket, is_found = dovecot_socket(config.sync.sources, config.feedback), False
+    socket, is_found = socket_in(config.sync.sources, config.feedback.dovecot_config), False
     for mailbox, entry in copies.items():
-        is_moved, folders = move_to_inbox(socket, mailbox, config.feedback.domain, entry)
+        domain, since = config.feedback.domain, entry.time - DAY
+        is_moved, folders = move_to_inbox(socket, mailbox, domain, entry.id, since)
         is_found |= bool(folders)
         if is_moved:
             say(f"Moved it from Junk to the inbox of {mailbox}.")

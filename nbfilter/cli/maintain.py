@@ -120,7 +120,7 @@ def backup_command(invocation: Invocation, file: str) -> None:
 @click.pass_obj
 def restore_command(invocation: Invocation, file: str) -> None:
     """Check the backup FILE, then replace the model with it. Safe while the daemon runs."""
-    from nbfilter.mailboxes.erasing import brought_back
+    from nbfilter.mailboxes.users import brought_back
     from nbfilter.messagelog.log import MessageLog
 
     config = invocation.config()

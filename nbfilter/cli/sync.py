@@ -16,7 +16,7 @@ from nbfilter.errors import ConfigError, SourceError
 from nbfilter.values import LABELS, Kind, printable, user_id
 
 if TYPE_CHECKING:
-    from nbfilter.mailboxes.accounts import Account
+    from nbfilter.mailboxes.folders import Account
     from nbfilter.mailboxes.sync import Sync
     from nbfilter.model import Model
 

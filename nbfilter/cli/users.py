@@ -8,7 +8,7 @@ import msgspec
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.log import described, line, opened
 from nbfilter.cli.printing import say
-from nbfilter.mailboxes.profile import in_words, profile
+from nbfilter.mailboxes.users import in_words, profile
 
 
 def show_user(invocation: Invocation, user: str, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.decide.lists import SAID, Entry, parse_entry
 from nbfilter.errors import ConfigError
 from nbfilter.mail.addresses import as_copied, as_pattern, readable_address
-from nbfilter.mailboxes.notices import unaddressed
+from nbfilter.mailboxes.settings import unaddressed
 from nbfilter.messagelog.log import DAY
 
 

@@ -3,7 +3,7 @@
 from nbfilter.console.desk import Asked, Desk, Page
 from nbfilter.errors import ConfigError
 from nbfilter.mail.addresses import as_copied
-from nbfilter.mailboxes.profile import in_words, profile
+from nbfilter.mailboxes.users import in_words, profile
 
 
 def show(desk: Desk, asked: Asked) -> Page:

@@ -22,8 +22,7 @@ from nbfilter.decide.checks.checker import Checker
 from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index
 from nbfilter.decide.scorer import Scorer
-from nbfilter.mailboxes.reports import ReportAddresses
-from nbfilter.mailboxes.spool import Spool, spool_path
+from nbfilter.mailboxes.spool import ReportAddresses, Spool, spool_path
 from nbfilter.protocols import listeners
 from nbfilter.protocols.backend import Backend, Observer
 from nbfilter.protocols.settings import Listener

@@ -14,10 +14,9 @@ from nbfilter.mail.addresses import authors
 from nbfilter.mail.headers import first_value, shown_value
 from nbfilter.mail.spacing import unstacked
 from nbfilter.mail.stamp import SUBJECT_TAG
-from nbfilter.mailboxes.accounts import Account
-from nbfilter.mailboxes.filing import tagger_of
-from nbfilter.mailboxes.folders import Role
+from nbfilter.mailboxes.folders import Account, Role
 from nbfilter.mailboxes.notes import short_hash
+from nbfilter.mailboxes.sync import ORDERED, tagger_of
 from nbfilter.messagelog.entry import Entry, shortened
 from nbfilter.messagelog.log import DAY, HOUR
 from nbfilter.values import printable
@@ -99,7 +98,7 @@ def in_log(entries: Iterable[Entry], voted_on: Container[int]) -> Iterator[Junke
     """`voted_on` has the header digests of the mail that the user has seen."""
     for one in entries:
         if one.is_filed and one.header_digest not in voted_on:
-            is_ordered = one.reason in ("blocked", "marked", "record", "gtube")
+            is_ordered = one.reason in ORDERED
             subject = "(subject not kept)" if one.subject is None else one.subject
             yield Junked(
                 is_ordered, one.score - one.required, one.time, one.id, one.sender, subject

@@ -1,26 +1,25 @@
-"""Every user's mail, from Dovecot itself: in any layout, format, compression and encryption.
-
-This speaks the protocol of Dovecot's doveadm socket, where one connection serves all users.
-A command is a line of fields. Its answer is a line of fields, and then `+` or `-` on another.
-"""
+"""Asking this host's Dovecot: for its settings, and for every user's mail in any format."""
 
 import json
 import os
 import pwd
 import re
+import shutil
 import socket
+import subprocess
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbfilter.batches import batched
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mailboxes.accounts import Item
-from nbfilter.mailboxes.doveconf import doveconf
 from nbfilter.mailboxes.files import MAX_MESSAGE_BYTES
-from nbfilter.mailboxes.folders import VIEWS, Role, role_in
+from nbfilter.mailboxes.folders import VIEWS, Item, Role, role_in
+
+Place = tuple[str, ...]
+"""The blocks around a setting, outermost first: `("namespace inbox", "mailbox Junk")`."""
 
 SCHEME = "dovecot:"
 COMMANDS = ("user", "fetch", "mailbox metadata get")
@@ -38,12 +37,92 @@ _SEE_LOG = "Dovecot's log has the cause"
 _ESCAPES = ((b"\1", b"\0011"), (b"\0", b"\0010"), (b"\t", b"\1t"), (b"\r", b"\1r"), (b"\n", b"\1n"))
 
 
+class Folder(NamedTuple):
+    place: Place
+    name: str
+    """In full, with the namespace's prefix."""
+    attributes: frozenset[str]
+    """In lower case."""
+    auto: str
+
+
+class Site(NamedTuple):
+    """The settings that differ from Dovecot's defaults."""
+
+    version: str
+    """Such as `2.3`."""
+    file: str = ""
+    """The config file; empty if nothing is known of the site."""
+    blocks: dict[Place, dict[str, str]] = {}  # noqa: RUF012
+
+    def block(self, *place: str) -> dict[str, str]:
+        return self.blocks.get(place, {})
+
+    def words(self, *place: str) -> list[str]:
+        """Of the list with the last name. 2.4 shows a list on one line, or as a block."""
+        listed = self.block(*place[:-1]).get(place[-1], "").replace(",", " ").split()
+        return listed + [word for word, value in self.block(*place).items() if value == "yes"]
+
+    @property
+    def prefix(self) -> str:
+        """Before the names of a user's own folders, such as `INBOX.`."""
+        inboxes = (block for block in self.blocks.values() if block.get("inbox") == "yes")
+        return next(inboxes, {}).get("prefix", "")
+
+    def mailboxes(self) -> Iterator[Folder]:
+        """Those that are declared for every user."""
+        for place, block in self.blocks.items():
+            if place and place[-1].startswith("mailbox "):
+                space = self.block(*place[:-1])
+                if space.get("type", "private") == "private":
+                    name = block.get("name") or _unquoted(place[-1].partition(" ")[2])
+                    attributes = frozenset(block.get("special_use", "").lower().split())
+                    auto = block.get("auto", "no")
+                    yield Folder(place, space.get("prefix", "") + name, attributes, auto)
+
+
+def read_site(config_file: str = "") -> Site:
+    """Of the given config file, or else of Dovecot's usual one."""
+    text = doveconf(config_file, "-n")
+    if not (heading := re.match(r"# (\d+\.\d+)[^:\n]*: (.*)", text)):
+        raise ConfigError("doveconf does not name its version; use Dovecot 2.3 or 2.4")
+    blocks: dict[Place, dict[str, str]] = {}
+    place: Place = ()
+    for line in map(str.strip, text.split("\n")):
+        if setting := re.fullmatch(r"([^\s#]+) =\s*(.*)", line):
+            blocks.setdefault(place, {})[setting[1]] = _unquoted(setting[2])
+        elif line.endswith("{"):
+            place = (*place, line[:-1].strip())
+        elif line == "}":
+            place = place[:-1]
+    return Site(heading[1], heading[2], blocks)
+
+
+def doveconf(config_file: str, *arguments: str) -> str:
+    if not (program := shutil.which("doveconf", path=f"{os.environ.get('PATH', '')}:/usr/bin")):
+        raise ConfigError("there is no doveconf on this host; run this where Dovecot is")
+    command = [program, *(["-c", config_file] if config_file else []), *arguments]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise ConfigError(f"cannot read Dovecot's settings ({cause}); run as root, or mend them")
+    return done.stdout
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text[1:-1]) if re.fullmatch('".*"', text) else text
+
+
 class RefusedError(SourceError):
     """Dovecot answered, but with a failure."""
 
 
 class Doveadm:
-    """Connects when it is first asked, and again after a failure."""
+    """Dovecot's doveadm socket, where one connection serves all users.
+
+    A command is a line of fields. Its answer is a line of fields, and then `+` or `-` on another.
+    This connects when it is first asked, and again after a failure.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -244,9 +323,9 @@ def find_accounts(
     source: str, config_file: str = ""
 ) -> tuple[Doveadm, list[DovecotAccount | SourceError]]:
     """`dovecot:[LOGIN][/SOCKET]`, where the login may hold `*`. Close the connection after use."""
-    name, slash, path = source.removeprefix(SCHEME).partition("/")
+    name = source.removeprefix(SCHEME).partition("/")[0]
     found: list[DovecotAccount | SourceError] = []
-    with closing(Doveadm(slash + path or find_socket(config_file))) as doveadm:
+    with closing(Doveadm(socket_in([source], config_file))) as doveadm:
         for login in [name] if name and "*" not in name else doveadm.logins(name or "*"):
             try:
                 found.append(DovecotAccount(doveadm, login, doveadm.entry(login)))
@@ -280,3 +359,30 @@ def _unescaped(field: bytes) -> bytes:
     for plain, escape in reversed(_ESCAPES):
         field = field.replace(escape, plain)
     return field
+
+
+def socket_in(sources: Sequence[str], config_file: str) -> str:
+    """The first that a source such as `dovecot:/SOCKET` names, or else this host's usual one."""
+    named = (one[one.find("/") :] for one in sources if one.startswith(SCHEME) and "/" in one)
+    return next(named, "") or find_socket(config_file)
+
+
+def move_to_inbox(
+    socket: str, user: str, domain: str, id: str, since: float
+) -> tuple[bool, list[str]]:
+    """Give a tagged message back. Returns whether it left Junk, and the folders that had it.
+
+    `domain` is that of plain logins.
+    """
+    for login in dict.fromkeys([user, user.removesuffix(f"@{domain.lower()}")]):
+        with closing(Doveadm(socket)) as doveadm:
+            try:
+                account = DovecotAccount(doveadm, login, doveadm.entry(login))
+            except RefusedError:
+                continue
+            if copies := list(account.with_header("X-Nbfilter", f"id={id}", since)):
+                junk = [item for item in copies if item.role == "junk"]
+                for item in junk:
+                    account.move_to_inbox(item)
+                return bool(junk), [item.folder for item in copies]
+    return False, []

@@ -20,9 +20,14 @@ from typing import IO, NamedTuple, TypeVar, cast
 from nbfilter.errors import SourceError
 from nbfilter.mail.transfer import to_lf
 from nbfilter.mailboxes import mbox
-from nbfilter.mailboxes.folders import decoded, role_of
+from nbfilter.mailboxes.folders import (
+    decoded,
+    keyword_label,
+    maildir_letters,
+    noted_in_header,
+    role_of,
+)
 from nbfilter.mailboxes.formats import ASK_DOVECOT, GUID, archive_kind, refuse_if_known
-from nbfilter.mailboxes.keywords import keyword_label, maildir_letters, noted_in_header
 from nbfilter.values import LABELS, Label
 
 T = TypeVar("T")

@@ -1,10 +1,14 @@
-"""What a mail folder is for: by its SPECIAL-USE attribute, or else by its name."""
+"""A mailbox as `sync` sees it: what its folders are for, and what is noted on its messages."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
+
+from nbfilter.mail.headers import FieldFinder, decode_value
+from nbfilter.values import Label
 
 Role = Literal["junk", "trash", "drafts", "sent", "archive", "inbox"]
 
@@ -59,6 +63,12 @@ _SPECIAL_USE: dict[str, Role] = {
 VIEWS = frozenset({"\\all", "\\flagged", "\\important"})
 """The attributes of folders that show mail which lies elsewhere, perhaps in Trash."""
 
+_SPAM = frozenset({"junk", "$junk"})
+_HAM = frozenset({"nonjunk", "$nonjunk", "notjunk", "$notjunk"})
+_FLAGS = {"S": "\\seen", "R": "\\answered", "T": "\\deleted"}
+_FIELDS = FieldFinder(("x-gmail-labels", "x-keywords", "x-mozilla-keys"))
+_LABEL = re.compile(r'"([^"]*)"|([^,]+)')
+
 
 def _folded(name: str) -> str:
     """Without case, accents and gaps. Turkish has a dotless i, whose capital is the plain I."""
@@ -99,3 +109,58 @@ def decoded(name: str) -> str:
         return str(imap_utf7.decode(name.encode("ascii")))
     except UnicodeError:  # A folder of another kind, such as R&D.
         return name
+
+
+def keyword_label(flags: Set[str]) -> Label | None:
+    """Takes lower case. Programs set "not junk" on arrival and leave it, so "junk" is later."""
+    return "spam" if flags & _SPAM else "ham" if flags & _HAM else None
+
+
+def maildir_letters(folder: str) -> dict[str, str]:
+    """What the letters in a file's name mean. Dovecot writes keyword 0 as `a`, and so on."""
+    try:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(f"{folder}/dovecot-keywords", flags), "rb") as file:
+            text = (file.read(1 << 16) or b"").decode("utf-8-sig", "replace").lower()
+    except FileNotFoundError:
+        return _FLAGS
+    return _FLAGS | {chr(97 + int(n)): name for n, name in re.findall(r"(?m)^(\d\d?) (\S+)", text)}
+
+
+def noted_in_header(raw: bytes) -> tuple[list[str], set[str]]:
+    """The Gmail labels and the keywords that an export or an mbox keeps in the header."""
+    found = _FIELDS.find(raw)
+    if not found:
+        return [], set()
+    labels = decode_value(found.pop(b"x-gmail-labels", b"")).decode(errors="replace")
+    keywords = b" ".join(found.values()).decode(errors="replace").lower().replace(",", " ")
+    return [(a or b).strip() for a, b in _LABEL.findall(labels)], set(keywords.split())
+
+
+class Item(NamedTuple):
+    """A message in a folder, as a listing shows it."""
+
+    folder: str
+    role: Role | None
+    id: str
+    """Names the same content for as long as the message stays in its folder."""
+    handle: str
+    """What the account needs to fetch it."""
+    flags: frozenset[str]
+    """IMAP's flags and keywords, in lower case."""
+    arrived: float
+    """When the mailbox says that it came: IMAP's INTERNALDATE, a file's time of modification."""
+
+
+class Account(Protocol):
+    """Read-only. Messages that vanish meanwhile are left out; other failures are SourceError."""
+
+    login: str
+
+    def items(self, skip: Container[Role | None]) -> Iterator[Item]:
+        """Every message but those in folders with a role in `skip`."""
+
+    def glance(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]:
+        """The header, and enough more to tell one delivery from another after a move."""
+
+    def fetch(self, items: Sequence[Item]) -> Iterator[tuple[Item, bytes]]: ...

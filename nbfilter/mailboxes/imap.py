@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientAbortError, IMAPClientError, LoginError
 
+from nbfilter.batches import batched
 from nbfilter.errors import SourceError
-from nbfilter.mailboxes.accounts import Item
-from nbfilter.mailboxes.folders import VIEWS, Role, role_in
+from nbfilter.mailboxes.folders import VIEWS, Item, Role, role_in
 
 _TIMEOUT_SECONDS = 120
 _FETCH_MESSAGES = 500
@@ -143,8 +143,8 @@ class ImapAccount:
         yield portion
 
     def _fetch(self, uids: list[int], what: list[str]) -> Iterator[tuple[int, Any]]:
-        for start in range(0, len(uids), _FETCH_MESSAGES):
-            yield from self._client.fetch(uids[start : start + _FETCH_MESSAGES], what).items()
+        for some in batched(uids, _FETCH_MESSAGES):
+            yield from self._client.fetch(some, what).items()
 
 
 def _lowered(flags: Sequence[object]) -> frozenset[str]:

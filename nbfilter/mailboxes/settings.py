@@ -62,3 +62,13 @@ class SyncSettings(Section, frozen=True):
             for user in self.users or [""]
         )
         force_setattr(self, "sources", tuple(dict.fromkeys(each)))
+
+
+def unaddressed(owner: str) -> str | None:
+    """Why a list entry may not apply. No error, as spamc and `filter` may name bare logins."""
+    if owner and "@" not in owner:
+        return (
+            f"mail comes to addresses, so an entry for {owner!r} may never apply; "
+            "write a user as bob@example.com, and a domain as @example.com"
+        )
+    return None

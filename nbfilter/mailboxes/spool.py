@@ -16,14 +16,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from nbfilter.errors import ConfigError
+from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.files import MAX_MESSAGE_BYTES, open_plain
-from nbfilter.mailboxes.notes import add_receipts
+from nbfilter.mailboxes.notes import note_spooled
+from nbfilter.mailboxes.settings import FeedbackSettings
 from nbfilter.ownership import Owner, owner_of
-from nbfilter.values import Vote, printable, user_id
+from nbfilter.values import Label, Vote, printable, user_id
 
 if TYPE_CHECKING:
     from nbfilter.model import Model
+
 
 log = logging.getLogger("nbfilter")
 
@@ -87,7 +90,7 @@ class Spool:
         taken = list(islice(self._queue, BATCH_MARKS))
         if marks := list(filter(None, (_read(path, owner) for path in taken))):
             outcomes = model.teach(marks, fit=False)
-            add_receipts(model, marks)
+            note_spooled(model, marks)
             log.info("marks: %s", " ".join(f"{name}={n}" for name, n in sorted(outcomes.items())))
         for path in taken:
             with owner.acting():
@@ -169,3 +172,23 @@ def _read(path: str, owner: Owner) -> Vote | None:
             return Vote(read_original(raw), label, kind, user, source, cast_at=status.st_mtime)
     log.warning("spool: dropped %s, which is not a user's mark", printable(path))
     return None
+
+
+class ReportAddresses:
+    """Those to which users forward mail, as an attachment, to have it learned."""
+
+    def __init__(self, settings: FeedbackSettings) -> None:
+        self._settings = settings
+        self._labels: dict[str, Label] = {user_id(a): "spam" for a in settings.spam_addresses}
+        self._labels |= {user_id(a): "ham" for a in settings.ham_addresses}
+
+    def is_address(self, recipient: str) -> bool:
+        return user_id(recipient) in self._labels
+
+    def votes(self, raw: bytes, recipient: str, login: str) -> list[Vote]:
+        """`login` is the mail server's word on who logged in. No header can stand in for it."""
+        label = self._labels.get(user_id(recipient))
+        if label is None or not user_id(login):
+            return []
+        user = self._settings.user(login)
+        return [Vote(part, label, "mark", user, "report") for part in attached_messages(raw)]

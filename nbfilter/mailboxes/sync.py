@@ -1,12 +1,13 @@
 """Learning from how users file their mail.
 
 Only a change in a mailbox makes a vote, so one that `undo` took back stays away. What was seen is
-kept in the model's records as hashes and flags, after the votes: a crash only repeats them.
+noted beside the model as hashes and flags, after the votes: a crash only repeats them.
 """
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -17,15 +18,27 @@ from nbfilter.mail.authentication import login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
 from nbfilter.mail.seal import is_own
-from nbfilter.mail.unwrapping import unwrap
+from nbfilter.mail.unwrapping import bears_spam_verdict, unwrap
 from nbfilter.mailboxes import notes
-from nbfilter.mailboxes.accounts import Account, Item
-from nbfilter.mailboxes.filing import OURS, Filing, Opinion, Tagger, opinion, tagger_of
-from nbfilter.mailboxes.folders import Role
+from nbfilter.mailboxes.folders import Account, Item, Role, keyword_label
 from nbfilter.model import Model
-from nbfilter.values import Holdings, Kind, Label, Vote
+from nbfilter.values import Basis, Holdings, Kind, Label, Vote
 
 _DAY = 86_400
+# How long users have to rescue what nbfilter tagged, before their silence counts as a vote.
+JUNK_WAIT = 3 * _DAY
+
+Tagger = Literal["nbfilter", "other", "unfiled", "ordered"] | None
+"""The filter that delivered a message as spam, if any did.
+
+`unfiled` is spam by a verdict of ours that no rule acts on, as in a trial. `ordered` is spam that
+we tagged on somebody's word, whatever it says.
+"""
+OURS: tuple[Tagger, ...] = ("nbfilter", "ordered")
+
+ORDERED = ("blocked", "marked", "record", "gtube")
+"""The reasons for which we do so."""
+
 _SILENT: tuple[Role | None, ...] = ("trash", "drafts")
 # So that mail which returns from Trash, or from a disk that was away, is not taken for new.
 _REMEMBER_DAYS = 30
@@ -37,6 +50,111 @@ _LETTERS_AT_ONCE = 30_000
 _STRAY_FILES = 2
 
 
+def tagger_of(raw: bytes) -> Tagger:
+    ours = first_value(raw, "x-nbfilter")
+    if (not ours or "mode=trial" in ours) and bears_spam_verdict(raw):
+        return "other"
+    if "verdict=spam" not in ours:
+        return None
+    if "mode=" in ours:
+        return "unfiled"
+    return "ordered" if any(f"reason={one}" in ours for one in ORDERED) else "nbfilter"
+
+
+class Filing(NamedTuple):
+    """One message, over all its copies."""
+
+    in_junk: bool
+    keyword: Label | None
+    read: bool
+    kept: bool
+    """Answered or archived."""
+    has_waited: bool = False
+    """It is in Junk, and arrived more than JUNK_WAIT ago."""
+    in_inbox: bool = False
+    answered: bool = False
+
+    @classmethod
+    def of(cls, copies: list[Item], now: float) -> "Filing":
+        junk = [item for item in copies if item.role == "junk"]
+        copies = junk or copies
+        return cls(
+            bool(junk),
+            keyword_label(frozenset().union(*(item.flags for item in copies))),
+            any("\\seen" in item.flags for item in copies),
+            any("\\answered" in item.flags or item.role == "archive" for item in copies),
+            any(item.arrived < now - JUNK_WAIT for item in junk),
+            any(item.role == "inbox" for item in copies),
+            any("\\answered" in item.flags for item in copies),
+        )
+
+
+class Inference(NamedTuple):
+    """The vote that a user is taken to have cast."""
+
+    label: Label
+    deliberate: bool
+    """A correction, as against mail that was merely left where it was."""
+    merely_read: bool = False
+
+    @property
+    def basis(self) -> Basis:
+        return "deliberate" if self.deliberate else "read" if self.merely_read else "kept"
+
+
+def infer(
+    now: Filing, before: Filing | None, taught: Inference | None, tagger: Tagger, was_filed: bool
+) -> Inference | None:
+    """What the change from `before` teaches beyond what was `taught` then.
+
+    `was_filed` says that the message is believed to have been delivered to Junk.
+    """
+    if tagger == "unfiled":
+        # To its user it is mail like any other, but people open spam too.
+        inferred = infer(now, before, taught, None, False)
+        return None if inferred and inferred.merely_read else inferred
+    if tagger == "ordered":
+        # Or a newsletter that one user has blocked would be learned as spam for everyone.
+        inferred = infer(now, before, taught, "nbfilter", was_filed)
+        return None if inferred == Inference("spam", False) else inferred
+    is_flagged, was_flagged = now.keyword == "spam", bool(before and before.keyword == "spam")
+    if before and now.in_junk != before.in_junk:
+        act = Inference("spam" if now.in_junk else "ham", True)
+    elif now.in_junk and taught and taught.label == "ham":
+        act = Inference("spam", True)  # An earlier release let "not junk" outweigh the folder.
+    elif is_flagged and not was_flagged and not now.in_junk:
+        # Mail programs also set it on what a filter has tagged.
+        act = Inference("spam", not tagger or taught is not None)
+    elif was_flagged and now.keyword == "ham" and not now.in_junk:
+        # They set "not junk" on arrival, so it is an act only where it replaces "junk".
+        act = Inference("ham", True)
+    elif not taught:
+        return _at_rest(now, before, tagger, was_filed)
+    else:
+        return Inference("ham", False) if taught.merely_read and now.kept else None
+    return None if act == taught else act
+
+
+def _at_rest(
+    filing: Filing, before: Filing | None, tagger: Tagger, was_filed: bool
+) -> Inference | None:
+    if filing.in_junk:
+        if not tagger:
+            return Inference("spam", True)
+        has_stood = filing.read or filing.has_waited or tagger == "other"
+        return Inference("spam", False) if has_stood else None
+    if tagger == "other":
+        # A sender can write that tag, so only a move out of Junk that we see is a rescue.
+        return Inference("ham", False) if filing.kept else None
+    if tagger:
+        # A rescue is something that the user did. Their own rule may file tagged mail in any
+        # folder. And where nothing files spam, they open it in their inbox and mean nothing.
+        was_archived = filing.kept and before is not None and not before.kept
+        was_taken_out = filing.in_inbox and filing.read and was_filed
+        return Inference("ham", True) if filing.answered or was_archived or was_taken_out else None
+    return Inference("ham", False, not filing.kept) if filing.read or filing.kept else None
+
+
 class Trace(msgspec.Struct, array_like=True, gc=False):
     """What is remembered of one delivered message. New fields go at the end."""
 
@@ -44,8 +162,8 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     was_filed: bool = False
     """It is believed to have been delivered to Junk."""
     filing: Filing | None = None
-    taught: Opinion | None = None
-    receipt: int = 0
+    taught: Inference | None = None
+    spooled_at: int = 0
     """The time of the last mark through the spool that has been taken into account."""
     gone_since: int | None = None
     key: bytes = b""
@@ -179,45 +297,47 @@ class Sync:
     def _votes(
         self, user: str, account: Account, copies: dict[int, list[Item]], memory: Memory
     ) -> Iterator[Vote]:
-        wanted: dict[Item, tuple[Trace, Filing, Opinion | None]] = {}
+        wanted: dict[Item, tuple[Trace, Filing, Inference | None]] = {}
         for digest, items in copies.items():
             trace, filing = memory.traces[digest], Filing.of(items, self._now)
-            view = None
+            inferred = None
             if filing != trace.filing or self._again:
-                view = opinion(filing, trace.filing, trace.taught, trace.tagger, trace.was_filed)
-            if view or (trace.taught and (self._again or not trace.key)):
-                wanted[items[0]] = trace, filing, view
+                inferred = infer(filing, trace.filing, trace.taught, trace.tagger, trace.was_filed)
+            if inferred or (trace.taught and (self._again or not trace.key)):
+                wanted[items[0]] = trace, filing, inferred
             else:
                 trace.filing = filing
         if not wanted:
             return
-        receipts, secret = notes.receipts(self._model, user), self._model.records.secret()
+        spooled, secret = notes.spooled_marks(self._model, user), self._model.records.secret()
         # The same mail is new to us if its files are rewritten, or it is read by another way.
         said = {(trace.key, trace.taught) for trace in memory.traces.values()}
         for item, raw in account.fetch(list(wanted)):
             if not raw:
                 continue
-            trace, filing, view = wanted[item]
+            trace, filing, inferred = wanted[item]
             if is_own(raw, secret):  # A digest quotes spam, so to read it must not teach.
                 trace.filing = filing
                 continue
             original = unwrap(raw)
             excerpt = read_excerpt(original)
-            is_act = bool(view and view.deliberate and trace.filing)
-            is_news = view is not None and (is_act or (excerpt.key, view) not in said)
-            trace.key, trace.filing, trace.taught = excerpt.key, filing, view or trace.taught
+            is_act = bool(inferred and inferred.deliberate and trace.filing)
+            is_news = inferred is not None and (is_act or (excerpt.key, inferred) not in said)
+            trace.key, trace.filing, trace.taught = excerpt.key, filing, inferred or trace.taught
             assert trace.taught
-            view = trace.taught
-            receipt = receipts.get(excerpt.key)
-            if receipt and receipt.time_ns != trace.receipt:
-                trace.receipt = receipt.time_ns
-                is_news &= view.deliberate and receipt.label != view.label
+            inferred = trace.taught
+            mark = spooled.get(excerpt.key)
+            if mark and mark.time_ns != trace.spooled_at:
+                trace.spooled_at = mark.time_ns
+                is_news &= inferred.deliberate and mark.label != inferred.label
             if is_news or self._again:
-                kind = self._kind(view, trace.tagger)
-                self.votes[view.label, kind] += 1
+                kind = self._kind(inferred, trace.tagger)
+                self.votes[inferred.label, kind] += 1
                 arrived = None if is_act else item.arrived
                 mail = excerpt if original is raw else raw  # The ledger must hear of a wrapper.
-                yield Vote(mail, view.label, kind, user, "sync", view.basis, arrived=arrived)
+                yield Vote(
+                    mail, inferred.label, kind, user, "sync", inferred.basis, arrived=arrived
+                )
 
     def _note_departures(
         self, user: str, copies: dict[int, list[Item]], memory: Memory
@@ -238,11 +358,11 @@ class Sync:
                 del memory.traces[digest]
         return Holdings(user, held, discarded - held)
 
-    def _kind(self, view: Opinion, tagger: Tagger) -> Kind:
+    def _kind(self, inferred: Inference, tagger: Tagger) -> Kind:
         # Our own verdict, which a user merely left alone, is never vouched for.
-        if self._training and (view.deliberate or tagger not in OURS):
+        if self._training and (inferred.deliberate or tagger not in OURS):
             return "training"
-        return "mark" if view.deliberate else "observed"
+        return "mark" if inferred.deliberate else "observed"
 
 
 def _place(item: Item) -> int:

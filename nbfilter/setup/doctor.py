@@ -19,10 +19,8 @@ from nbfilter.config import Config
 from nbfilter.daemon.health import StatusFile
 from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError, SetupError, SourceError, StoreError
-from nbfilter.mailboxes.doveadm import Doveadm, find_socket
-from nbfilter.mailboxes.doveconf import Site, read_site
-from nbfilter.mailboxes.dovecot import HOOK
-from nbfilter.mailboxes.dovecot_settings import MARKS_GROUP, not_in_force, pipe_folder
+from nbfilter.mailboxes.doveadm import Doveadm, Site, find_socket, read_site
+from nbfilter.mailboxes.dovecot import HOOK, MARKS_GROUP, not_in_force, pipe_folder
 from nbfilter.mailboxes.spool import spool_path
 from nbfilter.protocols.settings import Listener, is_loopback, parse_address
 from nbfilter.setup import programs, snippets

@@ -11,15 +11,15 @@ from tempfile import TemporaryDirectory
 
 from nbfilter.config import Config
 from nbfilter.errors import SetupError
-from nbfilter.mailboxes import dovecot as hooks
-from nbfilter.mailboxes.doveadm import SCHEME
-from nbfilter.mailboxes.doveconf import Site, doveconf, read_site
-from nbfilter.mailboxes.dovecot_settings import (
+from nbfilter.mailboxes.doveadm import SCHEME, Site, doveconf, read_site
+from nbfilter.mailboxes.dovecot import (
     FILE,
     FOLDER,
     MARKS_GROUP,
     VERSIONS,
     not_in_force,
+    scripts,
+    share_spool,
     snippet,
 )
 from nbfilter.mailboxes.spool import spool_path
@@ -144,7 +144,7 @@ class Dovecot:
         text = re.sub(r"\A(#.*\n)+", _HEADING, text)
         text += self._lmtp_settings(lmtp_for) if lmtp_for else ""
         stage = Stage("Dovecot", back=self.put_in_force)
-        for script in hooks.scripts(site, spool, self.folder, (), config.feedback.domain):
+        for script in scripts(site, spool, self.folder, (), config.feedback.domain):
             stage.changes += changed(*script)
         stage.changes += changed(path, text)
         main, include = read(self.file) or "", f"!include_try {_LAST_FILE}\n"
@@ -156,7 +156,7 @@ class Dovecot:
         def forward() -> None:
             if group == MARKS_GROUP and not programs.succeeds("getent", "group", group):
                 programs.run("groupadd", "--system", group)
-            hooks.share_spool(spool, group)
+            share_spool(spool, group)
             if not self._uses_our_scripts() or not_in_force(read_site(str(self.file)), self.folder):
                 raise SetupError(f"a later file replaces settings in {path}; include that one last")
             self.put_in_force()
@@ -174,8 +174,8 @@ class Dovecot:
 
     def our_files(self) -> list[Path]:
         """Whether setup wrote them or `config dovecot --install`."""
-        scripts = [script.path for script in hooks.scripts(self.site, Path(), self.folder)]
-        paths = dict.fromkeys([self.settings_file(), *scripts, *self.folder.glob("*.sieve")])
+        written = [script.path for script in scripts(self.site, Path(), self.folder)]
+        paths = dict.fromkeys([self.settings_file(), *written, *self.folder.glob("*.sieve")])
         return [path for path in paths if path.exists()]
 
     def put_in_force(self) -> None:

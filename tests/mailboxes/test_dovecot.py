@@ -13,7 +13,7 @@ from harness.mail import ham, spam
 from harness.mail_server import mail_server, move_all
 from harness.servers import program_for_root, public_folder, wait_for
 from nbfilter.mailboxes import dovecot
-from nbfilter.mailboxes.doveconf import Site
+from nbfilter.mailboxes.doveadm import Site
 from nbfilter.mailboxes.spool import spool_path
 
 BOB, ANN = "bob@example.test", "ann@example.test"

@@ -11,9 +11,8 @@ from harness.cli import run
 from harness.dovecot import Dovecot, version
 from harness.mail import ham, spam
 from harness.mail_server import connect, move_all
-from nbfilter.mailboxes.doveconf import Site, read_site
-from nbfilter.mailboxes.dovecot import share_spool
-from nbfilter.mailboxes.dovecot_settings import snippet
+from nbfilter.mailboxes.doveadm import Site, read_site
+from nbfilter.mailboxes.dovecot import share_spool, snippet
 from nbfilter.mailboxes.spool import spool_path
 from nbfilter.setup.doctor import examine_hooks
 
@@ -235,7 +234,7 @@ def test_doctor_notices_when_marks_cannot_reach_the_spool(monkeypatch):
 
 
 def test_the_sites_plugins_and_groups_stay_and_system_users_are_lent_the_spools(monkeypatch):
-    monkeypatch.setattr("nbfilter.mailboxes.dovecot_settings.MARKS_GROUP", "daemon")
+    monkeypatch.setattr("nbfilter.mailboxes.dovecot.MARKS_GROUP", "daemon")
     own = "mail_access_groups = mail\nprotocol imap {\n  mail_plugins = quota imap_quota\n}\n"
     dovecot = site(BOB, extra=own)
     connect(dovecot, dovecot.state, "--group", "daemon")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nbfilter.mailboxes.accounts import Item
-from nbfilter.mailboxes.filing import Filing, opinion, tagger_of
+from nbfilter.mailboxes.folders import Item
+from nbfilter.mailboxes.sync import Filing, infer, tagger_of
 
 
 def votes(*states, tagger=None):
@@ -12,7 +12,7 @@ def votes(*states, tagger=None):
     for state in states:
         role, *flags = state.lower().split()
         now = Filing.of([Item(role, role, "1", "1", frozenset(flags), 0)], now=0)
-        if view := opinion(now, before, taught, tagger, was_filed=False):
+        if view := infer(now, before, taught, tagger, was_filed=False):
             cast.append(f"{view.label} {'mark' if view.deliberate else 'observed'}")
         before, taught = now, view or taught
     return cast

@@ -16,8 +16,8 @@ from harness.mail import ham, spam
 from harness.postfix import Postfix
 from harness.servers import free_port, public_folder, wait_for
 from harness.sink import Sink
-from nbfilter.mailboxes.reports import ReportAddresses
 from nbfilter.mailboxes.settings import FeedbackSettings
+from nbfilter.mailboxes.spool import ReportAddresses
 from nbfilter.values import Selection
 
 BOB, ANN = "bob@example.test", "ann@example.test"

@@ -6,8 +6,8 @@ import pytest
 from harness.listening import Listening, scoring
 from harness.milter import MilterClient, apply, content, envelope, frame, offer, split
 from harness.servers import PATIENCE, wait_for
-from nbfilter.mailboxes.reports import ReportAddresses
 from nbfilter.mailboxes.settings import FeedbackSettings
+from nbfilter.mailboxes.spool import ReportAddresses
 from nbfilter.protocols.milter import server
 from nbfilter.protocols.settings import Limits
 

@@ -14,7 +14,7 @@ from harness.mail import ham, spam
 from nbfilter.batches import batched
 from nbfilter.learn import lessons
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mailboxes.accounts import Item
+from nbfilter.mailboxes.folders import Item
 from nbfilter.mailboxes.sync import Sync
 from nbfilter.settings import ModelSettings
 from nbfilter.store.snapshots import Snapshots

@@ -1,6 +1,7 @@
-"""All about one user, and what would help with each of the two complaints that users have."""
+"""All that is stored of one user: to show it, with what would help them, and to erase it."""
 
 import shlex
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from nbfilter.decide.message import BOUNCERS
 from nbfilter.decide.patterns import matching
 from nbfilter.decide.settings import Policies, Rulebook, Treatment
 from nbfilter.learn.audit import describe_set_aside
+from nbfilter.mailboxes import notes
 from nbfilter.messagelog.aliased import every_alias
 from nbfilter.messagelog.entry import Entry, Search
 from nbfilter.messagelog.log import MessageLog
@@ -187,3 +189,78 @@ def _command(verb: str, sender: str, found: Profile) -> str:
 
 def _messages(count: int) -> str:
     return f"{count:,} message{'s' * (count != 1)}"
+
+
+def names_of(user: str, model: Model, log: MessageLog, rulebook: Rulebook) -> list[str]:
+    """The user, and each alias that leads to nobody else. Raises TableError."""
+    # Postfix's tables cannot be listed, so they are asked for each name that has something stored.
+    stored = {*log.recipients(), *(one for one in _holders(model) if one.partition("@")[0])}
+    found = rulebook.aliases.look_up(stored, strict=True)
+    found |= rulebook.aliases.look_up(rulebook.aliases.leading_to(user))
+    return [user, *sorted(one for one in found if one != user and found[one] == [user])]
+
+
+def erase(model: Model, log: MessageLog, names: list[str]) -> Counter[str]:
+    """What it removed. After a failure, to run it again completes it.
+
+    Of all names but the first, only the log's rows go: what looks like an alias may be a colleague.
+    """
+    user = names[0]
+    removed = Counter(votes=model.undo(Selection(user), fit=False))
+    model.close_mailbox(user)
+    model.records.set_notes(
+        {notes.note_name("sync", user): None, notes.note_name("spool", user): None}
+    )
+    model.correspondents.erase(user)
+    removed["messages"] = sum(map(log.writer.erase, names))
+    _set_note(log, notes.note_name("digest", user), "")
+    _set_note(log, notes.note_name("erased", user), repr(time.time()))
+    owned = [one for one in model.lists.entries() if one.owner == user]
+    removed["entries"] = len(model.lists.remove(owned))
+    model.fit()
+    return removed
+
+
+def remaining(model: Model, log: MessageLog, rulebook: Rulebook, names: list[str]) -> Iterator[str]:
+    """What may still name the user, each with the way to remove it."""
+    for name in sorted(_holders(model).intersection(names[1:])):
+        yield f"Votes, entries or correspondents of {name}. `nbfilter erase {name}` removes them."
+    if count := model.opinions.count_naming(names):
+        yield (
+            f"Excerpts from or to them on which others have voted: {count:,}. "
+            "`undo` or `mark forget` takes those votes back."
+        )
+    for entry in model.lists.entries():
+        if entry.pattern in names:
+            yield f"The entry “{entry}”. `{entry.list} --remove` removes it."
+    shared = [one for one in every_alias(log, names[0], rulebook) if one not in names]
+    if count := log.count(Search(recipient=names[0], aliases=tuple(shared)))[0]:
+        yield f"Messages in the log to aliases that they shared: {count:,}. They expire with it."
+    for policy in rulebook.policies:
+        if policy.recipient.lower() in names:
+            yield f"The policy for {policy.recipient}. Take it out of the config file."
+
+
+def brought_back(model: Model, log: MessageLog) -> Iterator[str]:
+    """The erased users of whom a restored model holds votes or entries from before that."""
+    entries = model.lists.entries()
+    for user in sorted(_owners(model)):
+        if erased_at := float(log.note(notes.note_name("erased", user)) or 0):
+            has_entries = any(one.owner == user and one.added_at < erased_at for one in entries)
+            if has_entries or model.opinions.count(Selection(user, until=erased_at)):
+                yield user
+
+
+def _owners(model: Model) -> set[str]:
+    """Of votes and of entries."""
+    voters = {one.user for one in model.opinions.voters()}
+    return voters | {one.owner for one in model.lists.entries()}
+
+
+def _holders(model: Model) -> set[str]:
+    """Of votes, entries or correspondents."""
+    return _owners(model) | model.correspondents.writers()
+
+
+def _set_note(log: MessageLog, name: str, note: str) -> None:
+    log.writer.swap_note(name, log.note(name), note)
