@@ -19,7 +19,11 @@ def fingerprint(excerpt: Excerpt) -> int:
     subject = excerpt.fields.get(b"subject", b"").translate(None, _VARYING)
     text = _URL.sub(b"", excerpt.text).translate(None, _VARYING)
     sender = excerpt.sender if len(text) < _MIN_DISTINCTIVE_BYTES else ""
-    return digest(subject.lower(), text.lower(), excerpt.links, sender.encode())
+    return digest(_lower(subject), _lower(text), excerpt.links, sender.encode())
+
+
+def _lower(text: bytes) -> bytes:
+    return text.lower() if text.isascii() else text.decode(errors="ignore").lower().encode()
 
 
 def digest(*pieces: bytes) -> int:

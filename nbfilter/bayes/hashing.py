@@ -31,7 +31,6 @@ VERSION = 3
 BATCH = 64
 # How much of the body gives 4-grams.
 FRONT_BYTES = 500
-BACK_BYTES = 200
 
 # Begins each section. UTF-8 never holds this byte, so mail cannot fake it.
 SECTION_MARK = b" \xff "
@@ -87,7 +86,7 @@ def extract(excerpts: Sequence[Excerpt], authserv_ids: Collection[str] = ()) -> 
     for number, excerpt in enumerate(excerpts):
         texts = _folded(excerpt)
         pages += texts
-        pieces += map(b"".join, _gram_pieces(texts))
+        pieces += _gram_pieces(texts)
         singles += _origin(origin_words(excerpt, authserv_ids), number << SLOT_BITS)
         singles += _script(texts, number << SLOT_BITS)
     slots, _, is_word, is_pair = _words(SECTION_MARK.join((b"", *pages)).lower())
@@ -110,16 +109,15 @@ def locate(excerpt: Excerpt, authserv_ids: Collection[str]) -> Occurrences:
     slots, starts, is_word, is_pair = _words(page)
     words, pairs = slots[0][is_word], slots[1][is_pair]
     sections_at = [0, *accumulate(len(SECTION_MARK) + len(text) for text in texts)]
-    back_at = max(sections_at[BODY + 1] - BACK_BYTES - len(SECTION_MARK), sections_at[BODY])
-    pieces_at = (0, 0, sections_at[BODY - 1], sections_at[BODY - 1], back_at)
     header, text = _gram_pieces(texts)
-    grams = _grams([b"".join(header), b"".join(text)])
+    grams = _grams([header, text])
     origin, script = _origin(origin_words(excerpt, authserv_ids), 0), _script(texts, 0)
     # A pair counts for both of its words, and a 4-gram for the word at its middle.
     offsets = (
         starts[is_word],
         starts[is_pair],
-        *(np.arange(len(p)) + at + 1 for p, at in zip(header + text, pieces_at, strict=True)),
+        np.arange(len(header)) + 1,
+        np.tile(np.arange(len(text) // 2), 2) + sections_at[BODY - 1] + 1,
         np.roll(starts, -1)[is_pair],
         np.arange(len(origin)) + len(page) + 1,
         np.full(len(script), sections_at[BODY]),
@@ -136,17 +134,11 @@ def _folded(excerpt: Excerpt) -> list[bytes]:
     return [text if text.isascii() else fold(text) for text in texts]
 
 
-def _gram_pieces(texts: list[bytes]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
-    """What gives 4-grams, in the header and in the text. Each piece begins with a mark."""
+def _gram_pieces(texts: list[bytes]) -> tuple[bytes, bytes]:
+    """What gives 4-grams: the header's shape, and the start of the text followed by its shape."""
     header = SECTION_MARK.join((b"", *texts[: len(LEADING_FIELDS)]))
-    subject, body = SECTION_MARK + texts[SUBJECT], texts[BODY]
-    # Release 1.0 stored the text of HTML in lower case, so capitals there must say nothing.
-    front = SECTION_MARK + body[:FRONT_BYTES].lower()
-    back = SECTION_MARK + body[-BACK_BYTES:].lower()
-    return (
-        (header.lower(), header.translate(_SHAPES)),
-        (subject.lower() + front, (subject + front).translate(_SHAPES), back),
-    )
+    start = SECTION_MARK.join((b"", texts[SUBJECT], texts[BODY][:FRONT_BYTES].lower()))
+    return header.translate(_SHAPES), start.lower() + start.translate(_SHAPES)
 
 
 def _origin(words: list[bytes], tag: int) -> list[int]:

@@ -13,7 +13,7 @@ from nbfilter.mail.authentication import identity, site_checks
 from nbfilter.mail.spacing import join_letters
 from nbfilter.values import Excerpt
 
-# These come first, and also give 4-grams.
+# These come first, and their shapes also give 4-grams.
 LEADING_FIELDS = (b"from", b"to", b"message-id", b"x-mailer")
 _OTHER_FIELDS = (
     b"reply-to", b"cc", b"in-reply-to", b"list-id", b"precedence", b"auto-submitted",
@@ -23,7 +23,6 @@ _HEADER_FIELDS = LEADING_FIELDS + _OTHER_FIELDS
 # The subject comes twice: its words count under its own name, and as words of the body.
 NAMES = (
     *(name.decode() for name in _HEADER_FIELDS),
-    "checks",
     "subject",
     "subject",
     "body",
@@ -36,7 +35,6 @@ SUBJECT = NAMES.index("subject")
 BODY = NAMES.index("body")
 
 _ABSENT = repeat(b"")
-_DOMAIN = re.compile(rb"@(?:[\w-]+\.)*([\w-]+\.[\w-]+)")
 
 _LOOK_ALIKES = dict(
     zip(
@@ -60,7 +58,6 @@ def sections(excerpt: Excerpt) -> list[bytes]:
     subject = join_letters(field(b"subject", b""))
     return [
         *map(field, _HEADER_FIELDS, _ABSENT),
-        _diverted_replies(excerpt.fields),
         subject,
         subject,
         excerpt.text,
@@ -71,7 +68,7 @@ def sections(excerpt: Excerpt) -> list[bytes]:
 
 
 def origin_words(excerpt: Excerpt, authserv_ids: Collection[str]) -> list[bytes]:
-    """Who sent it, and what the site's own servers found. Release 1.0 stored neither.
+    """Who sent it, and what the site's own servers found.
 
     A pass is no word by itself: it tells only that the From domain is real.
     """
@@ -94,14 +91,6 @@ def other_script(text: bytes) -> int:
     characters = rest.decode(errors="ignore")
     letters = sorted(filter(str.isalpha, characters[:: len(characters) // _SAMPLED_LETTERS + 1]))
     return min(ord(letters[len(letters) // 2]), _FIRST_IDEOGRAPH) // 128 if letters else 0
-
-
-def _diverted_replies(fields: dict[bytes, bytes]) -> bytes:
-    if (reply_to := fields.get(b"reply-to")) and b"list-id" not in fields:
-        sender = _DOMAIN.findall(fields.get(b"from", b"").lower())
-        if _DOMAIN.findall(reply_to.lower())[-1:] != sender[-1:]:
-            return b"replies_go_to_another_domain"
-    return b""
 
 
 class _Folds(dict[int, str]):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import click
 
-from nbfilter.bayes.telltales import HEADLINE, describe_telltales
+from nbfilter.bayes.leftovers import HEADLINE, describe_telltales
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import one_user
 from nbfilter.cli.printing import note, say, when

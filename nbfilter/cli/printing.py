@@ -52,7 +52,7 @@ def note_findings(status: Status) -> None:
     if status.leftovers:
         note(f"Ignored, as a filter or gateway may have added it: {'; '.join(status.leftovers)}.")
     if status.telltales:
-        from nbfilter.bayes.telltales import HEADLINE, describe_telltales
+        from nbfilter.bayes.leftovers import HEADLINE, describe_telltales
 
         note(f"Warning: do not rely on this model, as {HEADLINE}.")
         note(f"{describe_telltales(status.telltales)}.")

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from nbfilter.bayes import hashing
 from nbfilter.bayes.authors import as_a_lesson
-from nbfilter.bayes.leftovers import SAMPLE, Leftovers, find_leftovers
+from nbfilter.bayes.leftovers import SAMPLE, Leftovers, examine
 from nbfilter.bayes.snapshot import Findings, Snapshot
 from nbfilter.bayes.standing import StandingView
-from nbfilter.bayes.telltales import find_telltales
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.learn.history import sender_of
 from nbfilter.learn.lessons import fresh_until, guard, is_heeded
@@ -141,9 +140,7 @@ class Fitter:
         for earlier, found in self._examined:
             if earlier == drawn:
                 return found
-        leftovers = find_leftovers(drawn)
-        stripped = {label: list(map(leftovers.strip, drawn[label])) for label in LABELS}
-        self._examined.append((drawn, found := (leftovers, find_telltales(stripped))))
+        self._examined.append((drawn, found := examine(drawn)))
         return found
 
     def _store(self, fit: _Fit, revision: int, began_at: float, began: float) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from nbfilter.bayes.telltales import HEADLINE, describe_telltales
+from nbfilter.bayes.leftovers import HEADLINE, describe_telltales
 from nbfilter.learn.audit import describe_set_aside
 from nbfilter.report.advice import Advice, cut
 from nbfilter.report.evaluation import ENOUGH, Evaluation

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from nbfilter.bayes.domains import public_list, read_list
-from nbfilter.bayes.telltales import HEADLINE, describe_telltales
+from nbfilter.bayes.leftovers import HEADLINE, describe_telltales
 from nbfilter.config import Config
 from nbfilter.daemon.health import Health
 from nbfilter.decide.checks.dnslists import fault_of

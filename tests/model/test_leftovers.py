@@ -12,8 +12,7 @@ from harness.daemon import Daemon
 from harness.mail import ham, message, spam
 from harness.sink import Sink
 from harness.spamassassin import through_spamassassin
-from nbfilter.bayes.leftovers import Leftovers, find_leftovers
-from nbfilter.bayes.telltales import find_telltales
+from nbfilter.bayes.leftovers import Leftovers, examine
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mailboxes.files import Reader
 from nbfilter.mailboxes.spool import Spool
@@ -25,6 +24,7 @@ BANNER = (
     "CAUTION: gateway {n} believes that this message from {sender} is unwanted. Do not open its "
     "links unless you know the sender, see https://help.example.org/why for what to do."
 )
+NAMES = [f"{a}{b}" for a in ("Ann", "Bo", "Cy", "Di", "Ed", "Flo", "Gus") for b in ("", " van Dam")]
 
 
 def mail_of(folder):
@@ -37,6 +37,10 @@ def clean():
     return {label: list(map(read_excerpt, raws)) for label, raws in mail_of("train").items()}
 
 
+def find_leftovers(sample):
+    return examine(sample)[0]
+
+
 def with_subject(excerpt, form, n):
     varying = {"score": n * 0.7, "stars": "*" * (n % 9 + 2), "n": n, "id": excerpt.key.hex()[:10]}
     subject = form.format(subject=excerpt.subject, **varying)
@@ -45,7 +49,8 @@ def with_subject(excerpt, form, n):
 
 def with_text(excerpt, form, n):
     banner = BANNER.format(n=n, sender=excerpt.sender)
-    text = form.format(text=excerpt.text.decode(), banner=banner, n=n, sender=excerpt.sender)
+    varying = {"n": n, "sender": excerpt.sender, "name": NAMES[n % len(NAMES)]}
+    text = form.format(text=excerpt.text.decode(), banner=banner, **varying)
     links = excerpt.links + b" help.example.org" * ("banner" in form)
     return excerpt._replace(text=text.encode(), links=links.strip())
 
@@ -71,6 +76,8 @@ def with_text(excerpt, form, n):
             "組織の外から届きました。添付を開かないでください。" * 9 + " {text}",
         ),
         (with_text, "[Scanned: {n}] {text}"),
+        (with_text, "This is from {name} who is outside of your organisation. Take care! {text}"),
+        (with_text, "{text} " + "This is confidential, and only for those named. " * 20 + "."),
     ],
 )
 def test_tags_and_banners_of_any_shape_are_stripped(clean, label, alter, form):
@@ -131,7 +138,7 @@ def test_what_belongs_to_the_mail_stays(clean):
         clean | {"spam": [*clean["spam"], *map(read_excerpt, campaign)]},
     ):
         assert find_leftovers(sample) == Leftovers()
-    assert find_telltales(clean) == ()
+    assert examine(clean) == (Leftovers(), ())
 
 
 def trained(ham_raws, spam_raws):

@@ -68,12 +68,6 @@ def test_a_word_is_another_feature_under_another_field():
     )
 
 
-def test_signs_of_forgery_are_features(model):
-    raw = message(Reply_To="a@example.net", Authentication_Results="mx; dkim=FAIL header.d=x")
-    checks = {clue.text for clue in model.explain(raw).clues if clue.field == "checks"}
-    assert checks == {"replies_go_to_another_domain"}
-
-
 def test_explain_names_the_decisive_words(model):
     clues = model.explain(message("Grüße 日本 casino, jackpot meeting")).clues
     points = {clue.text: clue.points for clue in clues if clue.field == "body"}

@@ -43,8 +43,6 @@ _LABELLED = ("submit", "button", "reset", "text", "email")
 # As browsers read an address: any slashes may follow the scheme, and a user name may come first.
 _HOST = re.compile(r"[\0- ]*(?:(?:https?|ftp):|[/\\]{2})[/\\]*(?:[^/\\?#]*@)?([^/\\?#: ]+)", re.I)
 _MAX_ANCHORS = 60
-# Release 1.0 read these as small letters, and the fingerprints of its marks rest on that.
-_ACCENTED_CAPITAL = re.compile(rb"&[A-Z](?:acute|grave|circ|uml|tilde|cedil|ring|slash|caron|Elig)")
 _CHARSET = re.compile(r"""charset ?= ?(?:["']|&quot;)? ?([\w.:-]{1,40})""", re.I | re.ASCII)
 _MAX_HEAD_BYTES = 4096
 
@@ -67,7 +65,7 @@ class PageReader:
         """Takes UTF-8."""
         if self._elements <= 0:
             return Page("", "", [])
-        document = self._parse(_ACCENTED_CAPITAL.sub(lambda entity: entity[0].lower(), html))
+        document = self._parse(html)
         sheets = self._sheets(document)
         document.remove(_WITHOUT_TEXT)
         for field in list(document.iter_elements("input")):
