@@ -1,16 +1,15 @@
-"""The real OpenDKIM and OpenDMARC, set up by docs/checks.md, with a name server of their own."""
+"""The real OpenDKIM and OpenDMARC, set up by the manual, with a name server of their own."""
 
 import random
-import re
 import subprocess
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from harness.dns import NameServer, domain, key_record, private_key, signed
+from harness.manual import examples
 from harness.servers import free_port, is_listening, program_for_root, wait_for
 
-GUIDE = (Path(__file__).parents[1] / "docs/checks.md").read_text()
+SHOWN = examples("senders.md", "Other servers' results")
 AUTHSERV_ID = "mx.example.com"
 STRANGER = ("127.0.0.9", 0)
 """A client's address. Both programs take 127.0.0.1 for the site itself."""
@@ -70,4 +69,4 @@ def checkers(folder, domains, zone=""):
 
 
 def _block(file):
-    return re.search(rf"```\n(# {file}.*?)```", GUIDE, re.S)[1]
+    return next(block for block in SHOWN if block.startswith(f"# {file}"))

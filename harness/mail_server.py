@@ -1,4 +1,4 @@
-"""nbfilter's LMTP proxy before the real Dovecot, set up as docs/dovecot.md says."""
+"""nbfilter's LMTP proxy before the real Dovecot, set up as docs/servers.md says."""
 
 import shutil
 import subprocess
@@ -23,7 +23,7 @@ class MailServer(NamedTuple):
 
 
 def connect(dovecot, state, *options, config=()):
-    """Run the two commands of docs/dovecot.md, before Dovecot starts. Return what was printed."""
+    """Run the two commands of docs/servers.md, before Dovecot starts. Return what was printed."""
     scripts = dovecot.folder / "nbfilter"
     options = ["--install", "--group", "nogroup", "--dir", str(scripts), *options]
     config = config or ["--db", str(state / "model.db")]

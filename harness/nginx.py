@@ -1,11 +1,11 @@
 """A private instance of the real nginx, in front of the console."""
 
 import re
-from pathlib import Path
 
+from harness.manual import examples
 from harness.servers import PrivateServer, free_port, program_for_root, public_folder
 
-MANUAL = (Path(__file__).parents[1] / "docs/console.md").read_text()
+SETTINGS, SERVER_BLOCK = examples("reports.md", "Under its own name")
 
 
 class Nginx(PrivateServer):
@@ -15,8 +15,7 @@ class Nginx(PrivateServer):
         self._program = program_for_root("nginx")
         self.folder, self.port = public_folder(), free_port()
         certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / "pem")
-        block = re.search(r"```nginx\n(.*?)```", MANUAL, re.S)[1]
-        block = re.sub(r"/etc/ssl/[\w/.]+", str(self.folder / "pem"), block)
+        block = re.sub(r"/etc/ssl/[\w/.]+", str(self.folder / "pem"), SERVER_BLOCK)
         block = block.replace("10081", str(console.port))
         block = block.replace("listen 443", f"listen 127.0.0.1:{self.port}")
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

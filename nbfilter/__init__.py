@@ -1,4 +1,4 @@
-"""A Naive Bayes spam filter for mail servers. docs/library.md describes this interface."""
+"""A Naive Bayes spam filter for mail servers. docs/commands.md describes this interface."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

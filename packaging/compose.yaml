@@ -1,4 +1,4 @@
-# nbfilter beside a mail server. See docs/container.md.
+# nbfilter beside a mail server. See docs/operations.md#in-a-container.
 name: nbfilter
 
 x-nbfilter: &nbfilter

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from harness.cli import run
+from harness.manual import sections
 from nbfilter import config
 from nbfilter.cli.main import VERBS, main
 from nbfilter.settings import Section
@@ -33,15 +34,18 @@ def test_settings():
     assert [key for key in [*top, *keys] if not re.search(rf"[`\[]{key}\b|{key} = ", MANUAL)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def exists(page, anchor):
+    if not (anchor and page.exists()):
+        return page.exists()
+    headings = sections(page.read_text().lower())
+    return anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_examples(page, tmp_path):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+        assert exists(page.parent / path if path else page, anchor), (path, anchor)
     for example in re.findall(r"```toml\n(.*?)```", text, re.S):
         (tmp_path / "example.toml").write_text(example)
         config.load(tmp_path / "example.toml", {})

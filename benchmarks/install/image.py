@@ -2,7 +2,6 @@
 
 import json
 import lzma
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from benchmarks.install.container import SUITES
 from benchmarks.markdown import print_head, print_row
 from harness.dovecot import Dovecot
 from harness.mail_server import move_all
+from harness.manual import examples
 from harness.postfix import Postfix
 from harness.servers import free_port, wait_for
 
@@ -103,7 +103,7 @@ class Engine:
 
 
 def story(engine: Engine, folder: Path) -> Iterator[str]:
-    manual = re.findall(r"(?s)```\w*\n(.*?)```", (PROJECT / "docs/container.md").read_text())
+    manual = examples("operations.md", "In a container")
     milter, master = (
         next(one for one in manual if one.startswith(word)) for word in ("smtpd_", "auth_")
     )

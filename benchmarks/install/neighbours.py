@@ -16,6 +16,7 @@ from benchmarks.install.stories import (
     give_bob_mail,
     spam_lands_in_junk,
 )
+from harness.manual import examples
 
 ADD = "DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends"
 _SIGNING = f"""
@@ -36,12 +37,12 @@ Content-Disposition: attachment; filename=run.scr\\n\\nMZ\\n"""
 
 
 def rspamd(server: Server) -> Iterator[str]:
-    _, actions, commands, headers, rule = _examples(server, "rspamd.md")
+    actions, commands, headers, rule = _examples("migration.md", "Keeping rspamd")
     give_bob_mail(server)
     server.run(f"{ADD} {RSPAMD}; {_SIGNING}{INSTALL}")
     _restart_rspamd(server)
     assert "This is a trial" in server.run("nbfilter setup --yes")
-    assert "docs/rspamd.md" in server.run("nbfilter setup --no-trial --dry-run")
+    assert "docs/migration.md" in server.run("nbfilter setup --no-trial --dry-run")
     yield "While rspamd judges, `setup` starts a trial"
 
     server.run("cat > /etc/rspamd/local.d/actions.conf", actions)
@@ -67,7 +68,8 @@ def rspamd(server: Server) -> Iterator[str]:
 
 
 def opensmtpd(server: Server) -> Iterator[str]:
-    _, settings, port, commands, config = _examples(server, "opensmtpd.md")
+    settings, commands, config = _examples("servers.md", "OpenSMTPD")
+    port = _examples("servers.md", "Between Postfix and Dovecot")[-1]
     give_bob_mail(server)
     # Its package conflicts with Postfix's, so it is unpacked.
     server.run(f"""systemctl disable --now postfix postfix@-
@@ -123,9 +125,8 @@ def _bare_name(server: Server) -> str:
     return "%n" if server.run("dovecot --version").startswith("2.3") else "%{user|username}"
 
 
-def _examples(server: Server, page: str) -> list[bytes]:
-    text = (server.root / "srv/project/docs" / page).read_bytes()
-    return re.findall(rb"(?s)```\w*\n(.*?)```", text)
+def _examples(page: str, heading: str) -> list[bytes]:
+    return [block.encode() for block in examples(page, heading)]
 
 
 def _restart_rspamd(server: Server) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from benchmarks.install.client import PASSWORD
 from benchmarks.install.container import DOMAIN, Server
+from harness.manual import examples
 
 CLIENT = "python3 /srv/project/benchmarks/install/client.py"
 CORPUS = "/srv/project/corpus"
@@ -78,16 +79,13 @@ def fresh(server: Server) -> Iterator[str]:
 def unix_socket(server: Server) -> Iterator[str]:
     """With the very lines of the manual."""
     give_bob_mail(server)
-    manual = server.root / "srv/project/docs"
-    section = (manual / "milter.md").read_text().partition("### A Unix socket")[2]
-    settings, folder = re.findall(r"(?s)```\w+\n(.*?)```", section)[:2]
+    settings, folder = examples("servers.md", "A Unix socket")
     server.run(f"{INSTALL}; mkdir /etc/nbfilter; {folder}")
     server.run("cat > /etc/nbfilter/nbfilter.toml; nbfilter setup --yes", settings.encode())
     assert "it is in Junk" in server.run(TEST_SPAM)
     yield "A milter socket in Postfix's chroot works"
 
-    section = (manual / "install.md").read_text().partition("### Socket activation")[2]
-    drop_in, commands = re.findall(r"(?s)```\w+\n(.*?)```", section)[:2]
+    drop_in, commands = examples("operations.md", "Socket activation")
     _drop_in(server, "nbfilter.socket", drop_in)
     server.run(f"{commands}systemctl stop nbfilter")
     server.run(f"{CLIENT} send {BOB} {CORPUS}/holdout/ham/001.eml")

@@ -53,7 +53,7 @@ def _list_command(name: ListName, summary: str) -> click.Command:
         if name == "allow" and believes_nobody and not remove:
             list_ids = [entry.pattern.startswith("<") for entry in entries]
             if not all(list_ids):
-                note("Note: while dns is off, forged mail is allowed too; see docs/checks.md.")
+                note("Note: while dns is off, forged mail is allowed too; see docs/senders.md.")
             if any(list_ids):
                 note("Note: while dns is off, no mailing list is allowed; see docs/senders.md.")
 

@@ -70,7 +70,7 @@ def _bind(config: Config) -> socket.socket:
     if not (is_loopback(address[0]) or config.console.url):
         raise ConfigError(
             f"on {listen} the console would show people's mail to the network without TLS; use an "
-            "SSH tunnel, or a TLS proxy and `url` in [console], as docs/console.md shows"
+            "SSH tunnel, or a TLS proxy and `url` in [console], as docs/reports.md shows"
         )
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
     try:

@@ -64,7 +64,7 @@ class Connecting:
         postfix = Postfix.find(config.setup)
         if postfix is None and "postfix" not in config.setup.leave_alone:
             raise SetupError(
-                "there is no Postfix on this host; install it, or see docs/spamd.md for Exim"
+                "there is no Postfix on this host; install it, or see docs/servers.md for Exim"
             )
         self._postfix, self._dovecot = postfix, Dovecot.find(config)
         self._config = config
@@ -96,7 +96,7 @@ class Connecting:
                 self._own.set_on(listener, "trial", trial)
         marks, learning = self._connect_dovecot(dovecot, learn) if dovecot else (Stage(""),) * 2
         if not dovecot:
-            plan.advice.append("Nothing learns from mailboxes yet; see docs/sync.md.")
+            plan.advice.append("Nothing learns from mailboxes yet; see docs/learning.md.")
         if self._postfix and (self._connected or self._own.listeners):
             self._follow_aliases(self._postfix)
         # Nothing points at a program before that program is ready.
@@ -132,7 +132,7 @@ class Connecting:
         if trial:
             plan.findings.append("This is a trial; `nbfilter setup --no-trial` ends it.")
         elif other:
-            pages = "docs/migration.md, or docs/rspamd.md to keep rspamd for signing"
+            pages = "docs/migration.md, which also shows how to keep rspamd for signing"
             plan.advice.append(f"Another filter still runs ({other}); see {pages}.")
         self._add_report(draft, listener)
         table = self._route_delivery(draft, self._dovecot) if self._dovecot and not trial else []
@@ -230,7 +230,7 @@ class Connecting:
             and dovecot.reads_what_postfix_writes(postfix)
         )
         if not is_plain:
-            remedy = "docs/install.md, under Delivery, has the lines to paste"
+            remedy = "docs/servers.md#delivery has the lines to paste"
         elif not dovecot.speaks_lmtp():
             remedy = "run `apt install dovecot-lmtpd`, and then setup again"
         elif not dovecot.is_running():
@@ -263,7 +263,7 @@ class Connecting:
         if source := dovecot.sync_source():
             own.set_default("sync", "sources", [source])
         elif not own.has("sync", "sources"):
-            self._plan.advice.append("Dovecot cannot list its users; see docs/sync.md.")
+            self._plan.advice.append("Dovecot cannot list its users; see docs/learning.md.")
         config = own.result()
         filing = not any(listener.trial for listener in config.listeners)
         marks = dovecot.connecting(config, filing, self._lmtp_for)

@@ -53,7 +53,7 @@ _PRIVATE = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 fc
 _PASTE = "paste again what `nbfilter config postfix` prints"
 
 _USERS_ASKED = 50
-_AGAIN = "run `nbfilter config dovecot --install` again, as the manual's page on Dovecot shows"
+_AGAIN = "run `nbfilter config dovecot --install` again, as docs/servers.md#dovecot shows"
 
 
 def examine(config: Config, every_excerpt: bool = True) -> Iterator[Diagnosis]:
@@ -127,7 +127,7 @@ def _next_hop(listener: Listener) -> Diagnosis:
     except (OSError, ConfigError) as error:
         is_lmtp = listener.next_hop_is_lmtp
         server = "Dovecot's LMTP service" if is_lmtp else "Postfix's reinjection port"
-        remedy = f"start {server} there (see docs/postfix.md), or correct next_hop"
+        remedy = f"start {server} there (see docs/servers.md), or correct next_hop"
         if listener.next_hop_tls:
             remedy += "; it must offer STARTTLS, with a certificate that next_hop_ca vouches for"
         text = f"mail is deferred, as {listener.next_hop} fails: {error}"
@@ -260,7 +260,7 @@ def _socket(postfix: Postfix, path: str, route: Route, client: Service) -> Itera
         remedy = f"put the socket below {queue}, and name it relative to that folder"
         yield Diagnosis("FAIL", "postfix", text, remedy)
     elif Path(path).exists() and not _may_connect(user, path):
-        remedy = f'set socket_group = "{user}", and make its folder as docs/milter.md shows'
+        remedy = f'set socket_group = "{user}", and make its folder as docs/servers.md shows'
         yield Diagnosis("FAIL", "postfix", f"the user {user} may not connect to {path}", remedy)
 
 

@@ -15,7 +15,7 @@ import trustme
 import nbfilter
 from harness.cli import run
 from harness.console import Console, csrf_token
-from harness.nginx import MANUAL, Nginx
+from harness.nginx import SETTINGS, Nginx
 from harness.servers import (
     PATIENCE,
 )
@@ -25,14 +25,13 @@ from nbfilter.console.app import routes
 ROOT = Path(__file__).parents[2]
 ROUTES = [(method, re.sub(r"{.*}", "1", path)) for method, path, _ in routes(None)]
 ROUTES += [("POST", "/logout")]
-DOCUMENTED = re.search(r"```toml\n(.*?)```", MANUAL, re.S)[1]
 
 
 @pytest.fixture(scope="module")
 def console(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     nbfilter.init(folder / "model.db")
-    with Console(folder / "model.db", folder, DOCUMENTED) as running:
+    with Console(folder / "model.db", folder, SETTINGS) as running:
         yield running
     assert running.process.returncode == 0
     assert "token" not in running.log_file.read_text()

@@ -3,7 +3,6 @@
 import shutil
 import smtplib
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +10,7 @@ from harness.cli import run
 from harness.dovecot import Dovecot, version
 from harness.mail import ham, spam
 from harness.mail_server import connect, move_all
+from harness.manual import examples
 from nbfilter.mailboxes.doveadm import Site, read_site
 from nbfilter.mailboxes.dovecot import share_spool, snippet
 from nbfilter.mailboxes.spool import spool_path
@@ -195,7 +195,7 @@ def test_settings_that_could_not_be_merged_say_so():
 
 
 def test_the_docs_show_the_commands_that_the_snippet_names():
-    docs = (Path(__file__).parents[2] / "docs/dovecot.md").read_text()
+    [docs] = examples("servers.md", "Dovecot")
     for line in snippet(Site("2.3")).splitlines()[1:3]:
         assert line.lstrip("# ") in docs
 

@@ -1,11 +1,9 @@
 """Report addresses, through the real Postfix with logins checked by the real Dovecot."""
 
-import re
 import shutil
 import smtplib
 from email import message_from_bytes
 from email.message import EmailMessage
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +11,7 @@ import nbfilter
 from harness.daemon import Daemon
 from harness.dovecot import PASSWORD, Dovecot
 from harness.mail import ham, spam
+from harness.manual import examples
 from harness.postfix import Postfix
 from harness.servers import free_port, public_folder, wait_for
 from harness.sink import Sink
@@ -22,7 +21,7 @@ from nbfilter.values import Selection
 
 BOB, ANN = "bob@example.test", "ann@example.test"
 SPAM_ADDRESS, HAM_ADDRESS = "spam@report.example.com", "not-spam@report.example.com"
-DOCS = (Path(__file__).parents[2] / "docs/feedback.md").read_text()
+SETTINGS, MASTER_CF = examples("learning.md", "Report addresses")
 AUTH_SOCKET = "service auth {{\n  unix_listener {} {{\n    user = postfix\n  }}\n}}\n"
 SASL = "smtpd_sasl_type = dovecot\nsmtpd_sasl_path = {}\n"
 
@@ -37,15 +36,11 @@ def report(*raws):
     return forward.as_bytes().replace(b"\n", b"\r\n")
 
 
-def shown(word):
-    return next(block for block in re.findall(r"(?s)```\w*\n(.*?)```", DOCS) if word in block)
-
-
 def test_a_report_counts_only_for_the_user_who_logged_in(model_path, request):
     folder, port = public_folder(), free_port()
     request.addfinalizer(lambda: shutil.rmtree(folder))
-    toml = shown("spam_addresses").replace("/run/nbfilter", str(folder))
-    master = shown("smtpd_milters").replace("/run/nbfilter", str(folder))
+    toml = SETTINGS.replace("/run/nbfilter", str(folder))
+    master = MASTER_CF.replace("/run/nbfilter", str(folder))
     master = master.replace("submission inet", f"127.0.0.1:{port} inet")
     master = master.replace("smtpd_tls_security_level=encrypt", "smtpd_tls_security_level=none")
     with (

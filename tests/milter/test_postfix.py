@@ -3,19 +3,19 @@
 import re
 import smtplib
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from harness.daemon import Daemon
 from harness.mail import ham, spam
+from harness.manual import examples
 from harness.postfix import Postfix
 from harness.servers import free_port
 from harness.sink import Sink
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 
-DOCS = (Path(__file__).parents[2] / "docs/milter.md").read_text()
+_, STRICT, LENIENT = examples("servers.md", "The milter")
 FORGED = b"X-Spam-Flag: YES\nx-spam-STATUS : Yes,\n\tscore=99\nX-SPAM-FLAG:NO\nX-Nbfilter: x\n" * 3
 
 
@@ -37,7 +37,7 @@ def start(model_path):
 
 
 def test_the_docs_show_the_snippet():
-    assert snippets.milter(Listener(listen="127.0.0.1:10030")) in DOCS
+    assert snippets.milter(Listener(listen="127.0.0.1:10030")) == STRICT
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_while_nbfilter_is_down_mail_waits_or_passes():
         with pytest.raises(smtplib.SMTPResponseException) as refusal:
             postfix.send(ham(1000))
         assert refusal.value.smtp_code in (421, 451), "it depends on Postfix's version"
-    lenient = re.search(r"smtpd_milters = \{.*", DOCS)[0].replace("127.0.0.1:10030", listen)
+    lenient = LENIENT.replace("127.0.0.1:10030", listen)
     with Sink() as sink, Postfix(lenient, relay=sink.port) as postfix:
         postfix.send(ham(1000))
         assert sink.wait(1, postfix.log)[0].data.endswith(crlf(ham(1000)))

@@ -15,6 +15,7 @@ import trustme
 import nbfilter
 from harness.cli import run
 from harness.mail import ham, spam
+from harness.manual import examples
 from harness.postfix import Postfix
 from harness.postgres import Postgres
 from harness.samples import HAM, SPAM, dated
@@ -24,7 +25,7 @@ from nbfilter.report.history import latest_figures
 from nbfilter.values import Vote
 
 ROOT = Path(__file__).parents[2]
-DOCUMENTED = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/evaluation.md").read_text(), re.S)[0]
+[DOCUMENTED] = examples("reports.md", "The weekly report")
 
 
 @pytest.fixture

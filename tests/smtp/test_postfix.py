@@ -1,4 +1,4 @@
-"""The real daemon between the real Postfix and Dovecot, set up by docs/postfix.md itself."""
+"""The real daemon between the real Postfix and Dovecot, set up by docs/servers.md itself."""
 
 import base64
 import re
@@ -6,7 +6,6 @@ import smtplib
 import subprocess
 import tomllib
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import dkim
 import pytest
@@ -18,19 +17,18 @@ from harness.cli import run
 from harness.daemon import Daemon
 from harness.dovecot import Dovecot, version
 from harness.mail import GTUBE, ham, message, spam
+from harness.manual import examples
 from harness.postfix import Postfix
 from harness.servers import free_port, is_listening, program_for_root, wait_for
 from harness.sink import Sink
 
-GUIDE = (Path(__file__).parents[2] / "docs/postfix.md").read_text()
 BEFORE, AFTER, LMTP = "Before the queue", "After the queue", "Between Postfix and Dovecot"
 BOB, CAROL, FULL = "bob@example.test", "carol@example.test", "full@example.test"
 
 
 def blocks(title):
     """A section's code blocks: a diagram, our settings, Postfix's, and any more."""
-    section = GUIDE.split(f"\n## {title}\n")[1].split("\n## ")[0]
-    return re.findall(r"(?ms)^```\w*\n(.*?)^```", section)
+    return examples("servers.md", title)
 
 
 def with_ports(text, ours, next_hop):
@@ -129,7 +127,7 @@ def test_mail_is_deferred_while_the_next_hop_is_down(title, model_path):
 
 
 def test_postfix_to_dovecot(model_path):
-    *_, listener, sieve = blocks(LMTP)
+    listener, [sieve] = blocks(LMTP)[-1], blocks("Where spam is filed")
     port = free_port()
     extra = with_ports(listener, None, port)
     if version() != "2.3":

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ import nbfilter
 from harness.daemon import Daemon
 from harness.exim import Exim
 from harness.mail import ham, spam
+from harness.manual import examples
 from harness.servers import PATIENCE, free_port, program_for_root, public_folder, wait_for
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
@@ -21,9 +21,9 @@ EX_IOERR = 74
 
 
 def test_the_docs_show_the_snippets():
-    docs = (Path(__file__).parents[2] / "docs/spamd.md").read_text()
-    assert snippets.exim(Listener(listen="127.0.0.1:10783")) in docs
-    assert snippets.spamc(Listener(listen="127.0.0.1:10783")) in docs
+    listener = Listener(listen="127.0.0.1:10783")
+    assert examples("servers.md", "Exim") == [snippets.exim(listener)]
+    assert examples("servers.md", "spamc") == [snippets.spamc(listener)]
 
 
 @pytest.fixture
@@ -164,8 +164,7 @@ def test_exim_carries_no_verdict_over_to_the_next_message(model_path, reject):
 
 def test_the_procmail_recipe_works_for_a_user_who_cannot_read_the_model(model_path):
     procmail = program_for_root("procmail")
-    guide = (Path(__file__).parents[2] / "docs/spamd.md").read_text()
-    recipe = re.search(r"(?ms)^:0fw\n.*?(?=^```)", guide)[0]
+    [recipe] = examples("servers.md", "procmail")
     home = public_folder()
     shutil.chown(home, "nobody")
     with Daemon(model_path, protocol="spamd") as daemon:
