@@ -15,8 +15,8 @@ from harness.daemon import Daemon, verdict
 from harness.mail import ham
 from harness.sink import Sink
 from nbfilter.batches import batched
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.index import Index
-from nbfilter.decide.letters import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope, Vote

@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from nbfilter.decide.checks.settings import DnsList, name_server
-from nbfilter.decide.settings import Policies, Policy, Rule, Rulebook, SiteSettings
+from nbfilter.decide.settings import (
+    DnsList,
+    Policies,
+    Policy,
+    Rule,
+    Rulebook,
+    SiteSettings,
+    name_server,
+)
 from nbfilter.errors import ConfigError
 from nbfilter.mailboxes.settings import FeedbackSettings, SyncSettings
 from nbfilter.messagelog.settings import LogSettings

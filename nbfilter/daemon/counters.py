@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.decide.checks.settings import Outcome
+from nbfilter.decide.settings import LookupOutcome
 from nbfilter.protocols.admission import Fault
 from nbfilter.protocols.backend import Disposition, Finding
 from nbfilter.protocols.settings import Protocol
@@ -47,7 +47,7 @@ _CELLS: list[Hashable] = [
     *product(["scoring"], range(len(SCORING_BOUNDS))),
     *product(["reason"], get_args(Reason)),
     *product(["fault"], get_args(Fault)),
-    *product(["dns"], get_args(Outcome)),
+    *product(["dns"], get_args(LookupOutcome)),
     *product(["sender"], get_args(Finding)),
     # The keeper
     "model_confirmed",

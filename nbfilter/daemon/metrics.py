@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from nbfilter.daemon.counters import FIGURES, MESSAGES, SCORING_BOUNDS, Job, SharedCounters
-from nbfilter.decide.checks.settings import Outcome
+from nbfilter.decide.settings import LookupOutcome
 from nbfilter.protocols.admission import Fault
 from nbfilter.protocols.backend import Finding
 from nbfilter.values import Reason
@@ -44,7 +44,7 @@ _PLAIN: list[tuple[type[Counter | Gauge], str, str, str]] = [
 _LABELLED: list[tuple[type[Counter | Gauge], str, str, str, object, str]] = [
     (Counter, "reasons", "reason", "reason", Reason, "Messages, by what decided the verdict."),
     (Counter, "faults", "fault", "kind", Fault, "Faults and limits met while serving."),
-    (Counter, "dns_lookups", "dns", "outcome", Outcome, "Look-ups, by what became of them."),
+    (Counter, "dns_lookups", "dns", "outcome", LookupOutcome, "Look-ups, by what became of them."),
     (Counter, "senders", "sender", "finding", Finding, "Messages, by what the checks found."),
     (Gauge, "store_failing", "failing", "job", Job, "1 while this use of the store fails."),
     (Counter, "store_failures", "failures", "job", Job, "Failed uses of the store."),

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from nbfilter.decide.letters import Letter
+from nbfilter.decide.correspondents import Letter
 
 Record = Letter
 """What the keeper gets. A new kind joins this as a union of tagged structs."""

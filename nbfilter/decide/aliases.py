@@ -1,27 +1,26 @@
 """The mailboxes behind an address, found as virtual(5) and aliases(5) describe.
 
+They are kept in any table that Postfix's `postmap` can ask, or in text files.
+
 Only LMTP is told the mailbox. Elsewhere a user's own verdicts would not hold for their aliases.
 An address that cannot be looked up stands for itself, and so never for another person.
 """
 
 import logging
 import os
+import pwd
 import re
+import subprocess
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from nbfilter.decide.alias_tables import (
-    FileTable,
-    PostfixTable,
-    Table,
-    TableError,
-    Tables,
-    find_tables,
-)
+from nbfilter.errors import NbfilterError
 from nbfilter.values import printable, user_id
 
 # An address that leads to more names than this is a mailing list, and is judged as itself.
@@ -29,14 +28,77 @@ MAX_NAMES = 30
 # For how many seconds an answer holds. A change to a file ends that at once.
 LIFETIME = 60
 
-_WORD = re.compile(r'\([^()]*\)|,|(?::include:\s*)?(?:"[^"]*"|[^\s,"(])+')
+_TOKEN = re.compile(r'\([^()]*\)|,|(?::include:\s*)?(?:"[^"]*"|[^\s,"(])+')
 _NEVER_SPLIT = re.compile(r"postmaster|mailer-daemon|double-bounce|owner-.*|.+-request")
 # Stands for the readers behind a command or an included list, who are not known.
 _OTHERS = ""
 
+LIST_ITEM = re.compile(r"(?:\$?\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,{}])+")
+"""Of a list in Postfix's config, where braces hold an item together."""
+
+_SECONDS = 60
+_PARAMETERS = (
+    "virtual_alias_maps alias_maps virtual_mailbox_maps mydestination myorigin local_transport"
+)
+# Postfix shows these the whole address only.
+_PATTERNS = ("regexp:", "pcre:", "tcp:", "socketmap:", "randmap:")
+_COMMENT = re.compile(r"^[ \t]*#.*", re.M)
+_CONTINUATION = re.compile(r"\s*\n[ \t]+")
+_ENTRY = re.compile(r'^("[^"\n]+"|[^\s":]+)[ \t]*(:?)[ \t]*(.*)', re.M)
+
 Mailboxes = dict[str, list[str]]
 
 log = logging.getLogger("nbfilter")
+
+
+class TableError(NbfilterError):
+    pass
+
+
+class FileTable(dict[str, str]):
+    """The entries of files that are in the form of virtual(5), or of aliases(5)."""
+
+
+class PostfixTable(NamedTuple):
+    folder: str
+    name: str
+    """With its type, such as `pgsql:/etc/postfix/aliases.cf`."""
+
+    @property
+    def is_pattern(self) -> bool:
+        return self.name.startswith(_PATTERNS)
+
+    def find(self, keys: Collection[str], user: str = "", group: str = "") -> dict[str, str]:
+        """Root can ask as `user`, who is then also in `group`."""
+        # Only Postfix may use its proxymap service, so the table is opened directly.
+        command = ["postmap", "-c", self.folder, "-q", "-", re.sub(r"\bproxy:", "", self.name)]
+        lines = "".join(f"{key}\n" for key in keys if key.isprintable())
+        found = (line.partition("\t") for line in _run(command, lines, user, group).split("\n"))
+        return {key: value for key, _, value in found if key in keys}
+
+
+AliasTable = FileTable | PostfixTable
+
+
+class AliasTables(NamedTuple):
+    virtual: Sequence[AliasTable]
+    local: Sequence[AliasTable]
+    """Postfix asks these after the virtual ones, and only for its local domains."""
+    local_domains: Sequence[AliasTable]
+    origin: str
+    """The domain of names that have none."""
+    mailboxes: Sequence[AliasTable] = ()
+
+    @property
+    def in_postfix(self) -> list[PostfixTable]:
+        every = (*self.virtual, *self.local, *self.local_domains, *self.mailboxes)
+        return list(dict.fromkeys(one for one in every if isinstance(one, PostfixTable)))
+
+    def files(self) -> Iterator[str]:
+        """Those that Postfix's tables name, and those that `postmap` may have made of them."""
+        for table in self.in_postfix:
+            for path in re.findall(r":(/[^\s,}]+)", table.name):
+                yield from (path, f"{path}.db")
 
 
 class Aliases:
@@ -103,7 +165,7 @@ class _Search:
     """What the tables have said since one moment."""
 
     def __init__(
-        self, tables: Tables, versions: dict[str, object], delimiters: str, domain: str
+        self, tables: AliasTables, versions: dict[str, object], delimiters: str, domain: str
     ) -> None:
         self.found: Mailboxes = {}
         self._tables, self._versions, self._domain = tables, versions, domain
@@ -161,11 +223,11 @@ class _Search:
 
     def _targets(self, name: str, entry: str) -> list[str]:
         targets = []
-        for word in _words(entry):
-            if word.startswith(("|", ":")):
+        for token in _tokens(entry):
+            if token.startswith(("|", ":")):
                 targets.append(_OTHERS)
-            elif word and not word.startswith("/"):  # A file has no verdicts.
-                address = name.partition("@")[0] * word.startswith("@") + word.lower()
+            elif token and not token.startswith("/"):  # A file has no verdicts.
+                address = name.partition("@")[0] * token.startswith("@") + token.lower()
                 targets.append(user_id(address.removesuffix("@localhost"), self._tables.origin))
         return targets[:MAX_NAMES]
 
@@ -187,10 +249,10 @@ class _Search:
     def _is_local(self, name: str) -> bool:
         return self._has(self._tables.local_domains, name.partition("@")[2])
 
-    def _has(self, tables: Sequence[Table], key: str) -> bool:
+    def _has(self, tables: Sequence[AliasTable], key: str) -> bool:
         return any(self._value(table, key) is not None for table in tables)
 
-    def _value(self, table: Table, key: str) -> str | None:
+    def _value(self, table: AliasTable, key: str) -> str | None:
         if isinstance(table, FileTable):
             return table.get(key)
         if (table, key) not in self._answers:
@@ -198,12 +260,12 @@ class _Search:
         return self._answers.get((table, key))
 
 
-def _words(entry: str) -> Iterator[str]:
+def _tokens(entry: str) -> Iterator[str]:
     """Its addresses, commands and files, without comments and display names."""
-    for _, group in groupby(_WORD.findall(entry), ",".__eq__):
-        words = [word for word in group if word[0] not in ",("]
-        for word in [word for word in words if word[0] == "<"] or words:
-            yield word.replace('"', "").strip("<>\\")
+    for _, group in groupby(_TOKEN.findall(entry), ",".__eq__):
+        tokens = [token for token in group if token[0] not in ",("]
+        for token in [token for token in tokens if token[0] == "<"] or tokens:
+            yield token.replace('"', "").strip("<>\\")
 
 
 def _version(file: str) -> object:
@@ -212,3 +274,76 @@ def _version(file: str) -> object:
     except OSError:
         return None
     return status.st_ctime_ns, status.st_size
+
+
+def find_tables(folder: str, files: Sequence[str], domain: str) -> AliasTables:
+    """`folder` is that of Postfix's main.cf, if it is to be asked. Raises TableError."""
+    virtual, local = _read(files)
+    if not folder:
+        return AliasTables([virtual], [local], [FileTable({domain: ""})], domain)
+    # Given no value, postconf still prints a line for it.
+    lines = _run(["postconf", "-c", folder, "-xh", *_PARAMETERS.split()]).split("\n")
+    virtuals, aliases, mailboxes, destinations, origins, transports = (
+        LIST_ITEM.findall(line) for line in lines[:6]
+    )
+
+    def tables(names: Sequence[str]) -> list[PostfixTable]:
+        return [PostfixTable(folder, name) for name in names if ":" in name]
+
+    is_local = "".join(transports).partition(":")[0] == "local"
+    destinations = _spelled_out(destinations) if is_local else []
+    return AliasTables(
+        [*tables(virtuals), virtual],
+        [*tables(aliases if is_local else []), local],
+        [FileTable({one.lower(): "" for one in ["", *destinations]}), *tables(destinations)],
+        "".join(_spelled_out(origins)[:1]).lower(),
+        tables(mailboxes),
+    )
+
+
+def _spelled_out(items: Sequence[str]) -> list[str]:
+    """A path stands for the names in its file."""
+    texts = (_COMMENT.sub("", _text(one)) if one.startswith("/") else one for one in items)
+    return [token for text in texts for token in LIST_ITEM.findall(text)]
+
+
+def _read(files: Sequence[str]) -> tuple[FileTable, FileTable]:
+    virtual, local = FileTable(), FileTable()
+    for text in map(_text, files):
+        for name, colon, rest in _ENTRY.findall(_CONTINUATION.sub(" ", _COMMENT.sub("", text))):
+            (local if colon else virtual).setdefault(name.strip('"').lower(), rest)
+    return virtual, local
+
+
+def _text(file: str) -> str:
+    try:
+        return Path(file).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        log.warning("cannot read %s, for aliases: %s", file, error.strerror)
+        return ""
+
+
+def _run(command: list[str], lines: str = "", user: str = "", group: str = "") -> str:
+    identity: dict[str, Any] = {}
+    if user:
+        gid = pwd.getpwnam(user).pw_gid
+        groups = [*os.getgrouplist(user, gid), *([group] if group else [])]
+        identity = {"user": user, "group": gid, "extra_groups": groups}
+    try:
+        done = subprocess.run(
+            command,
+            input=lines,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env={"PATH": f"{os.environ.get('PATH', '')}:/usr/local/sbin:/usr/sbin"},
+            cwd="/",
+            timeout=_SECONDS,
+            **identity,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise TableError(f"cannot run {command[0]}: {error}") from None
+    # `postmap` also ends with 1 when it has found nothing.
+    if done.returncode not in (0, 1) or " fatal: " in done.stderr:
+        raise TableError(done.stderr.strip().partition("\n")[0] or f"{command[0]} was stopped")
+    return str(done.stdout)

@@ -4,7 +4,7 @@ The block has a hash of each key in rising order, where each key's rows begin, a
 """
 
 from bisect import bisect_left
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from hashlib import sha256
 from typing import Any, Protocol, Self
 
@@ -23,7 +23,7 @@ Packed = Mapping[int, bytes]
 
 class Tables(Protocol):
     @property
-    def in_use(self) -> Container[Table[Any]]:
+    def in_use(self) -> Collection[Table[Any]]:
         """The others have no rows, which spares the work of asking."""
 
     def get(self, table: Table[R], *key: object) -> list[R]: ...
@@ -89,39 +89,30 @@ class _Queried:
 
     def __init__(self, stored: StoredTables) -> None:
         self.in_use = set(filter(stored.has, TABLES.values()))
-        self.queries = 0
         self._stored = stored
 
     def get(self, table: Table[R], *key: object) -> list[R]:
-        self.queries += 1
         return self._stored.get(table, *key) if table in self.in_use else []
 
 
 class Replica:
-    """Follows the store. A command that judges one message should not read a million rows."""
-
-    # A query costs about as much as reading this many rows in bulk.
-    _ROWS_A_QUERY = 5
-    _FREE_QUERIES = 500
+    """Follows the store."""
 
     def __init__(self, stored: StoredTables) -> None:
         self._stored = stored
         self._index: tuple[Head, Index] | None = None
         self._queried: tuple[Head, _Queried] | None = None
-        self._earlier_queries = 0
-        self._count: int | None = None
 
     def go_on_from(self, other: "Replica") -> None:
         """For a store that was opened anew. The stamps tell whether the index is of use."""
         self._index = other._index
 
     def current(self) -> Tables:
-        """By queries, until those have cost as much as the whole index would have."""
-        if self._index or self._index_would_pay():
+        """For commands, which should not read a million rows to judge a few messages."""
+        if self._index:
             return self.index()
         head = self._stored.head()
         if not self._queried or self._queried[0] != head:
-            self._earlier_queries = self._queries()
             self._queried = head, _Queried(self._stored)
         return self._queried[1]
 
@@ -130,16 +121,6 @@ class Replica:
             with self._stored.database.reading():
                 self._index = self._stored.head(), self._caught_up()
         return self._index[1]
-
-    def _queries(self) -> int:
-        return self._earlier_queries + (self._queried[1].queries if self._queried else 0)
-
-    def _index_would_pay(self) -> bool:
-        if self._queries() < self._FREE_QUERIES:
-            return False
-        if self._count is None:
-            self._count = self._stored.count()
-        return self._queries() * self._ROWS_A_QUERY > self._count
 
     def _caught_up(self) -> Index:
         if self._index and (changes := self._stored.changes_since(self._index[0])) is not None:

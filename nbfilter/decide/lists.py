@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from nbfilter.decide.index import Tables
-from nbfilter.decide.message import Message
+from nbfilter.decide.message import Incoming
 from nbfilter.decide.patterns import (
     covering,
     is_public_suffix,
@@ -16,11 +15,11 @@ from nbfilter.decide.patterns import (
 )
 from nbfilter.errors import ConfigError
 from nbfilter.mail.addresses import domain_of, is_free_mail, registered_name
-from nbfilter.mail.authentication import vouchers
+from nbfilter.mail.authentication import NOT_NAMED, vouchers
 from nbfilter.mail.mailing_lists import as_address, as_list_id
 from nbfilter.store.database import Database
 from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables
-from nbfilter.values import Decision, Step
+from nbfilter.values import Step
 
 Effect = Literal["added", "moved", "unchanged", "removed", "absent"]
 
@@ -33,8 +32,6 @@ SAID: dict[Effect, str] = {
 }
 
 _NAMES: tuple[ListName, ListName] = ("allow", "block")
-# A row of the log has no room for a thousand recipients' entries.
-_MOST_NAMED = 100
 
 
 class Entry(NamedTuple):
@@ -63,7 +60,7 @@ def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> Entry
 
 
 def entries_for(
-    tables: Tables, message: Message, user: str, mailbox: str
+    tables: Tables, message: Incoming, user: str, mailbox: str
 ) -> Iterator[tuple[Entry, str]]:
     """The user's first, then the domain's and the site's; of each, the most specific first.
 
@@ -89,24 +86,14 @@ def _naming(list_name: str) -> list[str]:
     return [as_list_id(list_name), *matching(as_address(list_name))]
 
 
-def with_entries(chosen: Decision, decisions: Iterable[Decision]) -> Decision:
-    """Where one decision stands for several, it also names the entries that the others met."""
-    named = {step.text for step in chosen.steps}
-    others = {
-        step._replace(points=0.0): None
-        for one in decisions
-        for step in one.steps
-        if is_entry(step) and step.text not in named
-    }
-    return chosen._replace(steps=(*chosen.steps, *islice(others, _MOST_NAMED)))
-
-
 def is_entry(step: Step) -> bool:
     return step.name in ("allowed", "blocked") and step.text.startswith(_NAMES)
 
 
-def _doubt(message: Message, list_name: str) -> str:
+def _doubt(message: Incoming, list_name: str) -> str:
     if not list_name:
+        if message.identity == "unknown" and NOT_NAMED in message.checks:
+            return "mail from a server that its domain does not name"
         return "mail that failed" if message.identity == "failed" else ""
     domain = registered_name(domain_of(as_address(list_name)))
     vouching = vouchers(message.checks)

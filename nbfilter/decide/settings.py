@@ -1,8 +1,9 @@
-"""The settings of the decision: whom the site believes, its rules, and its policies."""
+"""The settings of the decision: whom the site believes, its DNS lists, rules and policies."""
 
-import ipaddress
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address, ip_address, ip_network
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -17,6 +18,10 @@ from nbfilter.values import Step
 MAX_POINTS = 1000
 # The site's own are on top, so a sender cannot push them out with more of the same name.
 _MAX_FIELDS_OF_A_NAME = 20
+_DNS_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*", re.A)
+
+LookupOutcome = Literal["answered", "cached", "failed"]
+"""Of a look-up, for the metrics."""
 
 
 class SiteSettings(Section, frozen=True):
@@ -37,7 +42,7 @@ class SiteSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         for network in self.gateways:
             try:
-                ipaddress.ip_network(network)
+                ip_network(network)
             except ValueError as error:
                 raise ValueError(f"in gateways, {error}") from None
         if self.aliases_from and not self.aliases_from.startswith("/"):
@@ -53,6 +58,62 @@ class SiteSettings(Section, frozen=True):
                     f"{id!r} is no authserv-id: write the name that stands first in your server's "
                     "Authentication-Results headers, such as mx.example.com"
                 )
+
+
+class DnsList(Section, frozen=True):
+    zone: str
+    checks: Literal["client", "domains"]
+    points: Annotated[float, msgspec.Meta(gt=0, le=MAX_POINTS)]
+    codes: tuple[str, ...] = ()
+    """The answers that count, each an address or `FIRST-LAST`. By default all."""
+    bits: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0
+    """For a list that joins several in the last byte of its answer: those that count."""
+    test_entry: str = ""
+    """One that is always listed, where the list lacks that of RFC 5782."""
+
+    def __post_init__(self) -> None:
+        if not _DNS_NAME.fullmatch(self.zone) or len(self.zone) > 180:
+            raise ValueError(f"{self.zone!r} is not the zone of a DNS list, such as bl.example.org")
+        if self.test_entry and not _DNS_NAME.fullmatch(self.test_entry):
+            raise ValueError(f"the test_entry of {self.zone} is not a name")
+        for code in self.codes:
+            _range(code)
+
+    @property
+    def test_entries(self) -> tuple[str, str]:
+        """One that must be listed, and one that must not (RFC 5782, section 5)."""
+        if self.checks == "client":
+            return self.test_entry or "2.0.0.127", "1.0.0.127"
+        return self.test_entry or "test", "invalid"
+
+    def counts(self, code: IPv4Address) -> bool:
+        is_chosen = any(first <= code <= last for first, last in map(_range, self.codes))
+        return (is_chosen or not self.codes) and bool(int(code) & self.bits or not self.bits)
+
+
+def _range(code: str) -> tuple[IPv4Address, IPv4Address]:
+    with suppress(ValueError):
+        first, _, last = code.partition("-")
+        ends = IPv4Address(first), IPv4Address(last or first)
+        if ends[0].is_loopback and ends[0] <= ends[1]:
+            return ends
+    raise ValueError(f"{code!r} is no code: write it like 127.0.0.2 or 127.0.0.4-127.0.0.7")
+
+
+def name_server(dns: str) -> tuple[str, int] | None:
+    """The one that the setting names, if any. Raises ValueError for a bad setting."""
+    if dns in ("system", "off"):
+        return None
+    host, _, port = dns.rpartition(":")
+    host = "127.0.0.1" if host == "localhost" else host
+    with suppress(ValueError):
+        address = ip_address(host.strip("[]"))
+        if (address.version == 6) == host.startswith("[") and 0 < int(port) < 65536:
+            return str(address), int(port)
+    raise ValueError(
+        'dns must be "system", "off", or a name server\'s IP address and port, '
+        'such as "127.0.0.1:53" or "[::1]:53"'
+    )
 
 
 class Rule(Section, frozen=True):

@@ -12,7 +12,6 @@ from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import fingerprint
 from nbfilter.learn.votes import Word, words_on
 from nbfilter.mail.authentication import Identity, identity, site_checks
-from nbfilter.mail.mailing_lists import as_list_id, list_names
 from nbfilter.mail.origin import network_of
 from nbfilter.store.database import Database, Row
 from nbfilter.store.ledger import Message, Summary
@@ -35,7 +34,6 @@ _KEPT, _RESCUED = _Fate(kept=1), _Fate(rescued=1)
 def describe(message: Message, excerpt: Excerpt) -> None:
     """Sets the columns by which other mail is matched with it."""
     message.fingerprint, message.network = fingerprint(excerpt), intern(network_of(excerpt))
-    message.mailing_list = intern(" ".join(list_names(excerpt)))
 
 
 def sender_of(message: Message, authserv_ids: Collection[str]) -> str:
@@ -109,9 +107,6 @@ class History:
                 yield MARKS, (message.fingerprint, *mark)
         for owner, fate in _fates(message, words, known_as) if message.sender else ():
             yield HISTORY, (message.sender, owner, *way, *fate)
-            if owner == SITE and not fate.junked and known_as != "failed":
-                for name in set(map(as_list_id, message.mailing_list.split())):
-                    yield HISTORY, (name, SITE, known_as, "", *_KEPT)
 
 
 def _fates(

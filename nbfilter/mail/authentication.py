@@ -26,11 +26,13 @@ SEVERAL_AUTHORS = "", "several_authors"
 ODD_AUTHOR = "", "odd_author"
 """Ours too. OpenDMARC gives no result for a From field such as `x, boss@example.org`."""
 
-# Words that only our own checks give. The first two say why there is no result.
+# Results that only our own checks give. The first two say why there is no result.
 NO_ANSWER = "no_answer"
 NO_CLIENT = "no_client"
 LENIENT = "dmarc_lenient"
 """The domain's policy asks that nothing be done about a failure."""
+NOT_NAMED = "spf_softfail_aligned"
+"""Its domain does not name the client, but does not say that it is forged."""
 SEALED = "; sealed"
 """In the place of an authserv-id: what X-Nbfilter claims, until `mail/seal.py` has tested it."""
 _SEALED = re.compile(rb"checks=([\w:.,-]{1,900}+);\s*+seal=([\da-f]{32})")
@@ -40,7 +42,7 @@ _IN_WORDS = {
     SEVERAL_AUTHORS[1]: "it has several From addresses",
     "spf_pass_aligned": "its domain names the server that sent it (SPF)",
     "spf_fail_aligned": "its domain forbids the server that sent it (SPF)",
-    "spf_softfail_aligned": "its domain does not name the server that sent it (SPF)",
+    NOT_NAMED: "its domain does not name the server that sent it (SPF)",
     "spf_neutral_aligned": "its domain does not name the server that sent it (SPF)",
     "spf_none_aligned": "its domain names no servers (SPF)",
     "spf_permerror_aligned": "its domain's list of servers is faulty (SPF)",
@@ -107,10 +109,10 @@ def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | No
         first, *statements = _STATEMENT.findall(without_comments(text)) or [""]
         if server := _ID.fullmatch(first):
             room = max(MAX_RESULTS - len(found), 0)
-            words = list(islice(_words(statements, domain), room + 1))
-            if len(words) > room or len(value) > MAX_FIELD_BYTES:
-                words[room:] = [_TOO_MANY]
-            found += [(server[1], word) for word in words]
+            results = list(islice(_results(statements, domain), room + 1))
+            if len(results) > room or len(value) > MAX_FIELD_BYTES:
+                results[room:] = [_TOO_MANY]
+            found += [(server[1], result) for result in results]
     return tuple(dict.fromkeys(found))
 
 
@@ -122,46 +124,50 @@ def read_sealed(value: bytes) -> Checks:
 
 def site_checks(checks: Checks, authserv_ids: Collection[str]) -> set[str]:
     """The results that the site believes. `authserv_ids` are in lower case."""
-    believed = {word for server, word in checks if not server or server in authserv_ids}
+    if not checks:
+        return set()
+    believed = {result for server, result in checks if not server or server in authserv_ids}
     believed -= {NO_ANSWER, NO_CLIENT}
     if not authserv_ids:  # There are no checks to evade.
         believed.discard(ODD_AUTHOR[1])
     if "dmarc_pass_aligned" in believed and believed & _DMARC_WITHOUT_PASS:
         # A message has one DMARC result. The site failed to remove a forged field.
-        return {word for word in believed if "_pass" not in word}
+        return {result for result in believed if "_pass" not in result}
     return believed
 
 
-def with_own(checks: Checks, words: Sequence[str]) -> Checks:
+def with_own(checks: Checks, results: Sequence[str]) -> Checks:
     """Only where we had no client to check, as behind a gateway, do other servers' results stay."""
     others = [check for check in checks if check[0] not in ("", SEALED) or check == ODD_AUTHOR]
-    kept = [SEVERAL_AUTHORS] * (SEVERAL_AUTHORS in checks) + others * (NO_CLIENT in words)
-    return tuple(dict.fromkeys([*kept, *(("", word) for word in words)]))
+    kept = [SEVERAL_AUTHORS] * (SEVERAL_AUTHORS in checks) + others * (NO_CLIENT in results)
+    return tuple(dict.fromkeys([*kept, *(("", result) for result in results)]))
 
 
-def own_words(checks: Checks) -> tuple[str, ...]:
+def own_results(checks: Checks) -> tuple[str, ...]:
     """What `with_own` was given."""
     of_author = SEVERAL_AUTHORS, ODD_AUTHOR
     return tuple(check[1] for check in checks if not check[0] and check not in of_author)
 
 
 def vouched_by(method: str, domain: str) -> list[str]:
-    """The word for a pass of this registered domain, whether or not it is the sender's."""
+    """The result for a pass of this registered domain, whether or not it is the sender's."""
     return [f"{method}_pass:{domain}"] if _VOUCHER.fullmatch(domain) else []
 
 
 def vouchers(believed: Collection[str]) -> set[str]:
     """The registered domains that we found to have sent or signed it, such as a mailing list's."""
-    return {word.partition("_pass:")[2] for word in believed} - {""}
+    return {result.partition("_pass:")[2] for result in believed} - {""}
 
 
 def in_words(checks: Checks, believed: set[str]) -> str:
     """What was checked, to follow the sender's address. Empty if nothing was."""
     known_as = identity(believed)
-    found = believed or {word for server, word in checks if not server}
+    found = believed or {result for server, result in checks if not server}
     if known_as == "verified":
-        found = {word for word in found if word.endswith("_pass_aligned")}
-    reasons = "; ".join(dict.fromkeys(text for word, text in _IN_WORDS.items() if word in found))
+        found = {result for result in found if result.endswith("_pass_aligned")}
+    reasons = "; ".join(
+        dict.fromkeys(text for result, text in _IN_WORDS.items() if result in found)
+    )
     if not reasons:
         return "" if known_as == "unknown" else _IDENTITIES[known_as]
     return f"{_IDENTITIES[known_as]}: {reasons}"
@@ -183,7 +189,7 @@ def identity(believed: set[str]) -> Identity:
     return "failed" if believed & {"spf_fail_aligned", ODD_AUTHOR[1]} else "unknown"
 
 
-def _words(statements: list[str], domain: str) -> Iterator[str]:
+def _results(statements: list[str], domain: str) -> Iterator[str]:
     for statement in statements:
         head = _METHOD.match(statement)
         if not head or head[1] not in _DOMAIN_IN or head[2] not in _RESULTS:

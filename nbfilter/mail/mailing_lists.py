@@ -6,6 +6,10 @@ from nbfilter.values import Excerpt
 
 _LIST_ID = re.compile(rb"(?:^|<)\s*+([\w+=.-]{1,255}+)\s*+(?:>|$)")  # RFC 2919
 _LIST_POST = re.compile(rb"mailto:([\w+=.-]{1,64}+@[\w.-]{1,253}+)", re.I)  # RFC 2369
+_LIST_ADDRESS = re.compile(
+    r"@(?:lists?|listserv|mailman|freelists|vger|(?:google|yahoo)?groups)\."
+    r"|-(?:list|users?|dev|devel|discuss|talk)@"
+)
 
 
 def list_names(excerpt: Excerpt) -> list[str]:
@@ -16,6 +20,11 @@ def list_names(excerpt: Excerpt) -> list[str]:
     if (field := excerpt.fields.get(b"list-id")) and (ids := _LIST_ID.findall(field)):
         names.append(f"<{ids[-1].decode().lower()}>")
     return names
+
+
+def is_list_address(address: str) -> bool:
+    """By custom, as `talk@lists.example` and `linux-users@example.org` are."""
+    return bool(_LIST_ADDRESS.search(address))
 
 
 def as_list_id(name: str) -> str:

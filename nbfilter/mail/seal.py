@@ -10,20 +10,22 @@ from collections.abc import Sequence
 
 from nbfilter.mail.authentication import SEALED, with_own
 from nbfilter.mail.excerpt import key_of
-from nbfilter.mail.headers import MAX_HEADER_BYTES, first_value
+from nbfilter.mail.headers import first_value
 from nbfilter.values import Excerpt, Mail
 
 OWN_MAIL = "X-Nbfilter-Digest"
+# A digest has a short header, and other mail is spared a search of all its bytes.
+_GLANCE_BYTES = 32 * 1024
 
 
-def sealed(words: Sequence[str], mail: Mail, excerpt: Excerpt, secret: bytes) -> str:
+def sealed(results: Sequence[str], mail: Mail, excerpt: Excerpt, secret: bytes) -> str:
     """The part of X-Nbfilter that holds them."""
-    listed = ",".join(words)
+    listed = ",".join(results)
     return f"checks={listed}" + (f"; seal={_seal(listed, mail, excerpt, secret)}" if secret else "")
 
 
 def unsealed(mail: Mail, excerpt: Excerpt, secret: bytes) -> list[str]:
-    """The words that our daemon wrote on this very message, if any."""
+    """The results that our daemon wrote on this very message, if any."""
     for server, claim in excerpt.checks:
         if server == SEALED and secret:
             listed, _, seal = claim.partition(" ")
@@ -34,8 +36,8 @@ def unsealed(mail: Mail, excerpt: Excerpt, secret: bytes) -> list[str]:
 
 def opened(excerpt: Excerpt, secret: bytes) -> Excerpt:
     """With our own results in the place of a true claim, and without a false one."""
-    if words := unsealed(excerpt, excerpt, secret):
-        return excerpt._replace(checks=with_own(excerpt.checks, words))
+    if results := unsealed(excerpt, excerpt, secret):
+        return excerpt._replace(checks=with_own(excerpt.checks, results))
     return excerpt._replace(checks=tuple(one for one in excerpt.checks if one[0] != SEALED))
 
 
@@ -46,7 +48,7 @@ def own_seal(raw: bytes, secret: bytes) -> str:
 
 def is_own(raw: bytes, secret: bytes) -> bool:
     """Whether it is a digest that this site wrote. It quotes spam, and is not to be judged so."""
-    if not secret or raw.find(OWN_MAIL.encode(), 0, MAX_HEADER_BYTES) < 0:
+    if not secret or raw.find(OWN_MAIL.encode(), 0, _GLANCE_BYTES) < 0:
         return False
     return hmac.compare_digest(first_value(raw, OWN_MAIL).encode(), own_seal(raw, secret).encode())
 

@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from nbfilter.decide.correspondents import LONGEST_KEPT
-from nbfilter.decide.letters import Letter, read_letter
+from nbfilter.decide.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
 from nbfilter.mail.authentication import login_in
 from nbfilter.mail.excerpt import read_excerpt

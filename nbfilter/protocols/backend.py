@@ -10,9 +10,9 @@ from copy import copy
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from nbfilter.decide.aliases import Aliases, Mailboxes
+from nbfilter.decide.correspondents import Letter, read_letter
 from nbfilter.decide.decide import Decider
-from nbfilter.decide.letters import Letter, read_letter
-from nbfilter.decide.message import Message
+from nbfilter.decide.message import Incoming
 from nbfilter.mail.authentication import NO_ANSWER
 from nbfilter.protocols.admission import Admission, Fault
 from nbfilter.protocols.settings import Limits, Listener
@@ -44,7 +44,7 @@ class Judgement(NamedTuple):
     decision: Decision
     raw: bytes
     envelope: Envelope
-    message: Message | None
+    message: Incoming | None
     """None if it was left alone, or could not be read."""
     seconds: float
 
@@ -131,7 +131,7 @@ class Backend:
         self,
         raw: bytes,
         envelope: Envelope,
-        decide: Callable[[Decider, Message | None, Envelope], list[Decision]],
+        decide: Callable[[Decider, Incoming | None, Envelope], list[Decision]],
     ) -> list[Judgement]:
         started = time.perf_counter()
         id = f"{random.getrandbits(48):012x}"
@@ -174,7 +174,7 @@ class Backend:
         decider.mailboxes = lambda user: mailboxes.get(user, [user])
         return decider
 
-    async def _read(self, raw: bytes, envelope: Envelope, id: str) -> Message:
+    async def _read(self, raw: bytes, envelope: Envelope, id: str) -> Incoming:
         """One that needs its attachments is read again by a thread, which can wait for them."""
         wanted: list[object] = []
         message = self.decider.read(raw, envelope, opener=wanted.append)
@@ -187,15 +187,15 @@ class Backend:
         return message
 
     async def _checked(
-        self, checker: "Checker", raw: bytes, message: Message, envelope: Envelope
-    ) -> Message:
+        self, checker: "Checker", raw: bytes, message: Incoming, envelope: Envelope
+    ) -> Incoming:
         try:
-            words, listings = await checker.check(raw, message.excerpt, envelope)
+            results, listings = await checker.check(raw, message.excerpt, envelope)
         except Exception as error:  # Its text could quote the message.
             self.observer.fault("internal", f"a sender is unknown after {type(error).__name__}")
-            words, listings = (NO_ANSWER,), []
-        message = self.decider.checked(raw, message, words, listings)
-        self.observer.sender("no_answer" if NO_ANSWER in words else message.identity)
+            results, listings = (NO_ANSWER,), []
+        message.add_checks(results, listings)
+        self.observer.sender("no_answer" if NO_ANSWER in results else message.identity)
         return message
 
     def conclude(

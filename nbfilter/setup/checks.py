@@ -19,7 +19,7 @@ from nbfilter.config import Config
 from nbfilter.daemon.health import Health
 from nbfilter.decide.checks.dnslists import fault_of
 from nbfilter.decide.checks.resolver import Lookups, NoAnswer, Resolver
-from nbfilter.decide.checks.settings import DnsList
+from nbfilter.decide.settings import DnsList
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.learn.audit import describe_damage, describe_set_aside
 from nbfilter.messagelog.entry import Search

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from nbfilter.config import Config, SetupSettings
 from nbfilter.daemon.health import StatusFile
-from nbfilter.decide.alias_tables import LIST_ITEM, TableError, find_tables
+from nbfilter.decide.aliases import LIST_ITEM, TableError, find_tables
 from nbfilter.errors import SetupError
 from nbfilter.protocols.settings import Listener, is_loopback
 from nbfilter.setup import programs

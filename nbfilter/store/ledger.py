@@ -77,8 +77,6 @@ class Message(msgspec.Struct, gc=False):
     """The excerpt's checks, by which its votes are sorted into verified, failed and unknown."""
     network: str = ""
     """Where the site got it from."""
-    mailing_list: str = ""
-    """The names of the list through which it claims to have come."""
 
     votes: list[StoredVote] = []
     """Oldest first. No column."""

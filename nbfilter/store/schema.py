@@ -188,11 +188,10 @@ def _format_3(database: Database) -> None:
             pool TEXT NOT NULL,
             label TEXT,
             checked TEXT NOT NULL,
-            network TEXT NOT NULL,
-            mailing_list TEXT NOT NULL
+            network TEXT NOT NULL
         )""",
         """INSERT INTO messages_3
-            SELECT id, message_key, sender, fingerprint, dated, pool, label, checked, '', ''
+            SELECT id, message_key, sender, fingerprint, dated, pool, label, checked, ''
             FROM messages""",
         "DROP TABLE messages",
         "ALTER TABLE messages_3 RENAME TO messages",

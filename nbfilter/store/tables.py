@@ -133,9 +133,6 @@ class StoredTables:
     def has(self, table: Table[R]) -> bool:
         return bool(self._query(f"SELECT 1 FROM {table.name} LIMIT 1"))
 
-    def count(self) -> int:
-        return sum(self._query(f"SELECT count(*) FROM {name}")[0][0] for name in TABLES)
-
     def _find(self, table: Table[R], condition: str, values: Sequence[Any]) -> Found:
         found = self._query(table.select.format(f"{table.first_column} {condition}"), values)
         key, rest = itemgetter(slice(table.key_length)), itemgetter(slice(table.key_length, None))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.decide.checks.client import FIELDS, envelope_sender, find_client
+from nbfilter.decide.checks.spf import FIELDS, envelope_sender, find_client
 from nbfilter.mail.headers import FieldFinder
 from nbfilter.values import Envelope
 

@@ -13,7 +13,7 @@ from harness.spamd import ask, request
 from nbfilter import config
 from nbfilter.decide.checks import resolver
 from nbfilter.decide.checks.checker import Checker
-from nbfilter.decide.checks.settings import DnsList
+from nbfilter.decide.settings import DnsList
 from nbfilter.errors import ConfigError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.values import Envelope

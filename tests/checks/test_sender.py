@@ -23,14 +23,14 @@ LETTER = message("Dear Bob,\n\nyour  statement is ready. \n", sender="info@bank.
 SIGNED = signed(LETTER, "bank.example")
 
 
-async def words(checker, raw, client=OTHER, sender="info@bank.example", helo="mail.test"):
+async def results(checker, raw, client=OTHER, sender="info@bank.example", helo="mail.test"):
     checker = Checker(checker.address) if hasattr(checker, "address") else checker
     envelope = Envelope(["bob@example.com"], sender, peer=(client, helo))
     return (await checker.check(raw, read_excerpt(raw), envelope))[0]
 
 
 async def found(checker, raw, *args):
-    own = await words(checker, raw, *args)
+    own = await results(checker, raw, *args)
     return identity(site_checks(with_own(read_excerpt(raw).checks, own), ["mx.test"]))
 
 
@@ -50,6 +50,7 @@ def brief_wait(monkeypatch):
         ("bank", EVIL, "a@evil.example", "failed"),
         ("bank", EVIL, '"a@bank.example"@evil.example', "failed"),
         ("bank", EVIL, "", "failed"),
+        ("bank", OWN, "", "verified"),  # Its greeting has no SPF record.
         ("bank", EVIL, "a@" + "x" * 70 + ".bank.example", "failed"),
         ("new.bank", EVIL, "a@evil.example", "failed"),
         ("strict", OWN, "a@mail.strict.example", "failed"),
@@ -87,7 +88,7 @@ async def test_a_bounce_is_checked_by_the_greeting(name_server):
 
 async def test_a_lenient_policy_is_told_from_a_firm_one(name_server):
     for author, is_lenient in (("lax", True), ("new.lax", False), ("bank", False)):
-        own = await words(name_server, message(sender=f"a@{author}.example"))
+        own = await results(name_server, message(sender=f"a@{author}.example"))
         assert "dmarc_fail_aligned" in own and (LENIENT in own) == is_lenient
 
 
@@ -138,7 +139,7 @@ async def test_ed25519_and_keys_that_are_no_good():
 
 async def test_a_list_vouches_for_a_post_whose_author_fails(name_server):
     post = b"List-Id: <talk.lists.example>\r\n" + SIGNED + b"-- \r\nThe footer.\r\n"
-    own = await words(name_server, signed(post, "lists.example"), EVIL, "a@evil.example")
+    own = await results(name_server, signed(post, "lists.example"), EVIL, "a@evil.example")
     assert identity(set(own)) == "failed"
     assert vouchers(own) == {"lists.example", "evil.example"}
 
@@ -156,11 +157,11 @@ def test_the_body_is_hashed_as_the_library_does(pieces):
 @pytest.mark.parametrize("deaf_to", ["bank", "_dmarc", "_domainkey"])
 async def test_no_answer_is_never_a_failure(name_server, brief_wait, deaf_to):
     with Resolver(name_server, lambda name: None if deaf_to in name else 0) as slow:
-        assert await words(slow, SIGNED + b"More.\r\n") == ("no_answer",)
+        assert await results(slow, SIGNED + b"More.\r\n") == ("no_answer",)
 
 
 async def test_a_dead_name_server_is_no_failure(brief_wait):
-    assert await words(Checker(f"127.0.0.1:{free_port()}"), LETTER) == ("no_answer",)
+    assert await results(Checker(f"127.0.0.1:{free_port()}"), LETTER) == ("no_answer",)
 
 
 async def test_a_forgers_own_slow_domain_does_not_help(name_server, brief_wait):
@@ -183,12 +184,12 @@ async def test_answers_are_shared_and_kept_for_their_ttl(name_server, monkeypatc
     with Resolver(name_server) as noting:
         checker = Checker(noting.address)
         raw = signed(LETTER, "bank.example", "gone")
-        await asyncio.gather(*(words(checker, raw) for _ in range(5)))
-        await words(checker, raw)
+        await asyncio.gather(*(results(checker, raw) for _ in range(5)))
+        await results(checker, raw)
         assert len(noting.asked) == 3
         now = resolver.time.monotonic
         monkeypatch.setattr(resolver, "time", type("Later", (), {"monotonic": lambda: now() + 301}))
-        await words(checker, raw)
+        await results(checker, raw)
         assert len(noting.asked) == 6
 
 

@@ -9,7 +9,7 @@ import pytest
 from harness import logged
 from harness.cli import run
 from harness.mail import spam
-from nbfilter.decide.letters import Letter
+from nbfilter.decide.correspondents import Letter
 
 BOB = "bob@example.com"
 VIRTUAL = f"""\

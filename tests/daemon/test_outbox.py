@@ -1,5 +1,5 @@
 from nbfilter.daemon import outbox
-from nbfilter.decide.letters import Letter
+from nbfilter.decide.correspondents import Letter
 
 
 async def test_records_that_nobody_collects_are_dropped_and_counted():

@@ -4,7 +4,7 @@ import pytest
 
 import nbfilter
 from harness.mail import ham, message, spam
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.settings import Rulebook, SiteSettings
 from tests.decide.test_decide import BOB, keep, outcome, record_points
 

@@ -14,8 +14,7 @@ from harness.mail import ham, message
 from harness.postfix import Postfix
 from harness.sink import Sink
 from nbfilter.decide import aliases
-from nbfilter.decide.alias_tables import PostfixTable
-from nbfilter.decide.aliases import Aliases
+from nbfilter.decide.aliases import Aliases, PostfixTable
 from nbfilter.decide.lists import parse_entry
 from nbfilter.decide.settings import Rulebook, SiteSettings
 from nbfilter.protocols import backend

@@ -9,11 +9,11 @@ import pytest
 import nbfilter
 from harness.mail import GTUBE, checked, ham, logged_in, message, spam
 from nbfilter.decide import correspondents
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.decide.settings import Policy, Rule, Rulebook, SiteSettings
 from nbfilter.settings import ModelSettings
-from nbfilter.store.tables import StoredTables
+from nbfilter.store.tables import TABLES
 from nbfilter.values import Decision, Envelope, Selection, Vote
 
 BOB, CAROL, POSTMASTER = "bob@example.com", "carol@example.com", "Postmaster@example.com"
@@ -38,7 +38,7 @@ def record_points(model, raw, user=BOB):
 
 
 def rows(model):
-    return StoredTables(model._database).count()
+    return sum(model._database.query(f"SELECT count(*) FROM {name}")[0][0] for name in TABLES)
 
 
 def keep(model, raw, user=BOB):

@@ -15,7 +15,7 @@ from harness.mail import GTUBE, checked, ham, logged_in, message, spam
 from harness.servers import free_port
 from harness.sink import Sink
 from nbfilter import config
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.stamp import Stamp
 from nbfilter.settings import ModelSettings

@@ -8,7 +8,7 @@ import pytest
 import nbfilter
 from harness.cli import run
 from harness.mail import message, spam
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.values import Selection
 
 BOB, ANN = "bob@example.test", "ann@example.net"

@@ -14,7 +14,7 @@ from harness.mail import checked, ham, logged_in, message, spam
 from harness.spamd import ask, request
 from nbfilter.decide import correspondents, history
 from nbfilter.decide.checks.checker import Checker
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.stamp import Stamp
@@ -43,14 +43,14 @@ class Site:
         self._backend.checker = dns and Checker(dns)
         self._backend.remember = lambda letter: model.correspondents.remember([letter])
 
-    def _judge(self, raw, envelope):
+    def judge_as_it_is(self, raw, envelope):
         self._backend.decider = self.model.decider()
         return self._runner.run(self._backend.judge(raw, envelope))
 
     def judge(self, raw, client=OWN, to=BOB, sender=None):
         sender = read_excerpt(raw).sender if sender is None else sender
         raw = f"Return-Path: <{sender}>\r\n".encode() + received(raw, client)
-        return self._judge(raw, Envelope([to], sender))
+        return self.judge_as_it_is(raw, Envelope([to], sender))
 
     def deliver(self, *args, **options):
         judgement = self.judge(*args, **options)
@@ -76,7 +76,7 @@ class Site:
         self.model.teach(Vote(raw, label, "mark", user) for raw in mail)
 
     def send(self, raw, *to, login=BOB):
-        judgement = self._judge(logged_in(raw), Envelope(to, login, login))
+        judgement = self.judge_as_it_is(logged_in(raw), Envelope(to, login, login))
         self._backend.conclude(Listener(), judgement, "delivered")
 
     def write(self, to, sender=BOB, **headers):
@@ -85,7 +85,12 @@ class Site:
 
 @pytest.fixture(scope="module")
 def name_server():
-    with NameServer(*(domain(name, OWN) for name in DOMAINS)) as server:
+    zone = [domain(name, OWN) for name in DOMAINS]
+    zone += (
+        domain("hard.example", OWN, dmarc=None),
+        domain("soft.example", OWN, dmarc=None, rest="~all"),
+    )
+    with NameServer(*zone) as server:
         yield server
 
 
@@ -208,13 +213,117 @@ def test_a_failed_forgery_harms_no_correspondent(site):
         assert site.trust(spam(1002, sender=sender)) < 0
 
 
-def test_a_post_to_a_list_is_no_private_letter(site):
-    site.write(TALK)
-    assert site.trust(spam(1000, sender=TALK, **CITING, **LIST)) == 0
-    site.keep([site.deliver(ham(1000, sender=CLUB, **LIST), to=CAROL)], CAROL)
-    bounce = spam(1000, sender="mailer-daemon@club.example", X_Failed_Recipients=TALK, **CITING)
-    for raw in (spam(1000, sender=TALK, **CITING), bounce):
+@pytest.mark.parametrize(("sender", "shows_where"), [(BANK, True), (BANK, False), (CLUB, True)])
+def test_mail_that_was_junked_before_it_could_be_verified_ends_the_trust_too(
+    site, sender, shows_where
+):
+    site.write(sender)
+    unchecked = spam(1000, sender=sender, **CITING)
+    site.mark([received(unchecked, OWN) if shows_where else unchecked], "spam")
+    again = checked(spam(1001, sender=sender, **CITING), "pass")
+    assert site.outcome(again)[0] == "spam"
+    # It may have been a forgery, so it settles nothing.
+    assert site.trust(again) == (history.JUNKED_POINTS if shows_where else history.DOUBTED_POINTS)
+    assert site.outcome(checked(ham(1001, sender=sender), "pass")) == ("ham", "model")
+
+
+def test_an_unchecked_forgery_from_elsewhere_does_not_harm_a_verified_correspondent(site):
+    site.write(BANK)
+    site.mark([received(spam(1000, sender=BANK, **CITING), ELSEWHERE)], "spam")
+    assert site.outcome(checked(spam(1001, sender=BANK, **CITING), "pass")) == ("ham", "reply")
+
+
+@pytest.mark.parametrize("address", [TALK, "chess-users@club.example", "go@googlegroups.com"])
+def test_a_post_to_a_lists_address_is_no_private_letter(site, address):
+    site.write(address)
+    bounce = spam(1000, sender="mailer-daemon@club.example", X_Failed_Recipients=address, **CITING)
+    for raw in (spam(1000, sender=address, **CITING), bounce):
         assert site.trust(raw) == site.trust(raw, ELSEWHERE) == 0
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"List_Post": f"<mailto:{BANK}>"},
+        {"List_Id": "<info.bank.example>"},
+        {"List_Id": "<4711.host.example>", "To": BANK},
+        {"Precedence": "list", "To": BANK},
+    ],
+)
+def test_a_list_with_any_address_is_known_by_its_posts(site, headers):
+    site.write(BANK)
+    assert site.trust(spam(1000, sender=BANK, **CITING, **headers)) == 0
+
+
+def test_through_a_list_a_correspondent_is_still_one_but_gives_no_private_answer(site):
+    site.write(CLUB)
+    assert site.trust(spam(1000, sender=CLUB, **CITING, **LIST)) == history.WRITTEN_TO_POINTS
+    assert site.outcome(spam(1000, sender=CLUB, Precedence="bulk", **CITING)) == ("ham", "reply")
+
+
+@pytest.mark.parametrize("address", [BOSS, CLUB])
+def test_kept_mail_that_calls_a_person_a_list_does_not_harm_their_answers(site, address):
+    site.write(address)
+    site.keep([site.deliver(ham(1000, List_Post=f"<mailto:{address}>"), ELSEWHERE)])
+    assert site.outcome(spam(1000, sender=address, **CITING)) == ("ham", "reply")
+
+
+def test_a_letter_from_a_shared_address_with_a_copy_to_oneself_makes_a_correspondent(site):
+    site.write(CLUB, sender="info@example.com", Cc=BOB)
+    assert site.outcome(spam(1000, sender=CLUB, **CITING)) == ("ham", "reply")
+
+
+def results(raw, text):
+    """As the site's gateway reports them, which count while DNS is off."""
+    return f"Authentication-Results: mx.test; {text}\n".encode() + raw
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [
+        ("bank.example", "dmarc=fail header.from=bank.example"),
+        ("hard.example", "spf=fail smtp.mailfrom=hard.example"),
+        ("soft.example", "spf=softfail smtp.mailfrom=soft.example"),
+    ],
+)
+def test_a_forgery_of_an_allowed_domain_is_judged_by_its_content(site, name, theirs):
+    site.model.lists.add([parse_entry("allow", f"@{name}")])
+    sender, claim = f"sales@{name}", b"Received-SPF: pass\n"
+    assert site.outcome(spam(1000, sender=sender)) == ("ham", "allowed")
+    forged = results(claim + spam(1000, sender=sender), theirs)
+    for envelope in (sender, "eve@gmail.com", "", f"SRS0=a=b={name}=sales@relay.example"):
+        assert site.outcome(forged, ELSEWHERE, sender=envelope) == ("spam", "model")
+    forwarded = results(ham(1000, sender=sender), theirs)
+    assert site.outcome(forwarded, ELSEWHERE) == ("ham", "model")
+    assert site.trust(forwarded, ELSEWHERE) == 0
+
+
+def test_allowing_covers_mail_that_its_domain_does_not_disown(site):
+    site.model.lists.add(parse_entry("allow", one) for one in ("@soft.example", CLUB))
+    offer = spam(1000, sender="sales@soft.example")
+    assert site.outcome(offer, sender="bounces@mailer.example") == ("ham", "allowed")
+    assert site.outcome(signed(offer, "soft.example"), ELSEWHERE) == ("ham", "allowed")
+    assert site.outcome(spam(1000, sender=CLUB), ELSEWHERE) == ("ham", "allowed")
+    below = site.outcome(spam(1000, sender="sales@new.soft.example"), ELSEWHERE)
+    assert below == (("spam", "model") if site.dns else ("ham", "allowed"))
+
+
+def test_a_mail_servers_unsigned_bounce_gets_no_points_for_dmarc(site):
+    def points(author, envelope):
+        raw = checked(ham(1000, sender=author), "fail")
+        steps = site.judge(raw, ELSEWHERE, sender=envelope).decision.steps
+        return sum(step.points for step in steps if step.name == "dmarc")
+
+    assert points("mailer-daemon@bank.example", "") == points("postmaster@bank.example", "") == 0
+    assert points(BANK, "") == points("postmaster@bank.example", BANK) == 4
+
+
+def test_a_relay_inside_the_provider_of_fetched_mail_is_no_client(site):
+    relay = b"Received: from in1 (in1.isp.example [198.51.100.7])\n\tby %b with ESMTP id 2\n"
+    for server, found in ((b"store.isp.example", "unknown"), (b"mx.test", "failed")):
+        raw = f"Return-Path: <{BANK}>\n".encode() + relay % server + ham(1000, sender=BANK)
+        message = site.judge_as_it_is(raw, Envelope([BOB])).message
+        assert message.identity == (found if site.dns else "unknown")
 
 
 @pytest.mark.parametrize(

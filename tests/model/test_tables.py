@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import nbfilter
 from harness.mail import ham, message, spam
 from nbfilter.decide import index
-from nbfilter.decide.letters import read_letter
+from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.errors import DamagedModelError
 from nbfilter.store import tables
@@ -75,15 +75,6 @@ def test_lists_and_correspondents_survive_a_backup_and_a_retrain(location, new_l
         assert list(map(str, model.lists.entries())) == ["block @example.edu for the site"]
 
 
-def test_bulk_scoring_reads_the_table_once_queries_have_cost_as_much(model):
-    model.lists.add([parse_entry("block", "@example.edu")])
-    model.classify(ham(1000))
-    assert not isinstance(model.tables.current(), index.Index)
-    results = model.classify_many([ham(1000, sender="a@example.edu")] * 300)
-    assert {result.reason for result in results} == {"blocked"}
-    assert isinstance(model.tables.current(), index.Index)
-
-
 @pytest.mark.parametrize("erase", ["undo", "forget", "correspondents"])
 def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
     raw = spam(1000, sender=ANN, In_Reply_To="<1@a>")
@@ -104,7 +95,7 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
         assert {
             row[0] for row in model._database.query("SELECT changed_keys FROM table_changes")
         } == {b""}
-        assert tables.StoredTables(model._database).count() == 0
+        assert not model.tables.current().in_use
         assert reader.classify(raw, BOB).verdict == "spam"
 
 

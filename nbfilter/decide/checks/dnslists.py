@@ -6,9 +6,9 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from nbfilter.decide.checks.client import Client
 from nbfilter.decide.checks.resolver import Lookups, NoAnswer
-from nbfilter.decide.checks.settings import DnsList
+from nbfilter.decide.checks.spf import Client
+from nbfilter.decide.settings import DnsList
 from nbfilter.mail.addresses import domain_of, is_host, registered_name
 from nbfilter.values import Excerpt, Step
 
@@ -21,7 +21,7 @@ _ERROR = re.compile(r"(?!127\.).*|127\.255\..*|127\.0\.0\.1|127\.0\.[01]\.255")
 class Asked(NamedTuple):
     list: DnsList
     entries: dict[str, str]
-    """Each with the words for what it is."""
+    """Each with what it is, for `explain`."""
 
 
 def start(

@@ -12,7 +12,7 @@ import dns.exception
 import dns.name
 import dns.resolver
 
-from nbfilter.decide.checks.settings import Outcome, name_server
+from nbfilter.decide.settings import LookupOutcome, name_server
 
 WAIT_SECONDS = 1.9
 """For all the look-ups of one message."""
@@ -35,7 +35,9 @@ class NoAnswer(Exception):
 
 
 class Resolver:
-    def __init__(self, setting: str, count: Callable[[Outcome], object] = lambda _: None) -> None:
+    def __init__(
+        self, setting: str, count: Callable[[LookupOutcome], object] = lambda _: None
+    ) -> None:
         self._server = name_server(setting)
         self._count = count
         self._library: dns.asyncresolver.Resolver | None = None

@@ -30,7 +30,7 @@ _LONG_SPACE = re.compile(rb"\s{64}")
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.A)
 _FIELD = re.compile(rb"^([!-9;-~]++):([^\n]*+\n(?:[ \t][^\n]*+\n)*+)", re.M)
 
-Result = Literal["pass", "fail", "policy"]
+Validity = Literal["pass", "fail", "policy"]
 """`policy` is for a true signature that proves too little: by SHA-1, or of part of the body."""
 
 
@@ -61,7 +61,7 @@ class Verifier:
         self._lookups = lookups
         self._hashes: dict[tuple[bool, str], bytes] = {}
 
-    async def verify(self, signature: Signature) -> Result:
+    async def verify(self, signature: Signature) -> Validity:
         """Raises NoAnswer."""
         records, tags = await self._lookups.get(signature.key_name, "TXT"), signature.tags
         try:
