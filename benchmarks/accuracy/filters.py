@@ -10,7 +10,7 @@ from typing import NamedTuple
 from benchmarks.mail import Mail
 from benchmarks.peers import bogofilter, rspamd
 from nbfilter.model import Model
-from nbfilter.report.scored_set import REPLAY_GROWTH
+from nbfilter.report.evaluation import REPLAY_GROWTH
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.values import Verdict, Vote
 

@@ -25,7 +25,7 @@ def console_command(invocation: Invocation, listen: str | None, link: bool, quie
         return
     if missing := missing_extra():
         raise NbfilterError(missing)
-    from nbfilter.console.server import serve
+    from nbfilter.console.app import serve
 
     def announce(login_link: str) -> None:
         if not quiet:

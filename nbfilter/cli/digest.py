@@ -9,20 +9,20 @@ import click
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.options import one_user
 from nbfilter.cli.printing import note, say
-from nbfilter.cli.report import mail_route
+from nbfilter.cli.report import mail_server
 from nbfilter.cli.sync import accounts_in
 from nbfilter.config import Config
 from nbfilter.decide.settings import Policies
+from nbfilter.dialing import MailServer, compose, send_mail
 from nbfilter.errors import NbfilterError, SourceError
 from nbfilter.mail.seal import OWN_MAIL, own_seal
-from nbfilter.mailboxes import digest
-from nbfilter.mailboxes.digest import Junked, Sent
 from nbfilter.mailboxes.folders import Account
 from nbfilter.mailboxes.notes import note_name
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
-from nbfilter.report import mailing
+from nbfilter.report import digest
+from nbfilter.report.digest import Junked, Sent
 from nbfilter.values import Label
 
 
@@ -54,7 +54,7 @@ class _Run:
     def __init__(self, config: Config, model: Model, log: MessageLog, dry_run: bool) -> None:
         self.sent = self.failures = 0
         self._config, self._model, self._log = config, model, log
-        self._route = None if dry_run else mail_route(config)
+        self._server = None if dry_run else mail_server(config)
         self._now = time.time()
 
     def serve(self, only: str | None) -> None:
@@ -105,7 +105,7 @@ class _Run:
         if not (news := sent.news(found)):
             return
         subject, text = digest.written(news)
-        if not self._route:
+        if not self._server:
             say(f"To: {user}")
             click.echo(f"Subject: {subject}\n\n{text}")
         else:
@@ -114,18 +114,18 @@ class _Run:
             if not self._log.writer.swap_note(name, last, new):
                 return
             try:
-                self._send(user, subject, text, self._route)
+                self._send(user, subject, text, self._server)
             except NbfilterError:
                 self._log.writer.swap_note(name, new, last)
                 raise
         self.sent += 1
 
-    def _send(self, user: str, subject: str, text: str, route: mailing.Route) -> None:
+    def _send(self, user: str, subject: str, text: str, server: MailServer) -> None:
         report, (_, at, domain) = self._config.report, user.partition("@")
         sender = report.mail_from or f"postmaster{at}{domain}"
-        message = mailing.compose(sender, [user], subject, text)
+        message = compose(sender, [user], subject, text)
         message[OWN_MAIL] = own_seal(message.as_bytes(), self._model.records.secret())
-        mailing.send(message, sender, [user], route, "the digest")
+        send_mail(message, sender, [user], server, "the digest")
 
     def _logged(self, user: str, since: float) -> Iterator[Junked]:
         found = self._log.search(Search(recipient=user, verdict="spam", since=since))

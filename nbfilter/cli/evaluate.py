@@ -12,12 +12,10 @@ from nbfilter.cli.printing import note, note_unread
 from nbfilter.config import Config
 from nbfilter.mailboxes.files import Reader
 from nbfilter.model import Model
-from nbfilter.report import history
-from nbfilter.report.evaluation import Evaluation
-from nbfilter.report.holdout import Labelled, by_date
-from nbfilter.report.scored_set import Replay, ScoredSet
+from nbfilter.report.evaluation import Evaluation, Labelled, Replay, ScoredSet, by_date
+from nbfilter.report.finding import summary
+from nbfilter.report.measures import Run, past_runs
 from nbfilter.report.settings import ReportSettings
-from nbfilter.report.text import summary
 from nbfilter.report.wording import percent, target
 
 UNDER_MINIMUM = 3
@@ -84,7 +82,7 @@ def evaluate_command(
     """
     config = config_with(invocation, flags)
     mail = labelled_mail(folder, index)
-    past: list[history.Run] = []
+    past: list[Run] = []
     if replay:
         what = "each message" if replay == "all" else "each error"
         method = f"A replay of {index or folder} from an empty model that learned {what} in turn."
@@ -95,7 +93,7 @@ def evaluate_command(
         scored = ScoredSet(f"Held-out mail from {index or folder}.", explain=bool(html))
         with invocation.model() as model:
             scored.hold_out(model, mail)
-            past = history.past_runs(model)
+            past = past_runs(model)
     evaluation = Evaluation(scored, config.thresholds, config.report)
     show(evaluation, as_json)
     if html:

@@ -16,17 +16,16 @@ from nbfilter.cli.evaluate import (
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, when
 from nbfilter.config import Config
+from nbfilter.dialing import MailServer, compose, send_mail
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.model import Model
 from nbfilter.protocols.settings import parse_address
-from nbfilter.report import history, mailing, page
-from nbfilter.report.evaluation import Evaluation
-from nbfilter.report.finding import finding
-from nbfilter.report.ledger_holdout import ledger_holdout
+from nbfilter.report import page
+from nbfilter.report.evaluation import Evaluation, ScoredSet, ledger_holdout
+from nbfilter.report.finding import finding, summary
 from nbfilter.report.live import Live, live_figures
-from nbfilter.report.scored_set import ScoredSet
-from nbfilter.report.text import summary
+from nbfilter.report.measures import Run, past_runs
 
 _MAILED = "report:mailed"
 
@@ -56,28 +55,28 @@ def report_command(
     """
     config = config_with(invocation, flags | {"mail_to": mail_to or None})
     settings = config.report
-    route = mail_route(config) if settings.mail_to else None
+    server = mail_server(config) if settings.mail_to else None
     with invocation.model() as model:
         model.fit()  # Only then is it known which marks are held back.
         scored = _scored_set(model, folder or (None if index else settings.folder), index)
         evaluation = Evaluation(scored, config.thresholds, settings)
         evaluation.live = _live(model, evaluation, config)
-        past = history.past_runs(model)
+        past = past_runs(model)
         evaluation.previous = past[-1] if past else None
-        history.store(model, evaluation.as_run())
+        model.records.add_report(evaluation.time, msgspec.json.encode(evaluation.as_run()))
         mailed = float(model.records.note(_MAILED) or 0)
     live, previous = evaluation.live.as_json(), msgspec.to_builtins(evaluation.previous)
     show(evaluation, as_json, live=live, previous=previous)
     note(f"Wrote {_write(page.render(evaluation, past), html, config)}")
     _keep_for_the_console(evaluation, past, config)
-    if route and not (mail or mail_to) and evaluation.time < mailed + (settings.days - 0.25) * DAY:
+    if server and not (mail or mail_to) and evaluation.time < mailed + (settings.days - 0.25) * DAY:
         note(f"Did not mail it, as one was mailed at {when(mailed)}; --mail sends it all the same.")
-    elif route:
+    elif server:
         sender, to = settings.mail_from or settings.mail_to[0], settings.mail_to
         subject = f"nbfilter report: {finding(evaluation).headline}"
         text, attached = summary(evaluation, True), page.render(evaluation, past, discreet=True)
-        message = mailing.compose(sender, to, subject, text, attached)
-        mailing.send(message, sender, to, route)
+        message = compose(sender, to, subject, text, attached)
+        send_mail(message, sender, to, server)
         with invocation.model() as model:
             model.records.set_notes({_MAILED: repr(evaluation.time).encode()})
         note(f"Mailed it to {', '.join(to)}")
@@ -103,7 +102,7 @@ def _live(model: Model, evaluation: Evaluation, config: Config) -> Live:
         return live_figures(model, MessageLog(None, domain), days, evaluation.time)
 
 
-def _keep_for_the_console(evaluation: Evaluation, past: list[history.Run], config: Config) -> None:
+def _keep_for_the_console(evaluation: Evaluation, past: list[Run], config: Config) -> None:
     found, part = finding(evaluation), page.render(evaluation, past, discreet=True, whole=False)
     users = evaluation.live.set_aside if evaluation.live else ()
     try:
@@ -119,15 +118,15 @@ def _write(rendered: str, given: Path | None, config: Config) -> Path:
     return path
 
 
-def mail_route(config: Config) -> mailing.Route:
+def mail_server(config: Config) -> MailServer:
     if config.report.next_hop:
         try:
-            return mailing.Route(parse_address(config.report.next_hop))
+            return MailServer(parse_address(config.report.next_hop))
         except ValueError as error:
             raise ConfigError(f"bad next_hop for the report: {error}") from None
     for listener in config.listeners:
         if listener.relays:
-            return mailing.Route(
+            return MailServer(
                 parse_address(listener.next_hop),
                 listener.next_hop_is_lmtp,
                 listener.next_hop_tls,

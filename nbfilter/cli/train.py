@@ -51,7 +51,7 @@ def train_command(
             _train(model, ((label, message.raw) for label, message in labelled()), reader)
             return
         from nbfilter.cli.evaluate import print_evaluation
-        from nbfilter.report.holdout import Holdout
+        from nbfilter.report.evaluation import Holdout
 
         with Holdout(labelled(), holdout) as split:
             _train(model, ((label, older.raw) for label, older in split.older()), reader)

@@ -1,12 +1,18 @@
-"""The console's routes, and the guards that every request passes before it reaches one."""
+"""Running the console: its routes, and the guards that every request passes first."""
 
+import asyncio
+import gc
 import logging
 import re
 import secrets
+import socket
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders, UploadFile
 from starlette.exceptions import HTTPException
@@ -16,22 +22,13 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from nbfilter.config import Config
-from nbfilter.console import (
-    learning,
-    lists,
-    messages,
-    overview,
-    rendering,
-    reports,
-    review,
-    trying,
-    users,
-)
-from nbfilter.console.desk import Asked, Desk, Done, Page, problem
-from nbfilter.console.health import Health
+from nbfilter.console import messages, overview, people, reading
+from nbfilter.console.desk import POLICY, Asked, Desk, Done, Page, compile_all, problem, render
 from nbfilter.console.login import Logins, Session, same
+from nbfilter.console.overview import Checkup
+from nbfilter.daemon import logs
 from nbfilter.errors import ConfigError, NbfilterError, SourceError, StoreError
-from nbfilter.protocols.settings import is_loopback
+from nbfilter.protocols.settings import is_loopback, parse_address
 from nbfilter.values import printable
 
 log = logging.getLogger("nbfilter")
@@ -42,7 +39,7 @@ View = Callable[[Desk, Asked], Page | Done]
 _FORM_BYTES = 64 * 1024
 _HOST = re.compile(r"(?:\[([\da-f:]+)\]|([\w.-]+))(?::\d{1,5})?", re.A)
 _HEADERS = {
-    "Content-Security-Policy": rendering.POLICY,
+    "Content-Security-Policy": POLICY,
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -59,40 +56,40 @@ _WRONG_HOST = problem(
 )
 
 
-def routes(health: Health) -> list[tuple[str, str, View]]:
+def routes(checkup: Checkup) -> list[tuple[str, str, View]]:
     """A GET never changes anything."""
     return [
-        ("GET", "/", partial(overview.overview, health)),
-        ("GET", "/messages", messages.search),
-        ("GET", "/messages/{id}", messages.show),
+        ("GET", "/", partial(overview.overview_page, checkup)),
+        ("GET", "/messages", messages.search_page),
+        ("GET", "/messages/{id}", messages.message_page),
         ("POST", "/messages/{id}/mark", messages.mark),
         ("POST", "/messages/{id}/list", messages.list_sender),
-        ("GET", "/users", users.show),
-        ("GET", "/review", review.show),
-        ("POST", "/review", review.answer),
-        ("GET", "/lists", lists.show),
-        ("POST", "/lists/add", lists.add),
-        ("POST", "/lists/remove", lists.remove),
-        ("GET", "/learning", learning.show),
-        ("GET", "/learning/undo", learning.preview),
-        ("POST", "/learning/undo", learning.undo),
-        ("GET", "/try", trying.form),
-        ("POST", "/try", trying.explain),
-        ("GET", "/reports", reports.show),
-        ("GET", "/reports/{made_at}", reports.show),
+        ("GET", "/users", people.user_page),
+        ("GET", "/review", messages.review_page),
+        ("POST", "/review", messages.review_mark),
+        ("GET", "/lists", people.lists_page),
+        ("POST", "/lists/add", people.add_to_list),
+        ("POST", "/lists/remove", people.remove_from_list),
+        ("GET", "/learning", people.learning_page),
+        ("GET", "/learning/undo", people.undo_page),
+        ("POST", "/learning/undo", people.undo),
+        ("GET", "/try", reading.try_page),
+        ("POST", "/try", reading.try_message),
+        ("GET", "/reports", overview.reports_page),
+        ("GET", "/reports/{made_at}", overview.reports_page),
     ]
 
 
 # After bad input to the first, the second shows the form again with what was typed.
 _FORMS: dict[View, Callable[[Desk, Asked], Page]] = {
-    messages.search: messages.search,
-    messages.mark: messages.show,
-    messages.list_sender: messages.show,
-    users.show: users.show,
-    lists.add: lists.show,
-    learning.show: learning.show,
-    learning.preview: learning.show,
-    trying.explain: trying.form,
+    messages.search_page: messages.search_page,
+    messages.mark: messages.message_page,
+    messages.list_sender: messages.message_page,
+    people.user_page: people.user_page,
+    people.add_to_list: people.lists_page,
+    people.learning_page: people.learning_page,
+    people.undo_page: people.learning_page,
+    reading.try_message: reading.try_page,
 }
 
 
@@ -118,13 +115,13 @@ class Console:
         self._notices: dict[str, Done] = {}
         # So that pages are served while a change waits for the model's lock.
         self.reading, self._changing = Desk(config), Desk(config)
-        self.health = Health(config)
+        self.checkup = Checkup(config)
         self._routes = Starlette(
             routes=[
                 Route("/logout", self._log_out, methods=["POST"]),
                 *(
                     Route(path, self._endpoint(view), methods=[method])
-                    for method, path, view in routes(self.health)
+                    for method, path, view in routes(self.checkup)
                 ),
             ],
             exception_handlers={HTTPException: self._refuse, Exception: self._fail},
@@ -190,7 +187,7 @@ class Console:
         async def endpoint(request: Request) -> Response:
             if (asked := await self._read(request)) is None:
                 return self._respond(request, _FOREIGN_FORM)
-            changes = request.method == "POST" and view is not trying.explain
+            changes = request.method == "POST" and view is not reading.try_message
             desk = self._changing if changes else self.reading
             try:
                 answer = await desk.do(partial(_answer, view, asked))
@@ -234,5 +231,72 @@ class Console:
     def _respond(self, request: Request, page: Page) -> Response:
         session: Session | None = request.scope["session"]
         done = self._notices.pop(session.id, None) if session else None
-        html = rendering.render(page, request.scope["path"], session and session.csrf_token, done)
+        html = render(page, request.scope["path"], session and session.csrf_token, done)
         return HTMLResponse(html, page.status)
+
+
+def serve(config: Config, announce: Callable[[str], object]) -> None:
+    """Until SIGTERM or SIGINT. `announce` gets a login link."""
+    logs.configure(config.serve.log_format)
+    # A page makes many short queries, and after each would wait 5 ms for the health check's thread.
+    sys.setswitchinterval(0.0002)
+    with _bind(config) as sock:
+        host, port = sock.getsockname()[:2]
+        url = (
+            config.console.url.rstrip("/")
+            or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        )
+        logins = Logins(url, config.console.session_hours * 3600)
+
+        async def run(console: Console) -> None:
+            await console.reading.do(lambda desk: desk.model)
+            compile_all()
+            with suppress(StoreError):  # The pages will say what is wrong with the log.
+                await console.reading.do(overview.warm_up)
+            gc.freeze()  # Or every few pages would go through all that is loaded by now.
+            console.checkup.refresh()
+            logins.publish(config.state_dir)
+            announce(logins.link())
+            # No access log: addresses of pages hold tokens, and people's addresses.
+            settings = uvicorn.Config(
+                console,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=30,
+            )
+            await uvicorn.Server(settings).serve([sock])
+
+        try:
+            with closing(Console(config, logins, url)) as console:
+                asyncio.run(run(console))
+        finally:
+            logins.withdraw(config.state_dir)
+
+
+def _bind(config: Config) -> socket.socket:
+    listen = config.console.listen
+    try:
+        address = parse_address(listen)
+    except ValueError:
+        address = ""
+    if isinstance(address, str):
+        raise ConfigError(f"the console cannot listen on {listen!r}; write host:port or [v6]:port")
+    if not (is_loopback(address[0]) or config.console.url):
+        raise ConfigError(
+            f"on {listen} the console would show people's mail to the network without TLS; use an "
+            "SSH tunnel, or a TLS proxy and `url` in [console], as docs/reports.md shows"
+        )
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    try:
+        sock = socket.create_server(address, family=family)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot listen on {listen}: {error.strerror}; if a console is running there, "
+            "`nbfilter console --link` prints a login link"
+        ) from None
+    # Connections inherit it. Without it a small page waits 40 ms for the header's acknowledgement.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock

@@ -1,15 +1,27 @@
-"""What a page has to work with, and what it gives back."""
+"""What a page has to work with, what it gives back, and how that becomes HTML."""
 
 import asyncio
+import time
+from base64 import b64encode
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
 
 from nbfilter.config import Config
-from nbfilter.errors import StoreError
+from nbfilter.errors import ConfigError, StoreError
+from nbfilter.mail.addresses import readable_address
+from nbfilter.messagelog.entry import shortened, shown_subject
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
+from nbfilter.report.page import environment, readable
 from nbfilter.settings import ModelSettings
 
 T = TypeVar("T")
@@ -17,6 +29,17 @@ T = TypeVar("T")
 PAGE_ROWS = 50
 # Somebody is waiting at a browser.
 _LOCK_WAIT = 20.0
+
+SECTIONS = {
+    "/": "Overview",
+    "/messages": "Messages",
+    "/users": "Users",
+    "/review": "Review",
+    "/lists": "Lists",
+    "/learning": "Learning",
+    "/try": "Try",
+    "/reports": "Reports",
+}
 
 
 class Asked(NamedTuple):
@@ -36,6 +59,18 @@ class Asked(NamedTuple):
         """0 unless it is a number that the stores can hold."""
         text = self(name)
         return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+    def moment(self, name: str) -> float | None:
+        text = self(name)
+        try:
+            return datetime.fromisoformat(text).timestamp() if text else None
+        except (ValueError, OverflowError):
+            remedy = "write 2027-01-31, or 2027-01-31 14:00"
+            raise ConfigError(f"{text!r} is no time; {remedy}") from None
+
+    def form(self, *names: str) -> dict[str, str]:
+        """What was typed, to show it again."""
+        return {name: self(name) for name in names}
 
 
 class Page(NamedTuple):
@@ -79,7 +114,7 @@ class Desk:
     @property
     def log(self) -> MessageLog:
         if not (self._log and self._log.exists):
-            self._log = MessageLog.open(self.config.db, self.config.feedback.domain)
+            self._log = self.config.open_log()
         return self._log
 
     async def do(self, work: Callable[["Desk"], T]) -> T:
@@ -102,3 +137,73 @@ class Desk:
                 with suppress(StoreError):
                     opened.close()
         self._model = self._log = None
+
+
+def _template_text(package: str, name: str) -> str:
+    return files(f"nbfilter.{package}").joinpath("templates", name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+
+
+_STYLE = _template_text("report", "page.css") + _template_text("console", "console.css")
+_KEYS = _template_text("console", "keys.js")
+# Nothing is ever fetched. Only this very style and this very script are in force.
+POLICY = (
+    f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_KEYS)}; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def _shown(value: object) -> object:
+    """Control characters, such as those that turn text around, are shown by their codes."""
+    return readable(value) if type(value) is str else value
+
+
+def _link(path: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def _when(seconds: float) -> str:
+    return time.strftime("%-d %b %H:%M", time.localtime(seconds))
+
+
+def _zone() -> str:
+    return time.strftime("%Z")
+
+
+def _exactly(seconds: float) -> str:
+    return time.strftime("%-d %b %Y, %H:%M:%S %Z", time.localtime(seconds))
+
+
+_TEMPLATES = environment("nbfilter.console", "nbfilter.report", finalize=_shown)
+_TEMPLATES.filters |= {
+    "when": _when,
+    "exactly": _exactly,
+    "cut": shortened,
+    "readable": readable_address,
+    "subject": shown_subject,
+}
+_TEMPLATES.globals |= {
+    "style": Markup(_STYLE),
+    "keys_script": Markup(_KEYS),
+    "sections": SECTIONS,
+    "link": _link,
+    "zone": _zone,
+}
+
+
+def compile_all() -> None:
+    for name in jinja2.PackageLoader("nbfilter.console").list_templates():
+        if name.endswith(".html"):
+            _TEMPLATES.get_template(name)
+
+
+def render(page: Page, path: str, csrf_token: str | None, done: Done | None) -> str:
+    """Every value is escaped and made printable. Without a token nobody is logged in."""
+    section = "/" + path.lstrip("/").partition("/")[0]
+    return _TEMPLATES.get_template(page.template).render(
+        page.values, section=section, csrf_token=csrf_token, done=done
+    )

@@ -1,20 +1,34 @@
-"""The first page: how live mail fared, how the daemon is, and what to do next."""
+"""How live mail fared, how the daemon is and what to do next; and the past reports."""
 
+import logging
+import threading
 import time
 from bisect import bisect_right
 from collections import Counter
 from typing import cast, get_args
 
-from nbfilter.console import review
-from nbfilter.console.desk import Asked, Desk, Page
-from nbfilter.console.health import Health
+from markupsafe import Markup
+
+from nbfilter.config import Config
+from nbfilter.console.desk import Asked, Desk, Page, problem
+from nbfilter.console.messages import QUEUE_LENGTH, review_queue
 from nbfilter.messagelog.log import DAY, HOUR
+from nbfilter.messagelog.writer import KEPT_REPORTS
 from nbfilter.report.finding import NO_LIVE_MAIL, Point, State, live_points
 from nbfilter.report.live import Live, corrections
-from nbfilter.report.plot import Axis, Plot, round_step, steps
-from nbfilter.report.wording import day, live_mail
+from nbfilter.report.measures import day, past_runs
+from nbfilter.report.page import Axis, Plot, round_step, steps
+from nbfilter.report.wording import live_mail
 from nbfilter.setup.checks import Diagnosis
+from nbfilter.setup.doctor import examine
 from nbfilter.values import Selection, Verdict
+
+log = logging.getLogger("nbfilter")
+
+_FRESH_SECONDS = 30
+# To read every excerpt takes seconds, in which the pages are several times slower.
+_EXCERPTS_FRESH_SECONDS = 3600
+_PATIENCE_SECONDS = 0.05
 
 PERIODS = {1: "Day", 7: "Week", 30: "Month"}
 
@@ -28,7 +42,43 @@ _NAMES = {
 _GRAVEST_FIRST = ("bad", "warning", "unknown", "good")
 
 
-def overview(health: Health, desk: Desk, asked: Asked) -> Page:
+class Checkup:
+    """What `doctor` says. It can take seconds, so no page waits for it."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._thread: threading.Thread | None = None
+        self._latest: tuple[float, list[Diagnosis]] = 0, []
+        self._excerpts_due = 0.0
+
+    def latest(self) -> tuple[float, list[Diagnosis], bool]:
+        """When it was checked, what was found, and whether a new check is under way."""
+        thread = self.refresh()
+        thread.join(_PATIENCE_SECONDS)
+        is_checking = thread.is_alive()
+        return *self._latest, is_checking
+
+    def refresh(self) -> threading.Thread:
+        is_old = time.time() - self._latest[0] > _FRESH_SECONDS
+        if not self._thread or (is_old and not self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._check, daemon=True)
+            self._thread.start()
+        return self._thread
+
+    def _check(self) -> None:
+        try:
+            every_excerpt = time.time() >= self._excerpts_due
+            found = list(examine(self._config, every_excerpt))
+            if every_excerpt and not any(one[:2] == ("FAIL", "model") for one in found):
+                self._excerpts_due = time.time() + _EXCERPTS_FRESH_SECONDS
+        except Exception as error:
+            log.exception("the health check failed")
+            text = f"the check itself failed with {type(error).__name__}"
+            found = [Diagnosis("warn", "health", text, "run `nbfilter doctor` as root")]
+        self._latest = time.time(), found
+
+
+def overview_page(checkup: Checkup, desk: Desk, asked: Asked) -> Page:
     days = asked.number("days") if asked.number("days") in PERIODS else 7
     edges = _edges(days, time.time())
     counts = desk.log.counts([*_NAMES, "dropped", "note", "leave"], edges[0])
@@ -37,11 +87,11 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
     mistakes = corrections(desk.model, desk.log, edges[0])
     kept_days = min(days, desk.config.log.days or days)
     live = Live(kept_days, traffic, mistakes.counts, mistakes=mistakes.latest)
-    live = live._replace(left_alone=totals["leave"], noted=totals["note"])
+    live = live._replace(left_alone=totals["leave"], on_trial=totals["note"])
     held_back = desk.model.opinions.count(Selection(kind="mark", since=edges[0], held_back=True))
-    waiting = len(review.queue(desk))
+    waiting = len(review_queue(desk))
     # Last, so that the page's own queries do not share the processor with a new check.
-    checked_at, diagnoses, is_checking = health.latest()
+    checked_at, diagnoses, is_checking = checkup.latest()
     points = [_point(one) for one in diagnoses if one.state == "FAIL"]
     points += live_points(live, desk.config.report)
     points += [_point(one) for one in diagnoses if one.state == "warn"]
@@ -67,7 +117,7 @@ def overview(health: Health, desk: Desk, asked: Asked) -> Page:
         "chart": _chart(counts, edges, days) if any(map(totals.get, _NAMES)) else None,
         "points": points or [Point("good", "The filter is working", "Nothing needs to change.")],
         "waiting": waiting,
-        "most_waiting": review.QUEUE_LENGTH,
+        "most_waiting": QUEUE_LENGTH,
         "diagnoses": diagnoses,
         "checked_at": checked_at,
         "is_checking": is_checking,
@@ -152,3 +202,20 @@ def _chart(counts: list[tuple[str, int, int]], edges: list[float], days: int) ->
             plot.bar(name, n + 0.12, n + 0.88, base + bar[name], base)
             base += bar[name]
     return plot
+
+
+def reports_page(desk: Desk, asked: Asked) -> Page:
+    kept = {report.made_at: report for report in desk.log.reports()}
+    made_at = asked.number("made_at") if asked("made_at") else max(kept, default=0)
+    page = desk.log.report_page(made_at)
+    if asked("made_at") and page is None:
+        return problem(404, "No such report", f"The latest {KEPT_REPORTS} are kept.")
+    # The figures are with the model, and can outlast the pages.
+    runs = {int(run.timestamp_seconds): run for run in past_runs(desk.model, KEPT_REPORTS)}
+    values = {
+        "rows": [(at, kept.get(at), runs.get(at)) for at in sorted({*kept, *runs}, reverse=True)],
+        "made_at": made_at,
+        # Our own markup, which quotes no mail.
+        "page": Markup(page) if page else None,
+    }
+    return Page("reports.html", values)

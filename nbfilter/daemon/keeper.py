@@ -28,7 +28,7 @@ from nbfilter.decide.scorer import Scorer
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.model import Model
-from nbfilter.report.history import latest_figures
+from nbfilter.report.measures import latest_figures
 from nbfilter.store.location import is_url
 from nbfilter.values import Verdict
 

@@ -15,7 +15,7 @@ CASES_NAMED = 8
 # Rows stay a little past their time, which must not make 31 days of 30.
 _SLACK_DAYS = 0.1
 
-Words = Mapping[str, Label]
+Labels = Mapping[str, Label]
 """By user."""
 
 
@@ -40,15 +40,12 @@ class Trial(NamedTuple):
 class Survey(NamedTuple):
     """Of the incoming mail that the log holds."""
 
-    messages: int
-    tagged: int
-    """With that which was refused."""
+    verdicts: dict[Verdict, int]
     refused: int
     unjudged: int
     """Nobody has voted on it, not even by reading or keeping it."""
     unjudged_tagged: int
     trial: Trial | None
-    verdicts: dict[Verdict, int]
 
 
 class Live(NamedTuple):
@@ -62,8 +59,8 @@ class Live(NamedTuple):
     survey: Survey | None = None
     """None where the log holds no mail of the period."""
     left_alone: int = 0
-    noted: int = 0
-    """How much of `traffic` was outgoing, and on trial, where there is no survey to say so."""
+    on_trial: int = 0
+    """How much of `traffic` was outgoing, and how much came through a listener on trial."""
     doubted: Mapping[Label, int] = MappingProxyType({})
     """How many of the corrections a guard holds back. No advice may rest on those."""
 
@@ -73,21 +70,18 @@ class Live(NamedTuple):
 
     @property
     def messages(self) -> int:
-        return self.survey.messages if self.survey else sum(self.traffic.values()) - self.left_alone
+        return sum(self.traffic.values()) - self.left_alone
 
     @property
     def tagged(self) -> int:
-        return self.survey.tagged if self.survey else self.traffic["spam"]
-
-    @property
-    def on_trial(self) -> int:
-        return self.survey.trial.messages if self.survey and self.survey.trial else self.noted
+        return self.traffic["spam"]
 
     def as_json(self) -> dict[str, Any]:
         survey = self.survey
         trial = survey and survey.trial
         compared = trial and trial._asdict() | {"latest": _ids(trial.latest)}
-        figures = {k: v for k, v in survey._asdict().items() if k != "verdicts"} if survey else {}
+        figures = {"messages": self.messages, "tagged": self.tagged}
+        figures |= {k: v for k, v in survey._asdict().items() if k != "verdicts"} if survey else {}
         return {
             "days": self.days,
             "traffic": self.traffic,
@@ -118,6 +112,7 @@ def live_figures(model: Model, log: MessageLog, days: int, now: float) -> Live:
         model.status().held_back,
         found.latest,
         survey,
+        on_trial=survey.trial.messages if survey and survey.trial else 0,
         doubted={label: found.counts[label] - heeded.counts[label] for label in LABELS},
     )
 
@@ -144,18 +139,18 @@ def corrections(
     )
 
 
-def _contradicted(model: Model, copies: list[Brief], words: Words) -> dict[Label, Brief]:
+def _contradicted(model: Model, copies: list[Brief], by_user: Labels) -> dict[Label, Brief]:
     """By the label that it should have had, a copy of this one message whose verdict was wrong."""
     found: dict[Label, Brief] = {}
     is_split = len({copy.verdict == "spam" for copy in copies}) > 1
     for copy in copies:
-        said: Iterable[Label | None] = words.values()
-        if ADMINISTRATOR in words:
-            said = [words[ADMINISTRATOR]]
+        said: Iterable[Label | None] = by_user.values()
+        if ADMINISTRATOR in by_user:
+            said = [by_user[ADMINISTRATOR]]
         elif is_split:  # Otherwise it is no matter that a user's name can differ from the address.
             decider = model.decider()
             users = map(decider.user, copy.recipients.split("\n"))
-            said = [words.get(name) for one in users for name in (one, *decider.mailboxes(one))]
+            said = [by_user.get(name) for one in users for name in (one, *decider.mailboxes(one))]
         if (opposite := LABELS[copy.verdict != "spam"]) in said:
             found.setdefault(opposite, copy)
     return found
@@ -173,15 +168,13 @@ def _marks(model: Model, since: float, heeded_only: bool) -> Corrections:
     return Corrections({label: counts[label] for label in LABELS}, {})
 
 
-def _survey(briefs: Iterable[Brief], voted_on: Mapping[int, Words]) -> Survey | None:
+def _survey(briefs: Iterable[Brief], voted_on: Mapping[int, Labels]) -> Survey | None:
     count: Counter[str] = Counter()
     disagreed: dict[str, list[Brief]] = {"only_nbfilter": [], "only_other": []}
     for brief in briefs:
         ours, theirs = brief.verdict == "spam", brief.other_verdict == "spam"
         unjudged = brief.header_digest not in voted_on
-        count["messages"] += 1
         count[brief.verdict] += 1
-        count["tagged"] += ours
         count["refused"] += brief.disposition == "rejected"
         count["unjudged"] += unjudged
         count["unjudged_tagged"] += unjudged and ours
@@ -196,17 +189,10 @@ def _survey(briefs: Iterable[Brief], voted_on: Mapping[int, Words]) -> Survey | 
     if not count:
         return None
     sides = count["both"], count["only_nbfilter"], count["only_other"]
-    return Survey(
-        count["messages"],
-        count["tagged"],
-        count["refused"],
-        count["unjudged"],
-        count["unjudged_tagged"],
-        Trial(count["trial"], *sides, count["other_verdicts"], disagreed)
-        if count["trial"]
-        else None,
-        {verdict: count[verdict] for verdict in get_args(Verdict)},
-    )
+    trial = Trial(count["trial"], *sides, count["other_verdicts"], disagreed)
+    verdicts = {verdict: count[verdict] for verdict in get_args(Verdict)}
+    unseen = count["unjudged"], count["unjudged_tagged"]
+    return Survey(verdicts, count["refused"], *unseen, trial if trial.messages else None)
 
 
 def _latest(briefs: list[Brief]) -> list[Brief]:

@@ -1,16 +1,12 @@
 """Figures put into words, once for both the text and the page."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbfilter.messagelog.log import Brief
-from nbfilter.report.advice import Advice
-from nbfilter.report.evaluation import ENOUGH, Evaluation, rates
-from nbfilter.report.history import Run
+from nbfilter.report.evaluation import Evaluation
 from nbfilter.report.live import Live, Survey, Trial
-from nbfilter.report.measures import Rate
-from nbfilter.report.scored_set import Scores
+from nbfilter.report.measures import ENOUGH, Advice, Rate, Run, Scores, day
 
 STATES = {
     "good": "All is well",
@@ -28,7 +24,7 @@ class Figure(NamedTuple):
     interval: str = ""
 
 
-class Row(NamedTuple):
+class Measure(NamedTuple):
     name: str
     meaning: str
     model: Figure
@@ -46,10 +42,6 @@ def percent(fraction: float) -> str:
 
 def target(fraction: float) -> str:
     return f"{100 * fraction:g}%"
-
-
-def day(when: float) -> str:
-    return time.strftime("%-d %b %Y", time.localtime(when))
 
 
 def count(number: int, noun: str) -> str:
@@ -72,7 +64,7 @@ def figure(rate: Rate, small: bool | None = None) -> Figure:
     return Figure(value, share(rate), " to ".join(map(percent, rate.interval)))
 
 
-def rows(evaluation: Evaluation) -> dict[str, Row]:
+def rows(evaluation: Evaluation) -> dict[str, Measure]:
     beta = evaluation.settings.beta
     names = {
         "recall": ("Recall", "spam that was tagged"),
@@ -85,7 +77,7 @@ def rows(evaluation: Evaluation) -> dict[str, Row]:
     }
     model = _figures(evaluation.scored.scores, beta, evaluation.too_small)
     baseline = _figures(evaluation.scored.baseline, beta, evaluation.too_small)
-    return {key: Row(*words, model[key], baseline[key]) for key, words in names.items()}
+    return {key: Measure(*words, model[key], baseline[key]) for key, words in names.items()}
 
 
 def _figures(scores: Scores, beta: float, small: bool) -> dict[str, Figure]:
@@ -100,7 +92,7 @@ def _figures(scores: Scores, beta: float, small: bool) -> dict[str, Figure]:
     of_both_classes = ("precision", "accuracy")
     return {
         name: figure(rate, small if name in of_both_classes else None)
-        for name, rate in rates(confusion).items()
+        for name, rate in confusion.rates.items()
     } | {
         "f1": number(confusion.f_beta(), 1),
         "f_beta": number(confusion.f_beta(beta), 1),
@@ -160,8 +152,8 @@ def changes(now: Run, previous: Run) -> dict[str, int]:
     """For each rate: 1 if better, -1 if worse, and 0 where the intervals overlap."""
     found = {}
     for name, better in (("recall", 1), ("false_positive_rate", -1)):
-        low, high = rates(now.confusion)[name].interval
-        old_low, old_high = rates(previous.confusion)[name].interval
+        low, high = now.confusion.rates[name].interval
+        old_low, old_high = previous.confusion.rates[name].interval
         found[name] = better * ((low > old_high) - (high < old_low))
     return found
 
@@ -172,7 +164,7 @@ def comparison(evaluation: Evaluation) -> list[str]:
     named = rows(evaluation)
     verdicts = {1: "better", 0: "no clear change", -1: "worse"}
     return [
-        f"{named[name].name}: {figure(rates(previous.confusion)[name]).value} on "
+        f"{named[name].name}: {figure(previous.confusion.rates[name]).value} on "
         f"{day(previous.timestamp_seconds)}, now {named[name].model.value} ({verdicts[change]})."
         for name, change in changes(evaluation.as_run(), previous).items()
     ]
@@ -203,9 +195,9 @@ def live_mail(live: Live, knows_corrections: bool = True) -> str:
 LOWER_BOUND = "Corrections are a lower bound on errors, as users do not mark every one."
 
 
-def unjudged(survey: Survey) -> str:
+def unjudged(survey: Survey, messages: int) -> str:
     return (
-        f"Nobody has judged {survey.unjudged:,} of the {count(survey.messages, 'message')} in the "
+        f"Nobody has judged {survey.unjudged:,} of the {count(messages, 'message')} in the "
         f"log, and {survey.unjudged_tagged:,} of those got the verdict spam."
     )
 

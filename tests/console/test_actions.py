@@ -15,7 +15,7 @@ from harness.cli import run
 from harness.console import Console
 from harness.logged import entry, log
 from harness.mail import checked, ham, message, spam
-from nbfilter.console.trying import as_sent
+from nbfilter.console.reading import as_sent
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.messagelog.log import DAY

@@ -7,7 +7,7 @@ from harness.console import Console
 from harness.logged import entry, log
 from harness.mail import spam
 from nbfilter import config
-from nbfilter.console.health import Health
+from nbfilter.console.overview import Checkup
 from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.values import Selection
@@ -49,7 +49,7 @@ def test_the_health_check_seldom_reads_every_excerpt(
     """It shares the processor with the pages. What it has found damaged may be mended any time."""
     damaged = Mock(return_value=list(model.history(Selection(), 1)) * is_damaged)
     monkeypatch.setattr(Model, "damaged", damaged)
-    health = Health(config.load(Console(model_path, tmp_path).config_file, {}))
+    health = Checkup(config.load(Console(model_path, tmp_path).config_file, {}))
     now, counts = time.time(), []
     for seconds in (0, 60, 7200):
         monkeypatch.setattr(time, "time", lambda seconds=seconds: now + seconds)

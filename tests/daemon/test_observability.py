@@ -14,7 +14,7 @@ from harness.servers import wait_for
 from nbfilter.daemon.counters import KEEPER, SharedCounters
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.metrics import CountersCollector
-from nbfilter.report.history import Run
+from nbfilter.report.measures import Run
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.report.advice import advise, cut, just_above
+from nbfilter.report.measures import advise, cut, just_above
 
 SPAM = np.arange(100.0)
 

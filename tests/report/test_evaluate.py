@@ -129,7 +129,7 @@ def test_bad_arguments_are_named(model_path, args, code, words):
 
 @pytest.mark.parametrize("learn", ["all", "errors"])
 def test_a_replay_scores_each_message_before_it_learns_it(folder, tmp_path, learn, monkeypatch):
-    monkeypatch.setattr("nbfilter.report.scored_set.REPLAY_GROWTH", 1)
+    monkeypatch.setattr("nbfilter.report.evaluation.REPLAY_GROWTH", 1)
     monkeypatch.setenv("NBFILTER_MODEL_MIN_LESSONS", "4")
     mail = {"ham": dated(ham, range(8)), "spam": dated(spam, range(8))}
     held_out = folder(mail["ham"][::-1], mail["spam"][::-1])

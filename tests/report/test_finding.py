@@ -1,12 +1,10 @@
 import pytest
 
 from nbfilter.report import page, wording
-from nbfilter.report.evaluation import Evaluation
-from nbfilter.report.finding import finding
+from nbfilter.report.evaluation import Evaluation, ScoredSet
+from nbfilter.report.finding import finding, summary
 from nbfilter.report.live import Live
-from nbfilter.report.scored_set import ScoredSet
 from nbfilter.report.settings import ReportSettings
-from nbfilter.report.text import summary
 from nbfilter.settings import Thresholds
 from nbfilter.values import Result
 

@@ -1,7 +1,7 @@
 import tracemalloc
 
 from nbfilter.mailboxes.files import Message
-from nbfilter.report.holdout import Holdout, by_date
+from nbfilter.report.evaluation import Holdout, by_date
 
 
 def dated(label, day, body="hello"):

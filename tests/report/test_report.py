@@ -20,8 +20,8 @@ from harness.postfix import Postfix
 from harness.postgres import Postgres
 from harness.samples import HAM, SPAM, dated
 from harness.sink import Sink
-from nbfilter.report import ledger_holdout
-from nbfilter.report.history import latest_figures
+from nbfilter.report import evaluation
+from nbfilter.report.measures import latest_figures
 from nbfilter.values import Vote
 
 ROOT = Path(__file__).parents[2]
@@ -113,8 +113,8 @@ def test_a_mistake_of_the_ledger_is_named_so_that_history_finds_it(report, model
 def test_a_large_ledger_is_sampled_and_the_report_says_so(report, monkeypatch):
     whole = json.loads(report("--json").stdout)
     assert "random" not in report().stdout
-    monkeypatch.setattr(ledger_holdout, "MOST_LESSONS", 200)
-    monkeypatch.setattr(ledger_holdout, "LEAST_OF_A_CLASS", 10)
+    monkeypatch.setattr(evaluation, "MOST_LESSONS", 200)
+    monkeypatch.setattr(evaluation, "LEAST_OF_A_CLASS", 10)
     sample = json.loads(report("--json").stdout)
     for right, wrong in (("tp", "fn"), ("tn", "fp")):
         assert 0.35 < (sample[right] + sample[wrong]) / (whole[right] + whole[wrong]) < 0.65

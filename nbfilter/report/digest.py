@@ -19,6 +19,7 @@ from nbfilter.mailboxes.notes import short_hash
 from nbfilter.mailboxes.sync import ORDERED, tagger_of
 from nbfilter.messagelog.entry import Entry, shortened
 from nbfilter.messagelog.log import DAY, HOUR
+from nbfilter.report.wording import count
 from nbfilter.values import printable
 
 MOST_LISTED = 20
@@ -107,9 +108,9 @@ def in_log(entries: Iterable[Entry], voted_on: Container[int]) -> Iterator[Junke
 
 def written(junked: list[Junked]) -> tuple[str, str]:
     """Its subject and its text."""
-    count = f"{len(junked):,} new message{'s' * (len(junked) > 1)}"
+    news = count(len(junked), "new message")
     lines = [
-        f"The spam filter put {count} in your Junk folder.",
+        f"The spam filter put {news} in your Junk folder.",
         "The most doubtful come first.",
         "",
     ]
@@ -127,7 +128,7 @@ def written(junked: list[Junked]) -> tuple[str, str]:
         "To rescue a message, open your Junk folder and move it to your inbox.",
         "The filter learns from that. If all of these are spam, do nothing.",
     ]
-    return f"{count} in your Junk folder", "\n".join(lines) + "\n"
+    return f"{news} in your Junk folder", "\n".join(lines) + "\n"
 
 
 def _harmless(text: str) -> str:
