@@ -51,6 +51,13 @@ def test_links_and_examples(page, tmp_path):
         config.load(tmp_path / "example.toml", {})
 
 
+def test_the_program_names_only_pages_that_exist():
+    source = "".join(file.read_text() for file in ROOT.glob("nbfilter/**/*.py"))
+    named = re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", source)
+    assert named
+    assert [(path, anchor) for path, anchor in named if not exists(ROOT / path, anchor)] == []
+
+
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme] == []

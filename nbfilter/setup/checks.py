@@ -178,7 +178,7 @@ def examine_rules(config: Config) -> Iterator[Diagnosis]:
             yield Diagnosis("ok", "rule", found)
         else:
             remedy = "unless the rule is new, see that this header is added before nbfilter runs"
-            yield Diagnosis("warn", "rule", found, f"{remedy}; for rspamd, see docs/rspamd.md")
+            yield Diagnosis("warn", "rule", found, f"{remedy}; for rspamd, see docs/migration.md")
 
 
 def examine_spool(spool: Path) -> Diagnosis:
@@ -208,7 +208,7 @@ def examine_authserv_ids(model: Model, suggest: bool) -> Iterator[Diagnosis]:
             "senders",
             f"none is verified, but {count} recent messages were checked by {usual}",
             f'if that server is yours, set authserv_ids = ["{usual}"] in [site], '
-            "as docs/checks.md says",
+            "as docs/senders.md says",
         )
     elif believed:
         text = f"{seen} recently learned messages were checked by {', '.join(believed)}"
@@ -287,7 +287,7 @@ def _sender_checks(found: Mapping[str, int]) -> Iterator[Diagnosis]:
     if total >= _ENOUGH_MESSAGES and 2 * found["no_answer"] > total:
         remedy = "check that the daemon can reach its name server"
     elif total >= _ENOUGH_MESSAGES and 4 * found["verified"] < total:
-        remedy = "if another server hands you your mail, name it in gateways, see docs/checks.md"
+        remedy = "if another server hands you your mail, name it in gateways, see docs/senders.md"
     yield Diagnosis("warn" if remedy else "ok", "checks", text, remedy)
 
 
