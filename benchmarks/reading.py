@@ -7,7 +7,8 @@ from unittest.mock import patch
 import click
 
 from benchmarks.markdown import figure, print_head, print_row
-from nbfilter.mail.excerpt import Body, read_excerpt
+from nbfilter.mail.body import Body
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mailboxes.files import Reader
 
 

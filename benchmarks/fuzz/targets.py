@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from harness.milter import frames
 from nbfilter.mail import excerpt
-from nbfilter.mail.html.page import PageReader
+from nbfilter.mail.html import PageReader
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp
 from nbfilter.protocols.milter.codec import Conversation, Message, ProtocolError

@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Collection
 from itertools import repeat
 
-from nbfilter.mail.addresses import domain_of
+from nbfilter.mail.addresses import domain_of, registered_name
 from nbfilter.mail.authentication import identity, site_checks
+from nbfilter.mail.origin import LOGGED_IN, NETWORK
 from nbfilter.mail.spacing import join_letters
 from nbfilter.values import Excerpt
 
@@ -50,6 +51,8 @@ _ASCII = bytes(range(128))
 _OTHER_SCRIPT_SHARE = 0.2
 _SAMPLED_LETTERS = 50
 _FIRST_IDEOGRAPH = 0x3400
+
+_NAMING_THE_AUTHOR = b"reply-to", b"message-id", b"organization"
 
 
 def sections(excerpt: Excerpt) -> list[bytes]:
@@ -128,3 +131,26 @@ def _fold_character(character: str) -> str:
     if category[0] == "S" or unicodedata.name(character, "").startswith(_WITHOUT_SPACES):
         return f" {character} "
     return character.casefold()
+
+
+def without_forged_author(excerpt: Excerpt, authserv_ids: Collection[str]) -> Excerpt:
+    """Or forgeries in Junk would count against the real sender, and his good mail for forgers."""
+    if not excerpt.checks or identity(site_checks(excerpt.checks, authserv_ids)) != "failed":
+        return excerpt
+    domain = registered_name(domain_of(excerpt.sender)).encode()
+    fields = {
+        name: value
+        for name, value in excerpt.fields.items()
+        if name != b"from" and not (name in _NAMING_THE_AUTHOR and domain in value.lower())
+    }
+    claims = {b"%b:%b" % (kind, domain) for kind in (b"from", b"envelope", b"sender", b"signer")}
+    origin = b" ".join(word for word in excerpt.origin.split() if word not in claims)
+    return excerpt._replace(fields=fields, origin=origin)
+
+
+def as_a_lesson(excerpt: Excerpt, authserv_ids: Collection[str]) -> Excerpt:
+    """A user's own mail is never judged, so its header could only ever help those who copy it."""
+    if excerpt.fields.get(NETWORK) == LOGGED_IN:
+        subject = {b"subject": excerpt.fields.get(b"subject", b"")}
+        return excerpt._replace(fields=subject, origin=b"", checks=())
+    return without_forged_author(excerpt, authserv_ids)

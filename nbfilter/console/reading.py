@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nbfilter.console.desk import Asked, Desk, Page
 from nbfilter.errors import SourceError
-from nbfilter.mail import charsets
+from nbfilter.mail import decoding
 from nbfilter.mail.addresses import as_copied
 from nbfilter.mail.excerpt import (
     MAX_FIELD_BYTES,
@@ -159,9 +159,9 @@ def as_sent(text: str) -> bytes:
     for line in text.replace("\r\n", "\n").split("\n"):
         in_header = line.startswith("--") or (in_header and bool(line))
         if in_header and (named := _CHARSET.match(line)):
-            codec = charsets.lookup(named[1].encode())
+            codec = decoding.lookup(named[1].encode())
         data = line.encode(errors="replace")
-        if codec and not in_header and charsets.keeps_ascii(codec):
+        if codec and not in_header and decoding.keeps_ascii(codec):
             with suppress(UnicodeError):
                 data = codec.encode(line)[0]
         lines.append(data)

@@ -3,20 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nbfilter.bayes import hashing, points
-from nbfilter.bayes.authors import without_forged_author
 from nbfilter.bayes.clues import clues
 from nbfilter.bayes.directory import Directory, Standing
 from nbfilter.bayes.domains import public_list
+from nbfilter.bayes.layout import Features
+from nbfilter.bayes.sections import without_forged_author
 from nbfilter.bayes.snapshot import Snapshot
+from nbfilter.bayes.standing import MOST_OF_TAG_MARGIN
 from nbfilter.bayes.weights import Weights
-from nbfilter.decide.classifiers import CLASSIFIERS, Classifier
 from nbfilter.settings import ModelSettings
 from nbfilter.values import LABELS, Clue, Excerpt
 
 _GROUNDS = "the words and header fields"
+
+Points = NDArray[np.float64]
 
 
 class Score(NamedTuple):
@@ -125,3 +131,63 @@ def _not_ready_reason(lessons: Sequence[int], min_lessons: int) -> str | None:
         f"the model needs {' and '.join(missing)} before it tags mail; let `nbfilter sync` learn "
         "from users' mailboxes, or run `nbfilter train`"
     )
+
+
+class Classifier(Protocol):
+    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
+        """`standings` has the margin that each message's standing asks for."""
+
+    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
+        """Of a single message's slots and its standing. With a constant they give its score."""
+
+    def probability(self, score: float) -> float: ...
+
+
+class Weighted:
+    def __init__(self, weights: Weights, scale: points.Scale) -> None:
+        self._weights = weights
+        self._scale = scale
+
+    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
+        margins = self._weights.margins_and_unfamiliar(features)
+        return [
+            self._scale.points(margin + self._granted(standing, unfamiliar))
+            for (margin, unfamiliar), standing in zip(margins, standings, strict=True)
+        ]
+
+    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
+        [(margin, unfamiliar)] = self._weights.margins_and_unfamiliar(features)
+        slope = self._scale.slope(margin + (granted := self._granted(standing, unfamiliar)))
+        return self._weights.terms(features).astype(np.float64) * slope, granted * slope
+
+    def probability(self, score: float) -> float:
+        return points.probability(score)
+
+    def _granted(self, standing: float, unfamiliar: float) -> float:
+        """An unknown domain tags no mail, not even together with an unfamiliar script."""
+        return min(standing, max(MOST_OF_TAG_MARGIN * self._scale.tag_margin - unfamiliar, 0))
+
+
+class Textbook:
+    """Points are its log-odds, moved so that even odds fall on the default tag threshold."""
+
+    def __init__(self, weights: Weights, scale: points.Scale) -> None:
+        self._ratios = weights.textbook
+        ham, spam = weights.totals.ham, weights.totals.spam
+        self._constant = points.TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
+
+    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
+        scores = np.add.reduceat(self.terms(features, 0)[0], features.bounds[:-1]) + self._constant
+        return list(scores.tolist())
+
+    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
+        return self._ratios.take(features.slots).astype(np.float64), 0.0
+
+    def probability(self, score: float) -> float:
+        return points.logistic(score - points.TAG_POINTS)
+
+
+CLASSIFIERS: dict[str, Callable[[Weights, points.Scale], Classifier]] = {
+    "weighted": Weighted,
+    "textbook": Textbook,
+}

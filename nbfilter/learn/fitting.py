@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from nbfilter.bayes import hashing
-from nbfilter.bayes.authors import as_a_lesson
 from nbfilter.bayes.leftovers import SAMPLE, Leftovers, examine
+from nbfilter.bayes.sections import as_a_lesson
 from nbfilter.bayes.snapshot import Findings, Snapshot
 from nbfilter.bayes.standing import StandingView
 from nbfilter.errors import DamagedModelError, StoreError

@@ -4,7 +4,7 @@ import binascii
 import re
 from collections.abc import Iterable
 
-from nbfilter.mail import charsets, transfer
+from nbfilter.mail import decoding
 from nbfilter.mail.spacing import squeeze, with_joiners
 
 MAX_HEADER_BYTES = 256 * 1024
@@ -74,7 +74,7 @@ def header_of(raw: bytes) -> bytes:
     return raw[start : header_end(raw, start)]
 
 
-def decode_value(value: bytes, to_utf8: charsets.Converter = charsets.to_utf8) -> bytes:
+def decode_value(value: bytes, to_utf8: decoding.Converter = decoding.to_utf8) -> bytes:
     """One line of UTF-8: unfolded, with encoded words decoded."""
     line = b" ".join(value[:MAX_VALUE_BYTES].split())
     if line.find(b"=?") >= 0:
@@ -91,16 +91,16 @@ def shown_value(raw: bytes, name: str) -> str:
     """As `first_value`, but for people to read."""
     value = FieldFinder([name]).find(raw).get(name.encode(), b"")
     line = b" ".join(value[:MAX_VALUE_BYTES].split())
-    decoded = _ENCODED_WORDS.sub(lambda run: _decode_words(run, charsets.to_utf8), line)
+    decoded = _ENCODED_WORDS.sub(lambda run: _decode_words(run, decoding.to_utf8), line)
     return with_joiners(decoded.decode(errors="replace"))
 
 
-def _decode_words(run: re.Match[bytes], to_utf8: charsets.Converter) -> bytes:
+def _decode_words(run: re.Match[bytes], to_utf8: decoding.Converter) -> bytes:
     # Senders split a character between words, so neighbours in one charset are decoded together.
     pieces: list[tuple[bytes, bytes]] = []
     for label, encoding, text in _ONE_ENCODED_WORD.findall(run[0]):
         charset = label.partition(b"*")[0].lower()
-        data = transfer.from_base64(text) if encoding in b"bB" else binascii.a2b_qp(text, True)
+        data = decoding.from_base64(text) if encoding in b"bB" else binascii.a2b_qp(text, True)
         if pieces and pieces[-1][0] == charset:
             data = pieces.pop()[1] + data
         pieces.append((charset, data))

@@ -9,10 +9,10 @@ import re
 from functools import lru_cache
 from hashlib import sha256
 
-from nbfilter.mail import charsets, mime, transfer
+from nbfilter.mail import decoding, mime
+from nbfilter.mail.decoding import to_lf
 from nbfilter.mail.headers import MAX_VALUE_BYTES, decode_value
 from nbfilter.mail.mime import Part
-from nbfilter.mail.transfer import to_lf
 
 _FIELD_BYTES = 400
 _SUBJECT_BYTES = 300
@@ -44,9 +44,9 @@ def message_key(message: Part) -> bytes:
         if _is_text(part):
             allowance = bytes_left * 2 // 3
             pieces.append(text := _text(part, allowance))
-            bytes_left -= min(transfer.size_without_cr(text), allowance)
+            bytes_left -= min(decoding.size_without_cr(text), allowance)
         else:
-            attachments.append(part.content(_ATTACHMENT_BYTES, transfer.decode_standard))
+            attachments.append(part.content(_ATTACHMENT_BYTES, decoding.decode_standard))
     return sha256(b"\0".join(pieces + attachments).translate(None, b" \t\r\n>")).digest()[:16]
 
 
@@ -85,15 +85,15 @@ def _is_text(part: Part) -> bool:
 
 def _text(part: Part, limit: int) -> bytes:
     charset = _parameter(_CHARSET, part.fields.get(b"content-type", b"")).strip(b"'")
-    data = part.content(limit, transfer.decode_standard)
+    data = part.content(limit, decoding.decode_standard)
     return _to_utf8(to_lf(data) if b"16" in charset else data, charset)
 
 
 def _to_utf8(data: bytes, charset: bytes) -> bytes:
-    return charsets.convert(data, _codec(charset[:40].decode("latin-1").lower()))
+    return decoding.convert(data, _codec(charset[:40].decode("latin-1").lower()))
 
 
-_codec = lru_cache(maxsize=256)(charsets.web_codec)
+_codec = lru_cache(maxsize=256)(decoding.web_codec)
 
 
 def _parameter(pattern: re.Pattern[bytes], value: bytes) -> bytes:

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from nbfilter.mail import charsets, transfer
+from nbfilter.mail import decoding
+from nbfilter.mail.decoding import to_lf
 from nbfilter.mail.headers import (
     MAX_VALUE_BYTES,
     FieldFinder,
@@ -15,7 +16,6 @@ from nbfilter.mail.headers import (
     header_end,
     header_start,
 )
-from nbfilter.mail.transfer import to_lf
 
 MAX_PARTS = 200
 MAX_DEPTH = 12
@@ -85,7 +85,7 @@ class Part(NamedTuple):
     def parameter(self, name: bytes) -> bytes:
         return parameter(self.fields.get(b"content-type", b""), name)
 
-    def content(self, limit: int, decode: transfer.Decoder = transfer.decode) -> bytes:
+    def content(self, limit: int, decode: decoding.Decoder = decoding.decode) -> bytes:
         """At most `limit` decoded bytes: the same ones whatever the encoding and line ends."""
         data = decode(self.raw[self.start : min(self.end, self.start + 4 * limit)], self.encoding)
         return data if len(data) <= limit else to_lf(data)[:limit]
@@ -136,9 +136,9 @@ class Walk:
         """The part with its content decoded, if that is a message."""
         if not is_message(part, _MESSAGE_FILES):
             return None
-        if transfer.is_encoded(part.encoding):
+        if decoding.is_encoded(part.encoding):
             raw = part.content(self._decoded_bytes_left * 2 // 3)
-            self._decoded_bytes_left -= transfer.size_without_cr(raw)
+            self._decoded_bytes_left -= decoding.size_without_cr(raw)
             part = part._replace(fields={}, raw=raw, start=0, end=len(raw), origin=part.position)
         return part._replace(start=min(header_start(part.raw, part.start), part.end))
 
@@ -257,4 +257,4 @@ def _joined(pieces: dict[int, tuple[bytes, bytes]]) -> bytes:
         if is_escaped and number == 0 and value.count(b"'") >= 2:
             charset, _, value = value.split(b"'", 2)
         data += unquote_to_bytes(value) if is_escaped else value
-    return charsets.to_utf8(data, charset)
+    return decoding.to_utf8(data, charset)

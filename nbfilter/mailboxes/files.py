@@ -18,7 +18,7 @@ from itertools import chain, islice
 from typing import IO, NamedTuple, TypeVar, cast
 
 from nbfilter.errors import SourceError
-from nbfilter.mail.transfer import to_lf
+from nbfilter.mail.decoding import to_lf
 from nbfilter.mailboxes import mbox
 from nbfilter.mailboxes.folders import (
     decoded,

@@ -13,7 +13,7 @@ from typing import TypeVar
 from nbfilter.config import Config
 from nbfilter.dialing import MailClient
 from nbfilter.errors import NbfilterError, SetupError
-from nbfilter.mail.excerpt import GTUBE
+from nbfilter.mail.body import GTUBE
 from nbfilter.messagelog.entry import Entry
 from nbfilter.setup import programs
 from nbfilter.setup.checks import Diagnosis, failure

@@ -3,7 +3,7 @@
 import base64
 
 from harness.mail import message
-from nbfilter.mail.html.page import MAX_TAGS
+from nbfilter.mail.html import MAX_TAGS
 
 _TAGS = MAX_TAGS - 10
 

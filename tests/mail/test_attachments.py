@@ -16,8 +16,10 @@ from harness.daemon import Daemon
 from harness.letters import LEARNED, letters
 from harness.mail import ham, message, spam
 from harness.servers import free_port, wait_for
-from nbfilter.mail.attachments import MAX_FILE_BYTES, client
-from nbfilter.mail.excerpt import LITTLE_TEXT_BYTES, ONLY_A_SCRIPT, read_excerpt
+from nbfilter.mail import attachments
+from nbfilter.mail.attachments import MAX_FILE_BYTES
+from nbfilter.mail.body import LITTLE_TEXT_BYTES, ONLY_A_SCRIPT
+from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mailboxes.files import Reader
 from nbfilter.values import LABELS, Vote
 
@@ -136,7 +138,7 @@ def test_an_unreadable_file_costs_only_its_own_text(name):
 
 @pytest.fixture
 def own_client():
-    yield (started := client.Client())
+    yield (started := attachments.Client())
     started.close()
 
 
@@ -163,7 +165,7 @@ def test_a_reader_is_confined_and_its_crash_is_logged(own_client, caplog):
 def test_a_server_that_hangs_or_dies_costs_one_file(own_client, monkeypatch):
     os.kill(server := server_of(own_client), signal.SIGSTOP)
     with monkeypatch.context() as patch:
-        patch.setattr(client, "MAX_SECONDS", 0.05)
+        patch.setattr(attachments, "MAX_SECONDS", 0.05)
         assert own_client.read(PDF) == []
     assert server_of(own_client) != server
     own_client._server[0].kill()

@@ -11,7 +11,7 @@ from harness.mail import GTUBE, message
 from nbfilter.mail import mime
 from nbfilter.mail.excerpt import MAX_TEXT_BYTES, read_excerpt
 from nbfilter.mail.headers import first_value, header_end
-from nbfilter.mail.html.page import PageReader
+from nbfilter.mail.html import PageReader
 from nbfilter.mail.stamp import Stamp
 from tests.mail.costly import COSTLY
 

@@ -5,7 +5,7 @@ import turbohtml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.html.page import MAX_SHEET_CHARACTERS, MAX_TAGS, PageReader
+from nbfilter.mail.html import MAX_SHEET_CHARACTERS, MAX_TAGS, PageReader
 
 
 def words(html):

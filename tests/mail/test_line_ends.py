@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.mail.transfer import all_crlf, to_lf
+from nbfilter.mail.decoding import all_crlf, to_lf
 
 
 @given(st.lists(st.sampled_from([b"\r", b"\n", b"\r\n", b"a"])).map(b"".join))

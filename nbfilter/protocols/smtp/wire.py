@@ -10,7 +10,7 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
-from nbfilter.mail.transfer import all_crlf, to_lf
+from nbfilter.mail.decoding import all_crlf, to_lf
 
 XFORWARD_NAMES = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _MAX_LINE = 510

@@ -1,7 +1,8 @@
 """Taking out of a page the text that no common mail program shows.
 
 A quick search finds the few elements that might hide something. Only their styles, and those of
-their neighbours in the tree, are read.
+their neighbours in the tree, are read. There is no cascade and no layout: where styles disagree or
+are not understood, the text is visible.
 """
 
 from collections.abc import Iterator
@@ -9,8 +10,8 @@ from functools import cached_property
 
 from turbohtml import Document, Element, Node, Text
 
-from nbfilter.mail.html import css
-from nbfilter.mail.html.css import SIMPLE_SELECTORS, UNKNOWN, Color, Hint, Style
+from nbfilter.mail import css
+from nbfilter.mail.css import SIMPLE_SELECTORS, UNKNOWN, Color, Hint, Style
 
 MIN_CONTRAST = 18  # Of 255, in red, in green or in blue.
 _WHITE: Color = (255, 255, 255)

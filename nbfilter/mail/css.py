@@ -1,11 +1,11 @@
 """What styles say on the few things that hide text in every mail program."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from nbfilter.mail.html.memo import Memo
-
+T = TypeVar("T")
 Color = tuple[int, int, int]
 Style = dict[str, Any]
 """By the names in `UNKNOWN`. A value of None is in doubt, and hides nothing."""
@@ -17,6 +17,8 @@ MIN_FONT_PIXELS = 4
 MIN_BOX_PIXELS = 3
 _MAX_SELECTOR_CHARACTERS = 1000
 _MAX_VALUE_CHARACTERS = 100
+# An entry counts for some more than its text, so that many short ones are bounded too.
+_MEMO_CHARACTERS, _ENTRY_CHARACTERS = 1_000_000, 60
 
 _MEANINGS = {
     "display": "display", "height": "flat", "max-height": "flat", "overflow": "clipped",
@@ -187,4 +189,21 @@ def _index(sheet: str) -> dict[str, list[Rule]]:
     return index
 
 
+class Memo(dict[str, T]):
+    """A function of a text, bounded by the size of the texts. A hit runs no Python."""
+
+    def __init__(self, compute: Callable[[str], T]) -> None:
+        self._compute = compute
+        self._characters = 0
+
+    def __missing__(self, text: str) -> T:
+        self._characters += len(text) + _ENTRY_CHARACTERS
+        if self._characters > _MEMO_CHARACTERS:
+            self.clear()
+            self._characters = len(text)
+        self[text] = value = self._compute(text)
+        return value
+
+
+# Mail is made from templates, so most of its CSS has been seen before.
 STYLES, HINTS, RULES, INDEXES = Memo(_read_style), Memo(_glance), Memo(_read_rules), Memo(_index)

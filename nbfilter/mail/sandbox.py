@@ -1,18 +1,31 @@
-"""What a file says. This runs only in the process that `server` forks for the file."""
+"""The process that reads attachments. It loads the libraries once, and forks for each file.
+
+It ends when the process that started it does.
+"""
 
 import encodings.utf_16_le  # noqa: F401, as pypdfium2 needs it when no file can be opened.
 import io
+import os
+import resource
+import signal
+import socket
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_int, create_string_buffer
 from itertools import islice
 
+import msgspec
 import pypdfium2
 import pypdfium2.raw as pdfium
 from tnefparse import TNEF
 
-from nbfilter.mail.attachments import MAX_FILE_BYTES, Content
+from nbfilter.mail import decoding
+from nbfilter.mail.attachments import MAX_FILE_BYTES, MAX_SECONDS, Content
+
+MAX_CPU_SECONDS = 1
+MAX_MEMORY_BYTES = 256 * 1024 * 1024
+_NOBODY = 65534
 
 MAX_FILES = 5
 MAX_PDF_PAGES = 3
@@ -27,12 +40,55 @@ _FILES = (".pdf", ".zip", "winmail.dat")
 _ZIP, _TNEF = b"PK\x03\x04", b"\x78\x9f\x3e\x22"
 
 
-def unpack(data: bytes) -> list[Content | bytes]:
-    """The first few things in a file that are worth reading. A PDF file is still its bytes."""
-    return list(islice(_unpack("", data, 0), MAX_FILES))
+def serve() -> None:
+    """Standard input brings a socket for each file, which carries the file and the answer."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps them.
+    control = socket.socket(fileno=0)
+    control.setblocking(True)
+    control.send(b"!")
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as channel:
+            if not os.fork():
+                try:
+                    control.close()
+                    _answer(channel)
+                finally:
+                    os._exit(0)
+
+
+def _answer(channel: socket.socket) -> None:
+    signal.alarm(MAX_SECONDS)
+    _limit(resource.RLIMIT_CPU, MAX_CPU_SECONDS)
+    _limit(resource.RLIMIT_DATA, MAX_MEMORY_BYTES)
+    _limit(resource.RLIMIT_CORE, 0)
+    channel.setblocking(True)
+    with channel.makefile("rb") as request:
+        encoding = request.readline().strip()
+        # Where line ends are part of the content, they are taken as a mailbox stores them.
+        data = decoding.decode(request.read().replace(b"\r\n", b"\n"), encoding)
+    files = list(islice(_unpack("", data, 0), MAX_FILES)) if len(data) < MAX_FILE_BYTES else []
+    # Unpacking may import a codec. From here on no file, socket or process can be made.
+    _limit(resource.RLIMIT_NOFILE, 0)
+    _limit(resource.RLIMIT_NPROC, 0)
+    if os.geteuid() == 0:  # Root could lift the limits again.
+        with suppress(OSError):  # A container may have no other user.
+            os.setgroups([])
+            os.setgid(_NOBODY)
+            os.setuid(_NOBODY)
+    found: list[Content] = []
+    for file in files:
+        found += _read_pdf(file) if isinstance(file, bytes) else [file]
+    channel.sendall(msgspec.msgpack.encode(found))
+    channel.close()
+
+
+def _limit(kind: int, most: int) -> None:
+    with suppress(ValueError):  # It is lower already.
+        resource.setrlimit(kind, (most, most))
 
 
 def _unpack(name: str, data: bytes, depth: int) -> Iterator[Content | bytes]:
+    """What is worth reading in a file. A PDF file is still its bytes."""
     if name.endswith(_PAGES):
         yield "page", data[:_MAX_PAGE_BYTES]
     elif not data.startswith((_ZIP, _TNEF)):
@@ -73,7 +129,7 @@ def _is_wanted(name: str) -> bool:
     return _plain(name).endswith(_PAGES + _FILES) and not name.startswith("__MACOSX/")
 
 
-def read_pdf(data: bytes) -> list[Content]:
+def _read_pdf(data: bytes) -> list[Content]:
     text, links = "", list[bytes]()
     with suppress(pypdfium2.PdfiumError):  # It is damaged, or has a password.
         document = pypdfium2.PdfDocument(data)

@@ -1,4 +1,8 @@
-"""Having a file read by the `server`. Any number of threads may do so at once."""
+"""The text of PDF files, and the pages and PDF files inside a zip or a winmail.dat.
+
+Strangers make these files, and native code reads them. So each is read in a process of its own,
+which `sandbox` forks. It is started when the first file comes. Any number of threads may ask it.
+"""
 
 import logging
 import os
@@ -6,18 +10,21 @@ import socket
 import subprocess
 import sys
 import threading
+from typing import Literal
 
 import msgspec
 
-from nbfilter.mail.attachments import MAX_FILE_BYTES, MAX_SECONDS, Content
+Content = tuple[Literal["text", "page", "links"], bytes]
+"""All but a page is in UTF-8."""
+
+MAX_FILE_BYTES = 10 * 1024 * 1024
+# For a process that waits, or gets no turn. One that works meets its limit on CPU much sooner.
+MAX_SECONDS = 5
 
 log = logging.getLogger("nbfilter")
 
 _MAX_ANSWER_BYTES = 4 * 1024 * 1024
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from nbfilter.mail.attachments.server import serve; serve()"
-)
+_START = "import sys; sys.path[:] = sys.argv[1:]; from nbfilter.mail.sandbox import serve; serve()"
 
 
 class Client:
