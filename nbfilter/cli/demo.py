@@ -1,25 +1,29 @@
 """The `demo` verb: the whole job on the bundled sample, in a temporary folder."""
 
+import asyncio
 import os
 import re
 import shlex
 import signal
 import smtplib
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, cast
 
 import click
+from aiosmtpd.smtp import SMTP, Envelope
 
 import nbfilter
-from nbfilter.cli.console import missing_extra
-from nbfilter.cli.demo_mailbox import mailbox
+from nbfilter.cli.invocation import like_ctrl_c
+from nbfilter.cli.serve import missing_extra
 from nbfilter.errors import NbfilterError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
@@ -72,15 +76,17 @@ class Arrival(NamedTuple):
 
 @click.command("demo")
 @click.option("--keep", is_flag=True, help="Keep serving afterwards, with the console.")
+@like_ctrl_c(signal.SIGTERM)  # So that the daemon and the folder go too.
 def demo_command(keep: bool) -> None:
     """Train on the bundled sample, relay mail through the real proxy, and mark a message.
 
     It reads no config and leaves nothing behind.
     """
-    # So that the daemon and the folder go when the demo is told to stop.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     arrivals: SimpleQueue[bytes] = SimpleQueue()
-    with tempfile.TemporaryDirectory(prefix="nbfilter-demo-") as name, mailbox(arrivals.put) as hop:
+    with (
+        tempfile.TemporaryDirectory(prefix="nbfilter-demo-") as name,
+        _next_hop(arrivals.put) as hop,
+    ):
         folder = Path(name)
         nbfilter.init(str(folder / "model.db"))
         with nbfilter.open(str(folder / "model.db")) as model:
@@ -194,3 +200,40 @@ def _keep_serving(folder: Path, port: int, arrivals: SimpleQueue[bytes]) -> None
         )
         while True:
             click.echo(f"   got    {Arrival.of(arrivals.get())}")
+
+
+class _Handler:
+    def __init__(self, receive: Callable[[bytes], object]) -> None:
+        self._receive = receive
+
+    async def handle_DATA(self, server: SMTP, session: object, envelope: Envelope) -> str:
+        self._receive(envelope.original_content or b"")
+        return "250 2.0.0 Ok"
+
+
+class _Server(SMTP):
+    line_length_limit = 2**25
+
+
+@contextmanager
+def _next_hop(receive: Callable[[bytes], object]) -> Iterator[int]:
+    """Hand each message to a function, in a thread, on the free loopback port that this gives."""
+    stop = threading.Event()
+
+    async def serve() -> None:
+        def session() -> SMTP:
+            return _Server(_Handler(receive), hostname="localhost", enable_SMTPUTF8=True)
+
+        server = await asyncio.get_running_loop().create_server(session, sock=sock)
+        await asyncio.to_thread(stop.wait)
+        server.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        port = sock.getsockname()[1]
+        thread = threading.Thread(target=lambda: asyncio.run(serve()))
+        thread.start()
+        try:
+            yield port
+        finally:
+            stop.set()
+            thread.join()

@@ -1,16 +1,31 @@
-"""The verbs for single votes: mark, history and undo."""
+"""The verbs that correct: mark, history and undo for votes; allow, block and lists for senders."""
 
 import json
-from collections.abc import Callable
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 import click
 
-from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.options import id_option, one_user, require_one, sender_option, time_option
+from nbfilter.cli.invocation import (
+    Invocation,
+    id_option,
+    json_option,
+    one_user,
+    require_one,
+    sender_option,
+    time_option,
+    together,
+)
 from nbfilter.cli.printing import note, note_unread, say, tally, when
+from nbfilter.decide.lists import SAID, Entry, parse_entry
+from nbfilter.errors import ConfigError
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.files import Reader
+from nbfilter.mailboxes.settings import unaddressed
+from nbfilter.store.tables import ListName
 from nbfilter.values import (
     LABELS,
     SOURCES,
@@ -23,20 +38,18 @@ from nbfilter.values import (
     user_id,
 )
 
+_selection_options = together(
+    click.option("--user", metavar="ADDR", callback=one_user, help="Only this user's votes."),
+    sender_option,
+    click.option("--source", type=click.Choice(SOURCES), help="Only votes that came this way."),
+    click.option("--kind", type=click.Choice(get_args(Kind)), help="Only votes of this kind."),
+    click.option("--label", type=click.Choice(LABELS), help="Only votes for this."),
+    click.option("--held-back", is_flag=True, help="Only votes that a guard holds back."),
+    time_option("--since", "Votes at or after this local date or time."),
+    time_option("--until", "Votes before this local date or time."),
+)
 
-def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        time_option("--until", "Votes before this local date or time."),
-        time_option("--since", "Votes at or after this local date or time."),
-        click.option("--held-back", is_flag=True, help="Only votes that a guard holds back."),
-        click.option("--label", type=click.Choice(LABELS), help="Only votes for this."),
-        click.option("--kind", type=click.Choice(get_args(Kind)), help="Only votes of this kind."),
-        click.option("--source", type=click.Choice(SOURCES), help="Only votes that came this way."),
-        sender_option,
-        click.option("--user", metavar="ADDR", callback=one_user, help="Only this user's votes."),
-    ):
-        command = option(command)
-    return command
+_MOST_LINES = 20
 
 
 @click.command("mark")
@@ -115,7 +128,7 @@ def mark_command(
 @click.command("history")
 @_selection_options
 @click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), help="Only the newest N.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+@json_option
 @click.pass_obj
 def history_command(
     invocation: Invocation, /, limit: int | None, as_json: bool, **wanted: Any
@@ -124,7 +137,7 @@ def history_command(
     with invocation.model() as model:
         for entry in model.history(Selection(**wanted), limit):
             described = entry._asdict() | {"key": entry.key.hex()}
-            click.echo(json.dumps(described) if as_json else _line(entry))
+            click.echo(json.dumps(described) if as_json else _vote_line(entry))
 
 
 @click.command("undo")
@@ -142,15 +155,96 @@ def undo_command(invocation: Invocation, /, dry_run: bool, **wanted: Any) -> Non
             return
         count = 0
         for entry in model.history(selection):
-            click.echo(_line(entry))
+            click.echo(_vote_line(entry))
             count += 1
         say(f"Votes that would be taken back from {model.location}: {count}.")
 
 
-def _line(entry: HistoryEntry) -> str:
+def _vote_line(entry: HistoryEntry) -> str:
     return printable(
         f"{when(entry.time)}  {entry.label:<4}  {entry.kind:<8}  {entry.source:<9}  "
         f"{entry.user or 'administrator'}  from {entry.sender or 'nobody'}: {entry.subject[:60]}"
         + "  (not heeded)"
         * (entry.held_back or entry.lesson != entry.label)
     )
+
+
+def _list_command(name: ListName, summary: str) -> click.Command:
+    @click.command(
+        name,
+        help=f"""{summary}
+
+        PATTERN is an address, @domain with its subdomains, or a mailing list's address or
+        <List-Id>. With -, patterns are read from standard input, one on each line.""",
+    )
+    @click.option("--user", metavar="ADDR|@DOMAIN", help="For whom. Default: the whole site.")
+    @click.option("--remove", is_flag=True, help="Take the entry off the list.")
+    @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
+    @click.pass_obj
+    def command(
+        invocation: Invocation, user: str | None, remove: bool, patterns: tuple[str, ...]
+    ) -> None:
+        if user is not None and not user.strip():  # An unset shell variable must not mean the site.
+            raise click.BadParameter("it is empty.", param_hint="--user")
+        owner = invocation.config().feedback.owner(user or "")
+        entries = [parse_entry(name, pattern, owner) for pattern in _expanded(patterns)]
+        with invocation.model() as model:
+            changes = model.lists.remove(entries) if remove else model.lists.add(entries)
+            believes_nobody = invocation.config().dns == "off" and not model.authserv_ids()
+        if changes == ["absent"]:
+            raise ConfigError(f"there is no entry to {entries[0]}; see `nbfilter lists`")
+        if len(entries) > _MOST_LINES:
+            for change, count in Counter(changes).items():
+                click.echo(f"{SAID[change]}: {count:,} entries")
+        else:
+            for change, entry in zip(changes, entries, strict=True):
+                click.echo(f"{SAID[change]}: {entry}")
+        if not remove and (why := unaddressed(owner)):
+            note(f"Note: {why}.")
+        if name == "allow" and believes_nobody and not remove:
+            list_ids = [entry.pattern.startswith("<") for entry in entries]
+            if not all(list_ids):
+                note("Note: while dns is off, forged mail is allowed too; see docs/senders.md.")
+            if any(list_ids):
+                note("Note: while dns is off, no mailing list is allowed; see docs/senders.md.")
+
+    return command
+
+
+allow_command = _list_command(
+    "allow", "Never tag mail from these senders, unless your checks show that it is forged."
+)
+block_command = _list_command("block", "Treat all mail from these senders as spam.")
+
+
+@click.command("lists")
+@json_option
+@click.pass_obj
+def lists_command(invocation: Invocation, as_json: bool) -> None:
+    """Print the allow and block lists."""
+    with invocation.model() as model:
+        entries = model.lists.entries()
+    sys.stdout.writelines(map(_entry_json if as_json else _entry_line, entries))
+    sys.stdout.flush()
+    if not entries and not as_json:
+        note("The lists are empty; add to them with `nbfilter allow` and `nbfilter block`.")
+
+
+def _expanded(patterns: tuple[str, ...]) -> Iterator[str]:
+    for pattern in patterns:
+        if pattern != "-":
+            yield pattern
+            continue
+        for line in sys.stdin.buffer.read().decode("utf-8-sig", "replace").splitlines():
+            if line.strip() and not line.lstrip().startswith("#"):
+                yield line
+
+
+def _entry_line(entry: Entry) -> str:
+    return f"{entry.list}  {entry.pattern:<40}  for {entry.owner or 'the site'}\n"
+
+
+def _entry_json(entry: Entry) -> str:
+    time = datetime.fromtimestamp(entry.added_at, UTC).isoformat(timespec="seconds")
+    fields = {"list": entry.list, "pattern": entry.pattern, "user": entry.owner or None}
+    return json.dumps(fields | {"time": time}) + "\n"

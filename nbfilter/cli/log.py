@@ -8,21 +8,20 @@ from typing import Any, get_args
 
 import click
 
-from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.options import not_empty, sender_option, time_option
+from nbfilter.cli.invocation import Invocation, json_option, not_empty, sender_option, time_option
 from nbfilter.cli.printing import clue_lines, note, say, step_lines, when
 from nbfilter.config import Config
 from nbfilter.errors import SourceError
 from nbfilter.messagelog.aliased import is_for, widened
 from nbfilter.messagelog.entry import MOVED, Entry, Search, shortened
-from nbfilter.messagelog.log import DAY, MessageLog
+from nbfilter.messagelog.log import DAY
 from nbfilter.values import Clue, Excerpt, Step, Verdict, printable
 
 _USUAL_LIMIT = 50
 
 
 @click.command("log")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+@json_option
 @time_option("--since", "Judged at or after this local date or time.")
 @time_option("--until", "Judged before this local date or time.")
 @click.option(
@@ -52,9 +51,9 @@ def log_command(invocation: Invocation, /, as_json: bool, limit: int | None, **w
     """
     config, search, count = invocation.config(), Search(**wanted), 0
     most = limit or (_USUAL_LIMIT if sys.stdout.isatty() else None)
-    with opened(invocation) as log:
+    with invocation.log() as log:
         for entry in log.search(widened(log, search, config.rulebook), most):
-            click.echo(json.dumps(described(entry)) if as_json else line(entry))
+            click.echo(json.dumps(described(entry)) if as_json else log_line(entry))
             count += 1
     if search.id and not count:
         raise _not_found(search.id, config)
@@ -89,7 +88,7 @@ def explain_logged(
 
 
 def _logged(invocation: Invocation, id: str) -> list[Entry]:
-    with opened(invocation) as log:
+    with invocation.log() as log:
         if entries := log.with_id(id):
             return entries
     raise _not_found(id, invocation.config())
@@ -135,7 +134,7 @@ def give_back(invocation: Invocation, id: str, user: str | None) -> None:
         is_found |= bool(folders)
         if is_moved:
             say(f"Moved it from Junk to the inbox of {mailbox}.")
-            with opened(invocation) as log:
+            with invocation.log() as log:
                 log.writer.add_step(entry, Step("recipients", MOVED + mailbox))
         else:
             where = ", ".join(folders) or "no folder of this Dovecot"
@@ -187,7 +186,7 @@ def described(entry: Entry) -> dict[str, object]:
     }
 
 
-def line(entry: Entry) -> str:
+def log_line(entry: Entry) -> str:
     more = f" and {len(entry.recipients) - 1} more" * (len(entry.recipients) > 1)
     return printable(
         f"{when(entry.time)}  {entry.id}  {entry.verdict:<8} {entry.score:6.1f}  "
@@ -196,14 +195,6 @@ def line(entry: Entry) -> str:
         f"{''.join(entry.recipients[:1]) or 'nobody'}{more}"
         + (f": {shortened(entry.subject, 60)}" if entry.subject else "")
     )
-
-
-def opened(invocation: Invocation) -> MessageLog:
-    config = invocation.config()
-    log = MessageLog.open(config.db, config.feedback.domain)
-    if not log.exists:  # A wrong --db must not pass for an empty log.
-        invocation.model().close()
-    return log
 
 
 def _not_found(id: str, config: Config) -> SourceError:

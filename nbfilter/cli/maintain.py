@@ -7,9 +7,8 @@ from contextlib import closing
 import click
 
 from nbfilter.bayes.leftovers import HEADLINE, describe_telltales
-from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.options import one_user
-from nbfilter.cli.printing import note, say, when
+from nbfilter.cli.invocation import Invocation, like_ctrl_c, one_user
+from nbfilter.cli.printing import note, say, say_rows, when
 from nbfilter.errors import StoreError
 from nbfilter.learn.audit import describe_damage, describe_set_aside
 from nbfilter.model import Model
@@ -28,10 +27,9 @@ def init_command(invocation: Invocation) -> None:
     Model.init(config.db, config.model)
     if 0 < before < VERSION:
         say(f"Migrated the model from format {before} to {VERSION}.")
-    from nbfilter.messagelog.log import MessageLog
 
     try:  # That migrates it, for which the daemon's rows would otherwise wait.
-        MessageLog.open(config.db, config.feedback.domain).close()
+        config.open_log().close()
     except StoreError as error:
         note(f"Warning: {error}.")
     say(f"The model is at {redact(config.db)}.")
@@ -76,8 +74,7 @@ def status_command(invocation: Invocation, as_json: bool, user: str | None) -> N
         rows["Ignored"] = "; ".join(status.leftovers)
     if status.telltales:
         rows["Warning"] = f"{HEADLINE}: {describe_telltales(status.telltales)}"
-    for name, value in rows.items():
-        say(f"{name:<12} {value}")
+    say_rows(rows)
 
 
 @click.command("retrain")
@@ -98,13 +95,11 @@ def retrain_command(invocation: Invocation, force: bool) -> None:
 @click.command("backup")
 @click.argument("file")
 @click.pass_obj
+@like_ctrl_c(signal.SIGTERM)  # So that it removes its partial copy.
 def backup_command(invocation: Invocation, file: str) -> None:
     """Copy the whole model to an SQLite FILE, and check the copy. Safe while the daemon runs."""
     if file == "-":
         raise click.UsageError("A backup cannot go to standard output; name a file.")
-    # Stopped as by Ctrl-C, it removes its partial copy.
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, usual))
     location = invocation.config().db
     if 0 < stored_format(location) < VERSION:  # As it is, for the earlier release to restore.
         with closing(connect_to_backup(location)) as old:
@@ -121,7 +116,6 @@ def backup_command(invocation: Invocation, file: str) -> None:
 def restore_command(invocation: Invocation, file: str) -> None:
     """Check the backup FILE, then replace the model with it. Safe while the daemon runs."""
     from nbfilter.mailboxes.users import brought_back
-    from nbfilter.messagelog.log import MessageLog
 
     config = invocation.config()
     Model.restore(config.db, file)
@@ -130,7 +124,7 @@ def restore_command(invocation: Invocation, file: str) -> None:
         model.tidy()  # The backup brought the settings of its own day, in place of the config's.
         model.fit()
         try:
-            with MessageLog.open(config.db, config.feedback.domain) as log:
+            with config.open_log() as log:
                 for user in brought_back(model, log):
                     note(f"Warning: {user} was erased, and is back; run `nbfilter erase {user}`.")
         except StoreError as error:

@@ -1,13 +1,18 @@
-"""Wording that several verbs share."""
+"""Wording that several verbs share, and their progress bar."""
 
+import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
 
 import click
 
 from nbfilter.mailboxes.files import Reader
 from nbfilter.values import Clue, Outcome, Status, Step, printable
+
+T = TypeVar("T")
 
 
 def when(seconds: float | None) -> str:
@@ -16,6 +21,11 @@ def when(seconds: float | None) -> str:
 
 def say(text: str) -> None:
     click.echo(printable(text))
+
+
+def say_rows(rows: Mapping[str, object]) -> None:
+    for name, value in rows.items():
+        say(f"{name:<12} {value}")
 
 
 def note(text: str) -> None:
@@ -67,3 +77,36 @@ def _few(names: Counter[str]) -> str:
 
 def tally(outcomes: Counter[Outcome]) -> str:
     return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) or "no messages"
+
+
+@contextmanager
+def progress(
+    items: Iterable[T], unit: str, total: int | None = None, detail: Callable[[], str] = str
+) -> Iterator[Iterable[T]]:
+    """For the verbs that read much mail and then fit the model.
+
+    Counts the items as they are taken, if standard error is a terminal.
+    """
+    if not sys.stderr.isatty():
+        yield items
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
+    from rich.text import Text
+
+    class Count(ProgressColumn):
+        def render(self, task: Task) -> Text:
+            return Text(f"{task.completed:,}{f' of {total:,}' if total else ''} {unit}{detail()}")
+
+    columns = ("{task.description}", BarColumn(), Count(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("Reading", total=total and total + 1)  # Fitting is the last step.
+
+        def counted() -> Iterator[T]:
+            for item in items:
+                yield item
+                bar.advance(task)
+            bar.update(task, description="Fitting")
+
+        yield counted()

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 import click
 
-from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.options import id_option, require_one
+from nbfilter.cli.invocation import Invocation, id_option, json_option, require_one
 from nbfilter.cli.printing import clue_lines, note, note_unread, step_lines
 from nbfilter.config import Config
 from nbfilter.decide.decide import Decider
@@ -20,7 +19,6 @@ from nbfilter.mailboxes.files import Reader
 from nbfilter.values import Clue, Result, printable
 
 user_option = click.option("--user", metavar="ADDR", help="Judge it as mail to this user.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 
 @click.command("classify")

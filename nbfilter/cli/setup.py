@@ -1,24 +1,30 @@
-"""The `setup` verb."""
+"""The verbs that connect and check this host's mail servers: setup and doctor."""
 
 import os
+import re
 import signal
 import sys
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import click
 
-from nbfilter.cli.doctor import show
-from nbfilter.cli.invocation import Invocation
+from nbfilter.cli.invocation import Invocation, like_ctrl_c
 from nbfilter.cli.printing import note, say
+from nbfilter.cli.serve import daemon_config
 from nbfilter.config import SYSTEM_CONFIG
-from nbfilter.errors import NbfilterError, SetupError
+from nbfilter.errors import ConfigError, NbfilterError, SetupError
 from nbfilter.setup.changes import FileEdit, Plan
-from nbfilter.setup.connect import Connecting, disconnecting
+from nbfilter.setup.checks import Diagnosis, examine_timers, failure
 from nbfilter.setup.doctor import examine
+from nbfilter.setup.follow import follow
+from nbfilter.setup.programs import has_units_for
 from nbfilter.store.location import redact
 from nbfilter.values import printable
 
-_COLOURS = {"+": "green", "-": "red"}
+_DIFF_COLOURS = {"+": "green", "-": "red"}
+
+_STATE_COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command("setup")
@@ -47,6 +53,8 @@ def setup_command(
     remove: bool,
 ) -> None:
     """Connect this host's Postfix and Dovecot. Shows every change and asks first."""
+    from nbfilter.setup.connect import Connecting, disconnecting  # `doctor` starts without it.
+
     if os.geteuid():
         raise SetupError("only root can see and change the mail servers' config; use sudo")
     config, config_file = invocation.config(), invocation.config_file or SYSTEM_CONFIG
@@ -71,7 +79,7 @@ def setup_command(
         plan = connecting.plan(trial, ask_for_trial, learn)
     else:
         plan = disconnecting(config_file, config, wholly=remove)
-    _show(plan, verbose)
+    _show_plan(plan, verbose)
     if not any(plan.stages):
         say("Nothing needs to change.")
     elif dry_run:
@@ -79,17 +87,20 @@ def setup_command(
     else:
         if not yes:
             click.confirm("Make these changes?", abort=True)
-        _carry_out(plan)
+        with like_ctrl_c(signal.SIGTERM, signal.SIGHUP):  # A lost terminal rolls back too.
+            plan.carry_out()
         say("Done. `nbfilter setup --undo` takes it back." if connects else "Done.")
         if connects:
             diagnoses = examine(Invocation(str(config_file), None).config())
-            show(each for each in diagnoses if each.state != "ok" and each.topic != "last message")
+            _show_diagnoses(
+                each for each in diagnoses if each.state != "ok" and each.topic != "last message"
+            )
             say("To follow a test message, run `nbfilter doctor --send ADDRESS`.")
     for advice in plan.advice:
         click.echo("\n" + "\n".join(map(printable, f"To do: {advice}".splitlines())))
 
 
-def _show(plan: Plan, verbose: bool) -> None:
+def _show_plan(plan: Plan, verbose: bool) -> None:
     """Changes to the site's files are shown line by line, and files of our own only by name."""
     for finding in plan.findings:
         say(finding)
@@ -115,18 +126,7 @@ def _show_change(change: FileEdit, in_full: bool) -> None:
     if change.after is not None and in_full:
         for line in list(change.diff())[3:]:
             text = " ..." if line.startswith("@@") else printable(redact(line.expandtabs()))
-            click.secho(f"    {text}", fg=_COLOURS.get(line[:1]))
-
-
-def _carry_out(plan: Plan) -> None:
-    """A lost terminal, or `kill`, rolls back as Ctrl-C does."""
-    numbers = (signal.SIGTERM, signal.SIGHUP)
-    usual = [signal.signal(number, signal.default_int_handler) for number in numbers]
-    try:
-        plan.carry_out()
-    finally:
-        for number, handler in zip(numbers, usual, strict=True):
-            signal.signal(number, handler)
+            click.secho(f"    {text}", fg=_DIFF_COLOURS.get(line[:1]))
 
 
 def _learn(config_file: str) -> None:
@@ -142,3 +142,52 @@ def _learn(config_file: str) -> None:
     else:
         return
     note("Not all mail was learned. `nbfilter sync`, or its timer, goes on from here.")
+
+
+@click.command("doctor")
+@click.option("--listen", metavar="ADDR", help="The same as for `serve`, if you gave it there.")
+@click.option("--next-hop", metavar="ADDR", help="The same as for `serve`.")
+@click.option("--protocol", metavar="NAME", help="The same as for `serve`.")
+@click.option("--send", metavar="ADDR", help="Also follow a test message to this address.")
+@click.option("--spam", is_flag=True, help="Make that message the standard test spam.")
+@click.pass_obj
+def doctor_command(
+    invocation: Invocation, /, send: str | None, spam: bool, **flags: object
+) -> None:
+    """Check the config, the model, the daemon and the mail servers. Exits 1 if anything fails."""
+    if send is not None and not re.fullmatch(r"[!#-;=?-~]+", send):
+        raise click.UsageError("--send takes a plain address, such as bob@example.com.")
+    if spam and not send:
+        raise click.UsageError("--spam needs --send.")
+    sys.exit(1 if _show_diagnoses(_diagnoses(invocation, flags, send, spam)) else 0)
+
+
+def _show_diagnoses(diagnoses: Iterable[Diagnosis]) -> bool:
+    """True if anything failed."""
+    failed = False
+    for state, topic, text, remedy in diagnoses:
+        failed |= state == "FAIL"
+        click.echo(
+            f"{click.style(f'{state:4}', _STATE_COLOURS[state])}  {topic:12}  {printable(text)}"
+        )
+        if remedy:
+            click.echo(f"{'':20}Remedy: {printable(remedy)}")
+    return failed
+
+
+def _diagnoses(
+    invocation: Invocation, flags: dict[str, object], send: str | None, spam: bool
+) -> Iterator[Diagnosis]:
+    try:
+        config = daemon_config(invocation, flags)
+    except ConfigError as error:
+        yield failure("config", error)
+        return
+    yield Diagnosis("ok", "config", str(invocation.config_file or "no file; using the defaults"))
+    for diagnosis in examine(config):
+        if not (send and diagnosis.topic == "last message"):
+            yield diagnosis
+    if os.geteuid() == 0 and invocation.config_file and has_units_for(invocation.config_file):
+        yield from examine_timers()
+    if send:
+        yield from follow(config, send, spam)

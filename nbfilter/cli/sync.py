@@ -1,26 +1,23 @@
 """The verb that learns from users' mailboxes."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, get_args
+from typing import get_args
 
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_findings
-from nbfilter.cli.progress import progress
+from nbfilter.cli.printing import note, note_findings, progress
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError, SourceError
+from nbfilter.mailboxes.folders import Account
+from nbfilter.mailboxes.sync import Sync
+from nbfilter.model import Model
 from nbfilter.values import LABELS, Kind, printable, user_id
 
-if TYPE_CHECKING:
-    from nbfilter.mailboxes.folders import Account
-    from nbfilter.mailboxes.sync import Sync
-    from nbfilter.model import Model
-
-Opening: TypeAlias = "AbstractContextManager[Account] | SourceError"
+Opening = AbstractContextManager[Account] | SourceError
 
 PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 
@@ -58,8 +55,6 @@ def sync_command(
     Junk is spam. Read, answered and archived mail is ham. Trash teaches nothing. No mailbox is
     changed.
     """
-    from nbfilter.mailboxes.sync import Sync
-
     config = invocation.config({"sync.password_file": password_file, "sync.ca_file": ca_file})
     # The timer takes its sources from the config, and must not fail on a new server.
     expects_mail = bool(sources)
@@ -69,20 +64,11 @@ def sync_command(
     if user is not None and (len(accounts) > 1 or not user_id(user)):
         raise click.UsageError("--user takes an address, and fits a single mailbox only.")
 
-    def mailboxes(openings: Iterable[Opening]) -> Iterator[tuple[str, "Account"]]:
-        for opening in openings:
-            try:
-                if isinstance(opening, SourceError):
-                    raise opening
-                with opening as account:
-                    yield config.feedback.user(user or account.login), account
-            except SourceError as error:
-                sync.failures.append(error)
-
     with invocation.model() as model:
         sync = Sync(model, training, again)
         with progress(accounts, "mailboxes", len(accounts), lambda: f", {sync.read:,} new") as each:
-            sync.run(mailboxes(each))
+            opened = each_opened(each, sync.failures.append)
+            sync.run((config.feedback.user(user or one.login), one) for one in opened)
         if expects_mail and not (sync.found_mail or sync.failures):
             raise SourceError("the sources hold no mail outside Trash and Drafts; check them")
         for error in sync.failures:
@@ -93,7 +79,7 @@ def sync_command(
         raise SystemExit(1)
 
 
-def _summarise(sync: "Sync", model: "Model") -> None:
+def _summarise(sync: Sync, model: Model) -> None:
     mailboxes = f"{sync.accounts} mailbox{'' if sync.accounts == 1 else 'es'}"
     click.echo(f"Read {mailboxes} for {printable(model.location)}.")
     for kind in get_args(Kind):
@@ -122,7 +108,7 @@ def accounts_in(source: str, config: Config) -> Iterator[Opening]:
 
             doveadm, found = find_accounts(source, config.feedback.dovecot_config)
             click.get_current_context().call_on_close(doveadm.close)
-            yield from map(_opened, found)
+            yield from map(_as_opening, found)
         elif "://" in source:
             from nbfilter.mailboxes.imap import connect
 
@@ -130,12 +116,25 @@ def accounts_in(source: str, config: Config) -> Iterator[Opening]:
         else:
             from nbfilter.mailboxes.maildirs import find_maildirs
 
-            yield from map(_opened, find_maildirs(source))
+            yield from map(_as_opening, find_maildirs(source))
     except (ConfigError, SourceError) as error:
         yield SourceError(error)
 
 
-def _opened(found: "Account | SourceError") -> Opening:
+def each_opened(
+    openings: Iterable[Opening], fail: Callable[[SourceError], None]
+) -> Iterator[Account]:
+    for opening in openings:
+        try:
+            if isinstance(opening, SourceError):
+                raise opening
+            with opening as account:
+                yield account
+        except SourceError as error:
+            fail(error)
+
+
+def _as_opening(found: Account | SourceError) -> Opening:
     return found if isinstance(found, SourceError) else nullcontext(found)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from nbfilter.cli.invocation import Invocation
-from nbfilter.cli.printing import note, note_findings, note_unread, say, tally
-from nbfilter.cli.progress import progress
+from nbfilter.cli.printing import note, note_findings, note_unread, progress, say, tally
 from nbfilter.mailboxes.files import Message, Reader
 from nbfilter.model import Model
 from nbfilter.values import Label, Mail, Vote
@@ -50,7 +49,7 @@ def train_command(
         if holdout is None:
             _train(model, ((label, message.raw) for label, message in labelled()), reader)
             return
-        from nbfilter.cli.evaluate import print_evaluation
+        from nbfilter.cli.report import print_evaluation
         from nbfilter.report.evaluation import Holdout
 
         with Holdout(labelled(), holdout) as split:
