@@ -1,10 +1,10 @@
 """The filter's side of a milter connection, without a socket: bytes in, events out."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from nbfilter.mail.decoding import to_lf
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp, tagged_subject
 from nbfilter.protocols.milter import wire
 from nbfilter.protocols.milter.wire import BODY, HEADER, MACROS
@@ -16,7 +16,7 @@ MAX_FORGED = 1000
 MAX_RECIPIENTS_KEPT = 1000
 MAX_TEXT_KEPT = 1000
 
-_WATCHED = re.compile(rb"\n(%b|subject)\0" % "|".join(OUR_HEADERS).encode(), re.I)
+_OURS = frozenset(map(str.encode, OUR_HEADERS))
 _NO_HEADER_REPLY = wire.NO_REPLY[HEADER]
 
 Excess = Literal["size", "buffer"]
@@ -114,7 +114,7 @@ class Conversation:
                 break
             command = data[start + 4]
             if command == HEADER and is_unanswered:
-                headers.append(_field(data[start + 5 : end]))
+                headers.append(data[start + 5 : end])
                 if data.startswith(macros, end):
                     end += len(macros)
             elif command == MACROS and length > 1 and data[start + 5] == HEADER:
@@ -154,7 +154,7 @@ class Conversation:
         if not self.negotiated and command != wire.NEGOTIATE:
             raise ProtocolError("a command before negotiation")
         if command == HEADER:
-            self._add_headers([_field(payload)])
+            self._add_headers([payload])
         elif command == BODY:
             self._keep(self._body, payload)
         elif command == wire.CONNECT:
@@ -230,24 +230,25 @@ class Conversation:
             kept.append(address)
         return self._reply(wire.RCPT, wire.CONTINUE)
 
-    def _add_headers(self, fields: list[bytes]) -> None:
+    def _add_headers(self, payloads: list[bytes]) -> None:
+        *strings, rest = b"".join(payloads).split(b"\0")
+        if rest or len(strings) != 2 * len(payloads):
+            raise ProtocolError("a header frame without a name and a value")
         if self._excess:
             return
-        block = b"\n%b\n" % b"\n".join(fields)
-        for match in _WATCHED.finditer(block):
-            name = match[1].lower()
-            if name != b"subject":
-                self._forged[name] = self._forged.get(name, 0) + 1
-            elif self._subject is None:
-                value = fields[block.count(0, 0, match.start())].partition(b"\0")[2]
-                self._subject: tuple[bytes, bytes] | None = match[1], value
+        names, values = strings[::2], strings[1::2]
+        lowered = list(map(bytes.lower, names))
+        for name in filter(_OURS.__contains__, lowered):
+            self._forged[name] = self._forged.get(name, 0) + 1
         if sum(self._forged.values()) > MAX_FORGED:
-            self.discard("size")
+            return self.discard("size")
+        if self._subject is None and b"subject" in lowered:
+            first = lowered.index(b"subject")
+            self._subject: tuple[bytes, bytes] | None = names[first], values[first]
+        colon = b":" + self._dropped_space
+        lines = b"\n".join(map(colon.join, zip(names, values, strict=True))) + b"\n"
         # Postfix folds a header with bare LFs, whereas the body has CRLF.
-        lines = block[1:].replace(b"\0", b":" + self._dropped_space)
-        if b"\r" in lines:
-            lines = lines.replace(b"\r\n", b"\n")
-        self._keep(self._head, lines.replace(b"\n", b"\r\n"))
+        self._keep(self._head, to_lf(lines).replace(b"\n", b"\r\n"))
 
     def _keep(self, part: bytearray, content: bytes) -> None:
         self.in_message = True
@@ -269,13 +270,6 @@ class Conversation:
         self._wants_body = True
         self._subject = None
         self._excess = None
-
-
-def _field(payload: bytes) -> bytes:
-    """A header's name and value with NUL between them, which no text of a sender's can pose as."""
-    if payload.count(0) != 2 or payload[-1]:
-        raise ProtocolError("a header frame without a name and a value")
-    return payload[:-1]
 
 
 def _text(value: bytes) -> str:
