@@ -24,13 +24,13 @@ from harness.logged import entry
 from harness.sink import Sink
 from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import header_digest
-from nbfilter.daemon.observer import LogFeed
-from nbfilter.daemon.outbox import BATCH_BYTES, Outbox
+from nbfilter.config import Config
+from nbfilter.daemon.counters import SharedCounters
+from nbfilter.daemon.observer import WorkerObserver
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mailboxes.files import Reader
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import DAY, MessageLog
-from nbfilter.messagelog.settings import LogSettings
 from nbfilter.protocols.backend import Backend, Observer
 from nbfilter.protocols.settings import Limits
 from nbfilter.values import Envelope, Vote
@@ -118,20 +118,20 @@ async def workers_share(db, raws):
     """The CPU seconds of what a worker does for the log, each time just after it has judged."""
     sending, receiving = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
     details = {"queue_id": "4XyZ1k2m3N", "client": "192.0.2.1", "reply": "250 Ok: queued as 4XyZ"}
-    envelope, keeping, seconds = Envelope(["bob@example.com"], "a@example.org"), LogSettings(), 0
+    envelope, seconds = Envelope(["bob@example.com"], "a@example.org"), 0
 
     def discard():
-        while receiving.recv(2 * BATCH_BYTES):
+        while receiving.recv(2**20):
             pass
 
     (reader := threading.Thread(target=discard)).start()
     with sending, receiving, nbfilter.open(db) as model:
         backend = Backend(model.decider(), Limits(), Observer())
-        feed = LogFeed(keeping, Outbox(sending, print), print)
+        feed = WorkerObserver(SharedCounters().row(0), Config(), sending)
         for raw in raws:
             judgement = await backend.judge(raw, envelope)
             start = time.thread_time()
-            feed.add(judgement, "delivered", details)
+            feed.hold_for_log(judgement, "delivered", details)
             seconds += time.thread_time() - start
         feed.flush()
         sending.send(b"")

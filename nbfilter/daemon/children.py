@@ -55,6 +55,10 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def start_if_due(self, main: Callable[[], object]) -> None:
+        if self.due:
+            self.start(main)
+
     def stop(self, grace: float) -> None:
         """Ask the process to finish. It is killed after `grace` seconds."""
         if self.pid and self._deadline is None:

@@ -14,6 +14,7 @@ _JOBS: dict[Job, tuple[str, str]] = {
     "spool": ("cannot learn marks, so they wait in the spool", "marks are learned again"),
     "traffic": ("cannot store the traffic counts", "traffic counts are stored again"),
     "records": ("cannot store whom users wrote to", "correspondents are stored again"),
+    "log": ("cannot write the message log", "the message log is written again"),
     "cache": ("cannot keep a local copy of the model", "the local copy is kept again"),
     "fit": ("cannot fit the model, so the last one stays in use", "the model is fitted again"),
 }

@@ -1,7 +1,7 @@
 """The workers' link to the store. However long it waits there, workers do not.
 
-It hands each new snapshot to the workers, turns the spool into votes, and stores what workers have
-to record.
+It hands each new snapshot to the workers, turns the spool into votes, and stores whom users
+wrote to.
 """
 
 import logging
@@ -23,6 +23,7 @@ from nbfilter.daemon.cache import ModelCache
 from nbfilter.daemon.counters import FIGURES, KEEPER, MESSAGES, SharedCounters
 from nbfilter.daemon.handover import PARTS, News, Parcel, Part
 from nbfilter.daemon.jobs import Jobs
+from nbfilter.decide.correspondents import Letter
 from nbfilter.decide.index import Index, Replica
 from nbfilter.decide.scorer import Scorer
 from nbfilter.errors import MissingModelError, StoreError
@@ -40,8 +41,10 @@ RETRY = 1.0
 CHORES = 5.0
 TIDYING = 600.0
 LOCK_WAIT = 0.3
-# While the store is away, so many of the workers' records wait. Then workers drop the rest.
-MOST_RECORDS = 10_000
+# While the store is away, so many letters wait. Then workers drop the rest.
+MOST_LETTERS = 10_000
+
+_LETTERS = msgspec.msgpack.Decoder(list[Letter])
 
 
 class Keeper:
@@ -57,7 +60,7 @@ class Keeper:
         self._row = counters.row(KEEPER)
         self._channel = channel
         self._from_workers = from_workers
-        self._records: list[outbox.Record] = []
+        self._letters: list[Letter] = []
         self._files: dict[Part, int] = {}
         self._index: Index | None = None
         self._replica: Replica | None = None
@@ -81,13 +84,13 @@ class Keeper:
         # SIGTERM stays blocked, so that it interrupts no work with the store.
         while signal.SIGTERM not in signal.sigpending():
             self._row["heartbeat"] = time.monotonic()
-            self._store_records()
+            self._store_letters()
             self._follow()
             learned = self._learn()
             if time.monotonic() >= self._next_chores:
                 self._chores()
             time.sleep(0 if learned else POLL if self._model else RETRY)
-        self._store_records()
+        self._store_letters()
         self._chores()
         self._close()
 
@@ -198,12 +201,14 @@ class Keeper:
         self._next_learning = time.monotonic() + RETRY
         return False
 
-    def _store_records(self) -> None:
-        self._records += outbox.collect(self._from_workers, MOST_RECORDS - len(self._records))
-        if self._records and self._model:
+    def _store_letters(self) -> None:
+        batches = outbox.waiting_batches(self._from_workers)
+        while len(self._letters) < MOST_LETTERS and (batch := next(batches, None)):
+            self._letters += _LETTERS.decode(batch)
+        if self._letters and self._model:
             with self._jobs.doing("records"):
-                self._model.correspondents.remember(self._records)
-                self._records = []
+                self._model.correspondents.remember(self._letters)
+                self._letters = []
                 self._written = self._file_written()
 
     def _chores(self) -> None:

@@ -5,24 +5,22 @@ import re
 import socket
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
-from msgspec.structs import replace
+import msgspec
 
-from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.config import Config
 from nbfilter.daemon.counters import SCORING_BOUNDS, Row
 from nbfilter.daemon.logs import LineHandler
-from nbfilter.daemon.outbox import Outbox
+from nbfilter.daemon.outbox import send_batches
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
 from nbfilter.mail.excerpt import MAX_FIELD_BYTES, MAX_SUBJECT_BYTES, key_of, read_excerpt
 from nbfilter.mail.headers import MAX_HEADER_BYTES, FieldFinder, decode_value, shown_value
 from nbfilter.mail.spacing import squeeze
 from nbfilter.mail.stamp import Stamp, first_blank_line, other_verdict
 from nbfilter.mail.unwrapping import unwrap
-from nbfilter.messagelog.entry import PIECE_RECIPIENTS, Entry, shortened
+from nbfilter.messagelog.entry import Entry, shortened
 from nbfilter.messagelog.settings import LogSettings
 from nbfilter.protocols.admission import Fault
 from nbfilter.protocols.backend import Disposition, Finding, Judgement, Observer
@@ -33,17 +31,20 @@ from nbfilter.values import Excerpt, printable
 _QUEUED_AS = re.compile(r"(?:queued as |OK id=)([\w-]{1,40})")
 _NAMING_FIELDS = FieldFinder(["from", "message-id"])
 
-
+# Entries are made in batches: right after its message, with cold caches, one costs thrice as much.
 _DELAY_SECONDS = 0.4
 _MOST_HELD, _MOST_HELD_BYTES = 64, 2**20
 
 
-class Counting(Observer):
+class WorkerObserver(Observer):
     def __init__(self, row: Row, config: Config, to_recorder: socket.socket) -> None:
         self._row = row
         self._log = LineHandler(config.serve.log_format)
-        outbox = Outbox(to_recorder, partial(row.add, "log_dropped"))
-        self.log_feed = LogFeed(config.log, outbox, self._not_logged)
+        self._keep = config.log
+        self._to_recorder = to_recorder
+        self._held: list[tuple[float, Judgement, Disposition, Mapping[str, str]]] = []
+        self._held_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
 
     def log_line(self, line: str, fields: Mapping[str, object]) -> None:
         # Going through `logging` would cost more than the write.
@@ -60,57 +61,42 @@ class Counting(Observer):
         row.add("scoring_seconds", judgement.seconds)
         row.add("bytes", len(judgement.raw))
         row["last_message"] = time.time()
-        self.log_feed.add(judgement, disposition, details)
+        self.hold_for_log(judgement, disposition, details)
 
     def sender(self, finding: Finding) -> None:
         self._row.add(("sender", finding))
-
-    def _not_logged(self, cause: str) -> None:
-        self._row.add("log_dropped")
-        self.fault("internal", cause)
 
     def fault(self, fault: Fault, cause: str) -> None:
         super().fault(fault, cause)
         self._row.add(("fault", fault))
 
-
-class LogFeed:
-    """It makes entries in batches: right after a message, with cold caches, one costs thrice."""
-
-    def __init__(self, keep: LogSettings, outbox: Outbox, lost: Callable[[str], object]) -> None:
-        """`lost` is told of a message for which no entry could be made."""
-        self._keep = keep
-        self._outbox = outbox
-        self._lost = lost
-        self._held: list[tuple[float, Judgement, Disposition, Mapping[str, str]]] = []
-        self._held_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None
-
-    def add(
+    def hold_for_log(
         self, judgement: Judgement, disposition: Disposition, details: Mapping[str, str]
     ) -> None:
-        """Only from the event loop. It neither waits nor raises."""
-        if self._keep.days:
-            self._held.append((time.time(), judgement, disposition, details))
-            self._held_bytes += len(judgement.raw)
-            if len(self._held) >= _MOST_HELD or self._held_bytes > _MOST_HELD_BYTES:
-                self._make_entries()
-            if not self._timer:
-                self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
+        if not self._keep.days:
+            return
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
+        self._held.append((time.time(), judgement, disposition, details))
+        self._held_bytes += len(judgement.raw)
+        if len(self._held) >= _MOST_HELD or self._held_bytes > _MOST_HELD_BYTES:
+            self.flush()
 
     def flush(self) -> None:
-        self._timer = None
-        self._make_entries()
-        self._outbox.flush()
-
-    def _make_entries(self) -> None:
-        held, self._held, self._held_bytes = self._held, [], 0
+        """Send the recorder an entry for each message that is held. It neither waits nor raises."""
+        if self._timer:
+            self._timer.cancel()
+        held, self._held, self._held_bytes, self._timer = self._held, [], 0, None
+        entries = []
         for when, judgement, disposition, details in held:
             try:
-                for piece in _pieces(entry_of(when, judgement, disposition, details, self._keep)):
-                    self._outbox.put(piece)
+                entry = entry_of(when, judgement, disposition, details, self._keep)
+                entries.append(msgspec.msgpack.encode(entry))
             except Exception as error:  # Its text could quote the message.
-                self._lost(f"id={judgement.id} is not logged, after {type(error).__name__}")
+                cause = f"id={judgement.id} is not logged, after {type(error).__name__}"
+                self.fault("internal", cause)
+        dropped = len(held) - len(entries) + send_batches(self._to_recorder, entries)
+        self._row.add("log_dropped", dropped)
 
 
 def entry_of(
@@ -163,12 +149,6 @@ def entry_of(
         kept,
         joined_subject=_joined_subject(raw, kept) if kept else "",
     )
-
-
-def _pieces(entry: Entry) -> list[Entry]:
-    if len(entry.recipients) <= PIECE_RECIPIENTS:
-        return [entry]
-    return [replace(entry, recipients=some) for some in batched(entry.recipients, PIECE_RECIPIENTS)]
 
 
 def _joined_subject(raw: bytes, kept: Excerpt) -> str:

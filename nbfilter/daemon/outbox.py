@@ -1,70 +1,50 @@
-"""How workers have something stored: batches of records, sent to the keeper or the recorder.
+"""How workers have something stored: in batches, sent to the keeper or the recorder.
 
-Each stage is bounded. Past a bound, records are dropped and counted, so mail never waits.
+Each stage is bounded. Past a bound, items are dropped and counted, so mail never waits.
 """
 
-import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 
-from nbfilter.decide.correspondents import Letter
-
-Record = Letter
-"""What the keeper gets. A new kind joins this as a union of tagged structs."""
-
-BATCH_BYTES = 64 * 1024
-_DELAY_SECONDS = 0.05
+_BATCH_BYTES = 64 * 1024
 _ROOM_BYTES = 4 * 2**20  # The kernel may grant less: see net.core.wmem_max.
+# One item may be larger than a batch, as the entry of mail to a thousand long addresses is.
+_ITEM_BYTES = 384 * 1024
 
-_DECODER = msgspec.msgpack.Decoder(list[Record])
 
-
-def channel() -> tuple[socket.socket, socket.socket]:
+def batch_channel() -> tuple[socket.socket, socket.socket]:
     """The end that all workers share, and the receiver's."""
-    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
     ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _ROOM_BYTES)
-    for end in ends:
-        end.setblocking(False)
     return ends
 
 
-class Outbox:
-    def __init__(self, end: socket.socket, dropped: Callable[[int], object]) -> None:
-        self._end = end
-        self._dropped = dropped
-        self._batch: list[msgspec.Raw] = []
-        self._size = 0
-
-    def put(self, record: msgspec.Struct) -> None:
-        """Only from the event loop."""
-        encoded = msgspec.msgpack.encode(record)
-        if len(encoded) > BATCH_BYTES:
-            self._dropped(1)
-            return
-        if self._size + len(encoded) > BATCH_BYTES:
-            self.flush()
-        if not self._batch:
-            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
-        self._batch.append(msgspec.Raw(encoded))
-        self._size += len(encoded)
-
-    def flush(self) -> None:
-        batch, self._batch, self._size = self._batch, [], 0
+def send_batches(end: socket.socket, items: Iterable[bytes]) -> int:
+    """`items` are in MessagePack. Returns how many items were dropped."""
+    batches: list[list[msgspec.Raw]] = []
+    dropped, room = 0, 0
+    for item in items:
+        if len(item) > _ITEM_BYTES:
+            dropped += 1
+            continue
+        if len(item) > room:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(msgspec.Raw(item))
+        room -= len(item)
+    for batch in batches:
         try:
-            if batch:
-                self._end.send(msgspec.msgpack.encode(batch))
+            end.send(msgspec.msgpack.encode(batch))
         except OSError:
-            self._dropped(len(batch))
+            dropped += len(batch)
+    return dropped
 
 
-def collect(end: socket.socket, most: int) -> list[Record]:
-    """What waits at the keeper's end, until that makes `most` records or a batch more."""
-    records: list[Record] = []
-    while len(records) < most:
-        try:
-            records += _DECODER.decode(end.recv(2 * BATCH_BYTES))
-        except BlockingIOError:
-            break
-    return records
+def waiting_batches(end: socket.socket) -> Iterator[bytes]:
+    """Each is a list in MessagePack."""
+    with suppress(BlockingIOError):
+        while True:
+            yield end.recv(_ITEM_BYTES + 1)

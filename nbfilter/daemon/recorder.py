@@ -1,6 +1,5 @@
 """The process that writes the message log. The keeper may have to wait for the model."""
 
-import logging
 import os
 import select
 import signal
@@ -14,12 +13,11 @@ import msgspec
 
 from nbfilter.config import Config
 from nbfilter.daemon.counters import RECORDER, SharedCounters
-from nbfilter.daemon.outbox import BATCH_BYTES
+from nbfilter.daemon.jobs import Jobs
+from nbfilter.daemon.outbox import waiting_batches
 from nbfilter.errors import NbfilterError, StoreError
 from nbfilter.messagelog.entry import Entry
 from nbfilter.messagelog.log import MessageLog
-
-log = logging.getLogger("nbfilter")
 
 # A write costs as much as some dozens of rows, and a kill loses the rows that wait for it.
 WRITE_SECONDS = 1.5
@@ -47,7 +45,7 @@ class Recorder:
         self._waiting_bytes = 0
         self._entries: list[Entry] = []
         self._log: MessageLog | None = None
-        self._error = ""
+        self._jobs = Jobs(self._row)
         self._next_tidying = 0.0
         self._untidy_rows = 0
 
@@ -72,8 +70,8 @@ class Recorder:
             ready.register(end, select.POLLIN)
         while True:
             is_stopping = stop in dict(ready.poll())
-            with self._lock, suppress(BlockingIOError):
-                while batch := self._from_workers.recv(2 * BATCH_BYTES):
+            with self._lock:
+                for batch in waiting_batches(self._from_workers):
                     self._waiting.append(batch)
                     self._waiting_bytes += len(batch)
                     while self._waiting_bytes > MOST_WAITING_BYTES:
@@ -90,27 +88,14 @@ class Recorder:
         return self._waiting.popleft()
 
     def _write(self) -> bool:
-        """False if it failed. Only a change of state or of cause is logged."""
+        """False if it failed."""
         self._row["heartbeat"] = time.monotonic()
-        try:
+        with self._jobs.doing("log"):
             self._tidy()
             self._add()
-        except Exception as error:
-            is_ours = isinstance(error, NbfilterError | OSError)
-            if not is_ours:  # The same rows would fail again.
-                self._drop(len(self._entries))
-                self._entries = []
-            self._row["failing", "log"] = 1
-            self._row.add(("failures", "log"))
-            if self._error != (cause := str(error) if is_ours else type(error).__name__):
-                self._error = cause
-                log.error("cannot write the message log: %s", cause, exc_info=not is_ours)
-            self._close()
-            return False
-        if self._row["failing", "log"]:
-            self._row["failing", "log"], self._error = 0, ""
-            log.info("the message log is written again")
-        return True
+            return True
+        self._close()
+        return False
 
     def _add(self) -> None:
         if not self._entries:
@@ -120,13 +105,20 @@ class Recorder:
                 while self._waiting_bytes > rest:
                     batches.append(self._take())
             self._entries = [entry for batch in batches for entry in _ENTRIES.decode(batch)]
-        if self._entries:
-            dropped = int(self._counters.total("log_dropped") - self._row["log_drops_stored"])
-            self._opened(create=True).writer.add(self._entries, dropped)
-            self._row.add("log_drops_stored", dropped)
-            self._row.add("log_rows", len(self._entries))
-            self._untidy_rows += len(self._entries)
-            self._entries = []
+        if not (entries := self._entries):
+            return
+        dropped = int(self._counters.total("log_dropped") - self._row["log_drops_stored"])
+        try:
+            self._opened(create=True).writer.add(entries, dropped)
+        except Exception as error:
+            if not isinstance(error, NbfilterError | OSError):  # The same rows would fail again.
+                self._drop(len(entries))
+                self._entries = []
+            raise
+        self._entries = []
+        self._row.add("log_drops_stored", dropped)
+        self._row.add("log_rows", len(entries))
+        self._untidy_rows += len(entries)
 
     def _tidy(self) -> None:
         if time.monotonic() >= self._next_tidying or self._untidy_rows >= TIDY_ROWS:

@@ -23,7 +23,7 @@ from nbfilter.protocols.listeners import protocol_factory
 
 log = logging.getLogger("nbfilter")
 
-MOST_DEFAULT_WORKERS = 8
+MOST_DEFAULT_WORKERS = 4
 # In seconds:
 TICK, IDLE_TICK = 0.1, 0.5
 IDLE_AFTER = 15  # Without a signal or a new model. It is longer than any pause before a restart.
@@ -38,6 +38,11 @@ def check_listeners(config: Config) -> None:
     """Raises ConfigError where a worker would fail to start."""
     for listener in config.listeners:
         protocol_factory(listener, backend_of(config, Observer()))
+
+
+def _default_workers() -> int:
+    """No more than are needed, as each new connection wakes them all."""
+    return min(max(len(os.sched_getaffinity(0)) // 2, 1), MOST_DEFAULT_WORKERS)
 
 
 class WorkerChild(Child):
@@ -68,8 +73,8 @@ class Supervisor:
         self._helpers = self._keeper, self._recorder, self._fitter, self._monitor
         self._from_keeper, self._keeper_end = handover.channel()
         self._from_keeper.setblocking(False)
-        self._to_keeper, self._from_workers = outbox.channel()
-        self._to_recorder, self._log_entries = outbox.channel()
+        self._to_keeper, self._letters = outbox.batch_channel()
+        self._to_recorder, self._entries = outbox.batch_channel()
         self._model = handover.Parcel()
         self._heard_keeper = False
         self._announced = False
@@ -107,7 +112,7 @@ class Supervisor:
     def _apply(self, config: Config) -> None:
         """Put a config in force, with new workers, or raise and change nothing."""
         check_listeners(config)
-        count = config.serve.workers or min(len(os.sched_getaffinity(0)), MOST_DEFAULT_WORKERS)
+        count = config.serve.workers or _default_workers()
         free = sorted(set(range(FITTER + 1, ROWS)) - {worker.number for worker in self._workers})
         if len(free) < count:
             raise ConfigError("too many workers are still finishing; try again in a minute")
@@ -143,7 +148,7 @@ class Supervisor:
         deadline = time.monotonic() + FIRST_MODEL_WAIT
         self._counters.row(KEEPER)["model_confirmed"] = time.time()
         while not (self._heard_keeper or self._stopping) and time.monotonic() < deadline:
-            self._start_keeper()
+            self._keeper.start_if_due(self._keep)
             self._tick()
         self._heard_keeper = True
 
@@ -198,29 +203,29 @@ class Supervisor:
         self._row["workers"] = sum(not w.retired and w.row["heartbeat"] > 0 for w in self._workers)
 
     def _start_children(self) -> None:
-        self._start_keeper()
+        self._keeper.start_if_due(self._keep)
         for worker in self._workers:
             if worker.due:
                 self._start_worker(worker)
-        if self._recorder.due:
-            self._recorder.start(self._record)
-        if self._fitter.due:
-            self._fitter.start(self._fit)
-        if self._monitor.due and (metrics := self._config.serve.metrics):
+        self._recorder.start_if_due(self._record)
+        self._fitter.start_if_due(self._fit)
+        if self._config.serve.metrics:
+            self._monitor.start_if_due(self._answer_scrapes)
 
-            def monitor() -> None:
-                from nbfilter.daemon.monitor import serve
+    # Each helper imports its own code, so that workers carry no database driver.
 
-                self._let_go([metrics])
-                serve(self._sockets[metrics], self._counters)
+    def _keep(self) -> None:
+        from nbfilter.daemon.keeper import Keeper
 
-            self._monitor.start(monitor)
+        self._let_go([])
+        keeper = Keeper(self._config, self._counters, self._keeper_end, self._letters)
+        keeper.run(not self._heard_keeper)
 
     def _record(self) -> None:
         from nbfilter.daemon.recorder import Recorder
 
         self._let_go([])
-        Recorder(self._config, self._counters, self._log_entries).run()
+        Recorder(self._config, self._counters, self._entries).run()
 
     def _fit(self) -> None:
         from nbfilter.daemon.fitter import keep_fitting
@@ -228,21 +233,15 @@ class Supervisor:
         self._let_go([])
         keep_fitting(self._config, self._counters.row(FITTER))
 
+    def _answer_scrapes(self) -> None:
+        from nbfilter.daemon.monitor import serve
+
+        self._let_go([metrics := self._config.serve.metrics])
+        serve(self._sockets[metrics], self._counters)
+
     def _stop_helpers(self) -> None:
         for child in self._helpers:
             child.stop(KEEPER_GRACE)
-
-    def _start_keeper(self) -> None:
-        def keep() -> None:
-            # Imported here, so that workers carry no database driver.
-            from nbfilter.daemon.keeper import Keeper
-
-            self._let_go([])
-            keeper = Keeper(self._config, self._counters, self._keeper_end, self._from_workers)
-            keeper.run(not self._heard_keeper)
-
-        if self._keeper.due:
-            self._keeper.start(keep)
 
     def _start_worker(self, worker: WorkerChild) -> None:
         def work() -> None:
@@ -297,8 +296,7 @@ class Supervisor:
         # Just after a reload, the old recorder may have stopped listening before the last entries.
         while self._recorder.is_stopping:
             self._tick()
-        if self._recorder.due:
-            self._recorder.start(self._record)
+        self._recorder.start_if_due(self._record)
         # These go last, to store the workers' final counts and log entries.
         self._stop_helpers()
         while any(child.pid for child in self._helpers):

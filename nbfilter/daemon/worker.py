@@ -6,7 +6,6 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 import uvloop
@@ -16,8 +15,8 @@ from nbfilter.config import Config
 from nbfilter.daemon import handover
 from nbfilter.daemon.children import accept_sigterm
 from nbfilter.daemon.counters import Row
-from nbfilter.daemon.observer import Counting
-from nbfilter.daemon.outbox import Outbox
+from nbfilter.daemon.observer import WorkerObserver
+from nbfilter.daemon.outbox import send_batches
 from nbfilter.decide.checks.checker import Checker
 from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index
@@ -51,12 +50,13 @@ class Worker:
         self._config = config
         self._row = row
         self._channel = channel
-        self._outbox = Outbox(to_keeper, partial(row.add, ("fault", "dropped")))
-        self._observer = Counting(row, config, to_recorder)
+        self._observer = WorkerObserver(row, config, to_recorder)
         self._model_file: int | None = None
         self._backend = backend_of(config, self._observer)
         self._backend.spool = Spool(spool_path(config.state_dir)).drop
-        self._backend.remember = self._outbox.put
+        self._backend.remember = lambda letter: row.add(
+            ("fault", "dropped"), send_batches(to_keeper, [msgspec.msgpack.encode(letter)])
+        )
         if config.dns != "off":
             self._backend.checker = Checker(
                 config.dns, config.site.gateways, config.dnslist, lambda how: row.add(("dns", how))
@@ -80,8 +80,7 @@ class Worker:
         for server in servers:
             server.close()
         await self._backend.admission.drain()
-        self._outbox.flush()
-        self._observer.log_feed.flush()
+        self._observer.flush()
 
     def _take_model(self) -> None:
         while (parcel := handover.receive(self._channel)) and parcel.files:

@@ -8,8 +8,6 @@ from nbfilter.mail.excerpt import MAX_SUBJECT_BYTES
 from nbfilter.mail.headers import parse_date
 from nbfilter.values import Action, Excerpt, Label, Reason, Step, Verdict
 
-# A datagram has no room for a thousand long addresses, so an entry may travel in pieces.
-PIECE_RECIPIENTS = 100
 MOVED = "moved to the inbox of "
 
 

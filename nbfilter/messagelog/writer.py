@@ -11,7 +11,7 @@ from msgspec.structs import astuple, replace
 from nbfilter.decide.lists import is_entry
 from nbfilter.errors import ConfigError
 from nbfilter.messagelog import search
-from nbfilter.messagelog.entry import PIECE_RECIPIENTS, Entry
+from nbfilter.messagelog.entry import Entry
 from nbfilter.messagelog.log import DAY, HOUR, MessageLog
 from nbfilter.messagelog.settings import LogSettings
 from nbfilter.messagelog.storage import LogDatabase
@@ -43,7 +43,7 @@ class LogWriter:
         with database.writing():
             number, written = self._last("log")
             _, text_written = self._last("log_texts")
-            for entry in sorted(_joined(entries), key=lambda entry: entry.time):
+            for entry in sorted(entries, key=lambda entry: entry.time):
                 number += 1
                 numbered.append(replace(entry, number=number))
                 columns = _columns(entry)
@@ -175,20 +175,6 @@ class LogWriter:
                 [rest.user, *_columns(rest)[-2:], number],
             )
             search.index(database, [rest], self._domain)
-
-
-def _joined(entries: Sequence[Entry]) -> list[Entry]:
-    """A worker sends an entry with very many recipients in pieces."""
-    whole: list[Entry] = []
-    firsts: dict[tuple[str, float], Entry] = {}
-    for entry in entries:
-        if first := firsts.get(key := (entry.id, entry.time)):
-            first.recipients += entry.recipients
-            continue
-        if len(entry.recipients) == PIECE_RECIPIENTS:
-            firsts[key] = entry = replace(entry, recipients=[*entry.recipients])
-        whole.append(entry)
-    return whole
 
 
 def _columns(entry: Entry) -> tuple[object, ...]:

@@ -1,16 +1,23 @@
-from nbfilter.daemon import outbox
-from nbfilter.decide.correspondents import Letter
+from msgspec.msgpack import decode, encode
+
+from nbfilter.daemon.outbox import batch_channel, send_batches, waiting_batches
 
 
-async def test_records_that_nobody_collects_are_dropped_and_counted():
-    ours, keepers = outbox.channel()
-    dropped = []
-    with ours, keepers:
-        box = outbox.Outbox(ours, dropped.append)
-        for number in range(1, 3001):
-            box.put(Letter("bob", "", ["a" * 50] * 100, "", number))
-        box.flush()
-        first = outbox.collect(keepers, 1)
-        arrived = first + outbox.collect(keepers, 3000)
-    assert 0 < len(first) < len(arrived) == 3000 - sum(dropped) < 3000
-    assert [letter.sent_at for letter in arrived] == [*range(1, len(arrived) + 1)]
+def arrived(end):
+    return [item for batch in waiting_batches(end) for item in decode(batch)]
+
+
+def test_what_nobody_collects_is_dropped_and_counted():
+    ours, theirs = batch_channel()
+    with ours, theirs:
+        dropped = send_batches(ours, [encode([number, "a" * 5000]) for number in range(3000)])
+        numbers = [number for number, _ in arrived(theirs)]
+    assert 0 < dropped < 3000 and numbers == [*range(3000 - dropped)]
+
+
+def test_a_large_item_comes_whole_and_a_huge_one_costs_no_other():
+    ours, theirs = batch_channel()
+    items = ["first", "a" * 330_000, "b" * 2**20, "last"]
+    with ours, theirs:
+        assert send_batches(ours, map(encode, items)) == 1
+        assert arrived(theirs) == [*items[:2], "last"]

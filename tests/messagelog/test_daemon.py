@@ -8,6 +8,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from msgspec.msgpack import encode
 
 import nbfilter
 from harness.cli import run
@@ -21,7 +22,7 @@ from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon import recorder
 from nbfilter.daemon.counters import SharedCounters
-from nbfilter.daemon.outbox import Outbox, channel
+from nbfilter.daemon.outbox import batch_channel, send_batches
 from nbfilter.messagelog import sqlite
 from nbfilter.messagelog.entry import Search
 from nbfilter.messagelog.log import MessageLog
@@ -118,16 +119,16 @@ async def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
     monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
     monkeypatch.setattr(sqlite, "LEAST_FREE_BYTES", 2**62)
     monkeypatch.setattr(sqlite, "LEAST_FREE_SHARE", 1)
-    board, (sending, receiving), (stop, other) = SharedCounters(), channel(), socket.socketpair()
+    board, (sending, receiving), (stop, other) = (
+        SharedCounters(),
+        batch_channel(),
+        socket.socketpair(),
+    )
     with sending, receiving, stop:
         other.close()
-        writing, outbox = (
-            recorder.Recorder(Config(str(model_path)), board, receiving),
-            Outbox(sending, print),
-        )
+        writing = recorder.Recorder(Config(str(model_path)), board, receiving)
         for number in range(50):
-            outbox.put(entry(model, ham(number), id=str(number)))
-            outbox.flush()
+            send_batches(sending, [encode(entry(model, ham(number), id=str(number)))])
             writing._receive(stop.fileno())
             assert not writing._write()
     monkeypatch.undo()
