@@ -1,8 +1,11 @@
 """A private instance of the real Dovecot, 2.3 or 2.4, with LMTP, IMAP, Sieve and quotas."""
 
 import imaplib
+import os
 import shutil
+import signal
 import subprocess
+from contextlib import suppress
 from functools import cache
 
 from harness.servers import (
@@ -158,9 +161,14 @@ class Dovecot(PrivateServer):
         self.config.write_text(self.config.read_text() + settings)
 
     def __enter__(self):
-        self._start([self._program, "-F", "-c", self.config], self.lmtp_port)
+        self._start([self._program, "-F", "-c", self.config], self.lmtp_port, process_group=0)
         wait_for(lambda: is_listening(self.imap_port), self.log)  # It binds one after the other.
         return self
+
+    def __exit__(self, *_):
+        with suppress(ProcessLookupError):  # Asked to stop, it would first sleep for a second.
+            os.killpg(self.pid, signal.SIGKILL)
+        super().__exit__()
 
     def maildir(self, user):
         return self.folder / "home" / user / "Maildir"

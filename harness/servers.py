@@ -72,8 +72,8 @@ def public_folder():
 class PrivateServer:
     """A master process in the foreground, whose `folder` holds its `log` and goes when it ends."""
 
-    def _start(self, command, port, host="127.0.0.1"):
-        self._master = subprocess.Popen(command)
+    def _start(self, command, port, host="127.0.0.1", **options):
+        self._master = subprocess.Popen(command, **options)
         try:
             wait_for(lambda: self._master.poll() is not None or is_listening(port, host), self.log)
             assert self._master.poll() is None, self.log()

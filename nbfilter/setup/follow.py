@@ -27,7 +27,7 @@ PATIENCE = 30.0
 
 _TEXT = "This message from `nbfilter doctor --send` tests the spam filter. You can delete it."
 _MOST_HOPS = 5
-_LOG_DELAY = 5.0
+LOG_DELAY = 5.0
 _UNFILTERED = Diagnosis("FAIL", "filtered", "it did not pass nbfilter", "mend what fails above")
 
 
@@ -59,7 +59,7 @@ def _follow(postfix: Postfix, config: Config, to: str, as_spam: bool) -> Iterato
     elif not config.log.days:
         text = "cannot tell, as the message log is off"
         yield Diagnosis("warn", "filtered", text, "look for X-Nbfilter in the message")
-    elif entries := _wait(lambda: _logged(config, message_id), _LOG_DELAY):
+    elif entries := _wait(lambda: _logged(config, message_id), LOG_DELAY):
         yield Diagnosis("ok", "filtered", f"verdict={entries[0].verdict}; id={entries[0].id}")
     else:
         yield _UNFILTERED

@@ -10,9 +10,8 @@ import nbfilter
 from harness.cli import run
 from harness.mail import ham, spam
 from nbfilter.errors import SourceError
-from nbfilter.learn.batch import Batch
+from nbfilter.mailboxes.maildirs import Maildir
 from nbfilter.mailboxes.spool import Spool
-from nbfilter.mailboxes.sync import Sync
 from nbfilter.store.snapshots import Snapshots
 from nbfilter.values import Selection, Vote
 
@@ -236,15 +235,15 @@ def test_an_undone_mark_of_the_hook_does_not_return_by_sync(new_site, seen_befor
 
 
 def test_a_rescue_during_a_run_outlasts_that_run(site, monkeypatch):
-    path, without_contradictions = site.put(ham(1), ".Junk"), Batch._without_contradictions
+    path, fetch = site.put(ham(1), ".Junk"), Maildir.fetch
 
     def rescue_once_all_is_read(*args):
-        monkeypatch.setattr(Batch, "_without_contradictions", without_contradictions)
+        yield from fetch(*args)
+        monkeypatch.setattr(Maildir, "fetch", fetch)
         site.move(path, flags="S")
         site.hook(ham(1), "ham")
-        return without_contradictions(*args)
 
-    monkeypatch.setattr(Batch, "_without_contradictions", rescue_once_all_is_read)
+    monkeypatch.setattr(Maildir, "fetch", rescue_once_all_is_read)
     for _ in range(2):
         site.sync()
     assert site.latest() == ("ham", "mark")
@@ -424,14 +423,14 @@ def test_passive_ham_is_erased_180_days_after_it_has_left_every_mailbox(site, mo
 
 @pytest.mark.parametrize("breaks_off", [False, True])
 def test_passive_ham_is_erased_when_no_mailbox_is_left(new_site, monkeypatch, breaks_off):
-    site, start, votes = new_site, time.time(), Sync._votes
+    site, start, fetch = new_site, time.time(), Maildir.fetch
 
     def break_off(*args):
-        yield from votes(*args)
+        yield from fetch(*args)
         raise SourceError("the connection was lost")
 
     if breaks_off:
-        monkeypatch.setattr(Sync, "_votes", break_off)
+        monkeypatch.setattr(Maildir, "fetch", break_off)
     site.put(ham(1), ".Archive")
     for day, count in ((0, 1), (178, 1), (180, 0)):
         monkeypatch.setattr(time, "time", lambda day=day: start + day * DAY)

@@ -15,7 +15,8 @@ def proxy(position):
     return snippets.postfix(Listener(**keys)), listener(**keys)
 
 
-def test_a_postfix_that_does_not_point_at_us(model_path):
+def test_a_postfix_that_does_not_point_at_us(model_path, monkeypatch):
+    monkeypatch.setattr("nbfilter.setup.follow.LOG_DELAY", 0.2)  # The message never comes.
     with Site(model_path, settings=listener()) as site:
         site.enter_context(site.postfix)
         site.daemon.start()
