@@ -20,7 +20,7 @@ from nbfilter.cli.invocation import (
     together,
 )
 from nbfilter.cli.printing import note, note_unread, say, tally, when
-from nbfilter.decide.lists import SAID, Entry, parse_entry
+from nbfilter.decide.lists import SAID, ListEntry, parse_entry
 from nbfilter.errors import ConfigError
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.files import Reader
@@ -240,11 +240,11 @@ def _expanded(patterns: tuple[str, ...]) -> Iterator[str]:
                 yield line
 
 
-def _entry_line(entry: Entry) -> str:
+def _entry_line(entry: ListEntry) -> str:
     return f"{entry.list}  {entry.pattern:<40}  for {entry.owner or 'the site'}\n"
 
 
-def _entry_json(entry: Entry) -> str:
+def _entry_json(entry: ListEntry) -> str:
     time = datetime.fromtimestamp(entry.added_at, UTC).isoformat(timespec="seconds")
     fields = {"list": entry.list, "pattern": entry.pattern, "user": entry.owner or None}
     return json.dumps(fields | {"time": time}) + "\n"

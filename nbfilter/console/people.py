@@ -7,7 +7,7 @@ from typing import Any, get_args
 from urllib.parse import urlencode
 
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
-from nbfilter.decide.lists import SAID, Entry, parse_entry
+from nbfilter.decide.lists import SAID, ListEntry, parse_entry
 from nbfilter.errors import ConfigError
 from nbfilter.learn.audit import describe_set_aside
 from nbfilter.mail.addresses import as_copied, as_pattern, readable_address
@@ -65,13 +65,13 @@ def add_entry(desk: Desk, asked: Asked) -> str:
     return f"{SAID[change]}: {entry}." + (f" But {why}." if why else "")
 
 
-def _holds(entry: Entry, text: str) -> bool:
+def _holds(entry: ListEntry, text: str) -> bool:
     return any(
         text in name or text in readable_address(name) for name in (entry.pattern, entry.owner)
     )
 
 
-def _entry(asked: Asked, pattern: str, owner: str) -> Entry:
+def _entry(asked: Asked, pattern: str, owner: str) -> ListEntry:
     if asked("list") not in ("allow", "block"):
         raise ConfigError("press Allow or Block")
     return parse_entry("allow" if asked("list") == "allow" else "block", pattern, owner)

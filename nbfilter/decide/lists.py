@@ -34,7 +34,7 @@ SAID: dict[Effect, str] = {
 _NAMES: tuple[ListName, ListName] = ("allow", "block")
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     list: ListName
     pattern: str
     owner: str
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
         return f"{self.list} {self.pattern} for {self.owner or 'the site'}"
 
 
-def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> Entry:
+def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> ListEntry:
     if name not in _NAMES:
         raise ValueError(f"the list must be 'allow' or 'block', not {name!r}")
     try:
@@ -54,14 +54,14 @@ def parse_entry(name: ListName, pattern: str, owner: str | None = None) -> Entry
             owner = parse_recipient(f"{owner}@-").removesuffix("@-")
         elif owner:
             owner = parse_recipient(owner)
-        return Entry(name, parse_sender(pattern), owner or SITE)
+        return ListEntry(name, parse_sender(pattern), owner or SITE)
     except ValueError as error:
         raise ConfigError(str(error).replace("@-'", "'")) from None
 
 
 def entries_for(
     tables: Tables, message: Incoming, user: str, mailbox: str
-) -> Iterator[tuple[Entry, str]]:
+) -> Iterator[tuple[ListEntry, str]]:
     """The user's first, then the domain's and the site's; of each, the most specific first.
 
     Each comes with the reason why it does not cover this message, if there is one.
@@ -72,7 +72,7 @@ def entries_for(
     for name in message.list_names:
         named += [(pattern, name) for pattern in _naming(name)]
     found = [
-        (Entry(row.list, pattern, row.owner), list_name)
+        (ListEntry(row.list, pattern, row.owner), list_name)
         for pattern, list_name in sorted(dict.fromkeys(named), key=lambda one: one[0][0] == "@")
         for row in tables.get(LISTS, pattern)
     ]
@@ -108,11 +108,11 @@ class Lists:
         self._database = database
         self._tables = StoredTables(database)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ListEntry]:
         rows = self._database.query("SELECT list, pattern, owner, added_at FROM lists")
-        return sorted((Entry(*row) for row in rows), key=lambda one: (one.owner, one.pattern))
+        return sorted((ListEntry(*row) for row in rows), key=lambda one: (one.owner, one.pattern))
 
-    def add(self, entries: Iterable[Entry]) -> list[Effect]:
+    def add(self, entries: Iterable[ListEntry]) -> list[Effect]:
         """An entry takes the place of the same owner's for the same pattern on the other list."""
         entries = list(entries)
         for entry in entries:
@@ -123,12 +123,12 @@ class Lists:
                 )
         return self._change(entries, adding=True)
 
-    def remove(self, entries: Iterable[Entry]) -> list[Effect]:
+    def remove(self, entries: Iterable[ListEntry]) -> list[Effect]:
         return self._change(list(entries), adding=False)
 
-    def _change(self, entries: list[Entry], adding: bool) -> list[Effect]:
+    def _change(self, entries: list[ListEntry], adding: bool) -> list[Effect]:
         changes: list[Effect] = []
-        changed: dict[tuple[str, str], Entry] = {}
+        changed: dict[tuple[str, str], ListEntry] = {}
         with self._database.writing():
             stored = self._tables.get_many(LISTS, [(entry.pattern,) for entry in entries])
             names = {(*key, owner): name for key, rows in stored.items() for owner, name in rows}

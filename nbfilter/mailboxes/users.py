@@ -31,7 +31,7 @@ class Profile(NamedTuple):
     """By verdict, as far as the log reaches."""
     corrections: dict[Label, int]
     held_back: dict[Label, int]
-    entries: list[lists.Entry]
+    entries: list[lists.ListEntry]
     """Their own, their aliases' and their domain's."""
     aliases: list[str]
     mailboxes: list[str]

@@ -5,6 +5,7 @@ import base64
 
 import nacl.signing
 import pytest
+import spf
 from dkim.canonicalization import Relaxed, Simple
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,6 +81,19 @@ def brief_wait(monkeypatch):
 async def test_spf_and_dmarc(name_server, author, client, sender, right):
     raw = message(sender=f"info@{author}.example")
     assert await found(name_server, raw, client, sender) == right
+
+
+async def test_networks_are_read_as_the_library_reads_them():
+    terms = """ip4:192.0.2.0/24 ip4:192.0.2.9/24 ip4:192.0.3.0/24 -ip4:192.0.2.1 ip4:10.0.0.0/0
+        ip4:10.0.0.0/33 ip4:10.0.0.0/08 ip4:10.0.0.256 ip4:010.0.0.1 ip4:10.0.0.0/255.0.0.0 ip4:::1
+        ip6:::/1 ip6:2001:db8::/32 ip6:2001:db9::/32 ip6:10.0.0.1 ip6:2001:::1 ip6:::1/129"""
+    records = {f"n{n}.example": f"v=spf1 {term} ~all" for n, term in enumerate(terms.split())}
+    with NameServer(*(txt(*record) for record in records.items())) as server:
+        for client in (OWN, "2001:db8::1"):
+            for name, record in records.items():
+                right = spf.query(client, f"a@{name}", "mail.test").check(record)[0]
+                ours = await results(server, message(sender=f"a@{name}"), client, f"a@{name}")
+                assert ours[0] == f"spf_{right}_aligned", record
 
 
 async def test_a_bounce_is_checked_by_the_greeting(name_server):
