@@ -163,6 +163,7 @@ def test_the_body_is_hashed_as_the_library_does(pieces):
     body = b"".join(pieces) + b"\r\n"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(signatures, "_PIECE_BYTES", 3)
+        patch.setattr(signatures, "_USUAL_RUNS", 2)
         for form in (Simple, Relaxed):
             right = signatures.hashlib.sha256(form.canonicalize_body(body)).digest()
             assert asyncio.run(signatures.body_hash(body, 0, form is Relaxed, "sha256")) == right

@@ -23,10 +23,12 @@ MAX_SIGNED_NAMES = 200
 MAX_SIGNED_FIELDS = 400
 MAX_KEY_BITS = 4096
 _PIECE_BYTES = 256 * 1024
+_USUAL_RUNS = 5000
 
 # A signer that names one of these means that there is no second, which mail programs might show.
 _SINGLE = (b"subject", b"content-type")
 _LONG_SPACE = re.compile(rb"\s{64}")
+_SPACES = re.compile(rb"  [ ]*+")
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.A)
 _FIELD = re.compile(rb"^([!-9;-~]++):([^\n]*+\n(?:[ \t][^\n]*+\n)*+)", re.M)
 
@@ -123,8 +125,9 @@ async def body_hash(raw: bytes, start: int, relaxed: bool, algorithm: str) -> by
         end = raw.find(b"\n", start + _PIECE_BYTES) + 1 or len(raw)
         piece, start = raw[start:end].replace(b"\r\n", b"\n"), end
         if relaxed:
-            piece = piece.replace(b"\t", b" ")
-            while b"  " in piece:
+            # The pattern is fastest for usual mail, and halving for countless short runs.
+            piece, runs = _SPACES.subn(b" ", piece.replace(b"\t", b" "), _USUAL_RUNS)
+            while runs == _USUAL_RUNS and b"  " in piece:
                 piece = piece.replace(b"  ", b" ")
             piece = piece.replace(b" \n", b"\n")
         # Empty lines count only once text follows them.
