@@ -3,13 +3,15 @@
 docs/model.md explains the formulas.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes.layout import ORIGIN, SCRIPT_SLOTS, SLOTS, TEXT, VIEWS, Features, Floats
+from nbfilter.bayes.layout import HEADER, ORIGIN, SCRIPT_SLOTS, SLOTS, TEXT, VIEWS, Features, Floats
 
 # For each view. It keeps one of which little is known near the middle.
 MIN_SQUARED_LENGTHS = (50.0, 100.0, 60.0)
@@ -20,6 +22,8 @@ UNFAMILIAR_MARGIN = 0.15
 MARGIN_PER_HAM_IN_SCRIPT = 0.1
 
 Halves = NDArray[np.float16]
+# Every half as a float. To look one up is quicker than numpy's conversion.
+_FLOATS = np.arange(1 << 16, dtype="<u2").view("<f2").astype(np.float32)
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -27,6 +31,16 @@ class Totals(msgspec.Struct, frozen=True):
     spam: int = 0
     ham_in_script: dict[int, int] = {}
     """By the script's slot."""
+
+
+class Weighing(NamedTuple):
+    """Of one message."""
+
+    margin: float
+    unfamiliar: float = 0.0
+    """How much of the margin is for text in an unfamiliar script."""
+    scales: Sequence[float] = ()
+    """Each view's factor."""
 
 
 class Weights(NamedTuple):
@@ -38,41 +52,46 @@ class Weights(NamedTuple):
 
     @staticmethod
     def blank(totals: Totals) -> "Weights":
-        return Weights(totals, np.zeros((SLOTS, 2), np.float16), np.zeros(SLOTS, np.float16))
+        return Weights(totals, np.zeros((SLOTS, 2), "<f2"), np.zeros(SLOTS, "<f2"))
 
     def margins(self, features: Features) -> list[float]:
-        return [margin for margin, _, _ in self._weigh(features)[1]]
-
-    def margins_and_unfamiliar(self, features: Features) -> list[tuple[float, float]]:
-        """Each margin, and how much of it is for text in an unfamiliar script."""
-        return [(margin, unfamiliar) for margin, unfamiliar, _ in self._weigh(features)[1]]
+        return [weighing.margin for weighing in self.weigh(features)]
 
     def terms(self, features: Features) -> Floats:
         """For each slot of a single message. They add up to its margin."""
-        terms, [(_, _, scales)] = self._weigh(features)
-        return terms * np.array(scales, np.float32).repeat(np.diff(features.view_bounds))
+        [weighing] = self.weigh(features)
+        scales = np.array(weighing.scales, np.float32).repeat(np.diff(features.view_bounds))
+        return self.table.take(features.slots, axis=0)[:, 0].astype(np.float32) * scales
 
-    def _weigh(self, features: Features) -> tuple[Floats, list[tuple[float, float, list[float]]]]:
-        """Each slot's term; and each margin, its unfamiliar part, and each view's factor."""
+    def weigh(self, features: Features) -> list[Weighing]:
         slots, view_bounds = features
-        rows = self.table.take(slots, axis=0).T.astype(np.float32, order="C")
-        sums = np.add.reduceat(rows, view_bounds[:-1], axis=1)
-        sums *= view_bounds[1:] > view_bounds[:-1]  # For an empty range, reduceat gives an element.
-        # From here on plain floats are faster than arrays.
-        (terms, squares), bounds = sums.tolist(), view_bounds.tolist()
-        found = []
-        for at in range(0, len(terms), VIEWS):
-            own = terms[at : at + VIEWS]
-            lengths = zip(squares[at : at + VIEWS], MIN_SQUARED_LENGTHS, strict=True)
-            scales = [(square + least) ** -LENGTH_POWER for square, least in lengths]
-            limits = {ORIGIN: UNFAMILIAR_MARGIN}
+        rows = _FLOATS.take(self.table.take(slots, axis=0).view("<u2"))
+        # As one complex number, a term and its square are summed in a single pass.
+        sums = np.add.reduceat(rows.view(np.complex64).ravel(), view_bounds[:-1]).tolist()
+        # From here on plain numbers are faster than arrays.
+        bounds, found = view_bounds.tolist(), []
+        for at in range(0, len(sums), VIEWS):
+            origin, header, text = sums[at : at + VIEWS]
+            if bounds[at] == bounds[at + HEADER]:  # For an empty range, reduceat gives an element.
+                origin = 0j
+            most = math.inf
             start, end = bounds[at + TEXT : at + TEXT + 2]
             # A text without a new feature is no unfamiliar letter, but a copy of what was learned.
-            if (script := slots.item(start)) in SCRIPT_SLOTS and not rows[1, start:end].all():
+            if (script := slots.item(start)) in SCRIPT_SLOTS and not rows[start:end, 1].all():
                 hams = self.totals.ham_in_script.get(script, 0)
-                limits[TEXT] = UNFAMILIAR_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * hams
-            for view, most in limits.items():
-                scales[view] *= most / max(own[view] * scales[view], most)
-            unfamiliar = max(own[TEXT] * scales[TEXT], 0) if TEXT in limits else 0.0
-            found.append((sum(map(float.__mul__, own, scales)), unfamiliar, scales))
-        return rows[0], found
+                most = UNFAMILIAR_MARGIN + MARGIN_PER_HAM_IN_SCRIPT * hams
+            scales = (
+                _scale(origin, ORIGIN, UNFAMILIAR_MARGIN),
+                _scale(header, HEADER, math.inf),
+                _scale(text, TEXT, most),
+            )
+            of_text = text.real * scales[TEXT]
+            margin = origin.real * scales[ORIGIN] + header.real * scales[HEADER] + of_text
+            found.append(Weighing(margin, max(of_text, 0) if most < math.inf else 0.0, scales))
+        return found
+
+
+def _scale(sums: complex, view: int, most: float) -> float:
+    """What turns the sum of a view's terms into a margin of at most `most`."""
+    scale: float = (sums.imag + MIN_SQUARED_LENGTHS[view]) ** -LENGTH_POWER
+    return scale if sums.real * scale <= most else most / sums.real

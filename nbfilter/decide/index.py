@@ -4,7 +4,9 @@ The block has a hash of each key in rising order, where each key's rows begin, a
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Protocol, Self
 
@@ -16,6 +18,9 @@ from nbfilter.store.tables import TABLES, Found, Head, Key, R, StoredTables, Tab
 
 # Changes wait in a dict until they are this many, as to sort them in copies the whole block.
 MAX_RECENT = 4096
+# Nearly all queries find nothing. After this many, a command reads which keys there are.
+_MANY_QUERIES, _MOST_PRESENT = 500, 100_000
+_REMEMBERED = 4096
 
 Packed = Mapping[int, bytes]
 """Rows by the hash of their key. Empty bytes stand for a key that is gone."""
@@ -85,14 +90,27 @@ class Index:
 
 
 class _Queried:
-    """Keys that are asked of the store one at a time."""
+    """Keys that are asked of the store one at a time. It is valid until a table changes."""
 
     def __init__(self, stored: StoredTables) -> None:
         self.in_use = set(filter(stored.has, TABLES.values()))
         self._stored = stored
+        self._queries: Counter[Table[Any]] = Counter()
+        self._present: dict[Table[Any], set[object] | None] = {
+            table: None if table in self.in_use else set() for table in TABLES.values()
+        }
+        """The values of the first column, once they are known."""
+        self._rows = lru_cache(_REMEMBERED)(self._query)
 
     def get(self, table: Table[R], *key: object) -> list[R]:
-        return self._stored.get(table, *key) if table in self.in_use else []
+        present = self._present[table]
+        return self._rows(table, *key) if present is None or key[0] in present else []
+
+    def _query(self, table: Table[Any], *key: object) -> list[Any]:
+        self._queries[table] += 1
+        if self._queries[table] == _MANY_QUERIES:
+            self._present[table] = self._stored.first_column(table, _MOST_PRESENT)
+        return self._stored.get(table, *key)
 
 
 class Replica:

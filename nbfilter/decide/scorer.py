@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,14 @@ from nbfilter.bayes.layout import Features
 from nbfilter.bayes.sections import without_forged_author
 from nbfilter.bayes.snapshot import Snapshot
 from nbfilter.bayes.standing import MOST_OF_TAG_MARGIN
-from nbfilter.bayes.weights import Weights
+from nbfilter.bayes.weights import Weighing, Weights
 from nbfilter.settings import ModelSettings
 from nbfilter.values import LABELS, Clue, Excerpt
 
 _GROUNDS = "the words and header fields"
 
-Points = NDArray[np.float64]
+_Terms = tuple[NDArray[np.float64], float]
+"""The points of a message's slots and of its standing. With a constant they give its score."""
 
 
 class Score(NamedTuple):
@@ -46,15 +47,17 @@ class Scorer:
         self.not_ready_reason = _not_ready_reason(findings.lessons, settings.min_lessons)
         """Why the model tags nothing by itself; None once it is ready."""
 
-        def classifier(weights: Weights) -> Classifier:
+        def classifier(weights: Weights) -> _Weighted | _Textbook:
+            if settings.classifier == "textbook":
+                return _Textbook(weights)
             ham, spam = weights.totals.ham, weights.totals.spam
             if self.not_ready_reason:
-                return CLASSIFIERS[settings.classifier](weights, points.guess_scale(ham, spam))
+                return _Weighted(weights, points.guess_scale(ham, spam))
             scale = points.scale(max(ham, 1), max(spam, 1), findings.observed_share)
-            return CLASSIFIERS[settings.classifier](weights, scale)
+            return _Weighted(weights, scale)
 
         self._classifier = classifier(snapshot.weights)
-        self._settled: Classifier | None = None
+        self._settled: _Weighted | _Textbook | None = None
         if not _not_ready_reason(findings.settled_lessons, settings.min_lessons):
             is_same = snapshot.settled is snapshot.weights
             self._settled = self._classifier if is_same else classifier(snapshot.settled)
@@ -71,18 +74,22 @@ class Scorer:
             return [Score(0.0, 0.0)] * len(excerpts)
         excerpts = list(map(self._as_scored, excerpts))
         features = hashing.extract(excerpts, self.authserv_ids)
-        standings, terms = zip(*map(self._standing, excerpts), strict=True)
-        margins = list(map(sum, terms))
-        scores = settled = self._classifier.scores(features, margins)
-        if not self._settled:
-            settled = [0.0] * len(scores)
-        elif max(scores) >= settle_from and (self._settled is not self._classifier or any(margins)):
-            # Being unknown never helps to refuse mail.
-            settled = self._settled.scores(features, [min(margin, 0) for margin in margins])
-        return [
-            Score(score, again if score >= settle_from else -math.inf, _grounds(standing))
-            for score, again, standing in zip(scores, settled, standings, strict=True)
-        ]
+        weighings = self._classifier.weigh(features)
+        # Where users have cast no fresh votes, there is only one model to ask.
+        settled = weighings if self._settled is self._classifier else None
+        scores = []
+        for at, excerpt in enumerate(excerpts):
+            standing, terms = self._standing(excerpt)
+            margin = sum(terms)
+            score, again = self._classifier.points(weighings[at], margin), -math.inf
+            if score >= settle_from and self._settled:
+                settled = settled or self._settled.weigh(features)
+                # Being unknown never helps to refuse mail.
+                again = self._settled.points(settled[at], min(margin, 0))
+            elif score >= settle_from:
+                again = 0.0
+            scores.append(Score(score, again, _grounds(standing)))
+        return scores
 
     def clues(self, excerpt: Excerpt) -> list[Clue]:
         """Their points add up to the score."""
@@ -91,16 +98,15 @@ class Scorer:
         excerpt = self._as_scored(excerpt)
         features = hashing.extract([excerpt], self.authserv_ids)
         standing, (sender, links) = self._standing(excerpt)
-        terms, granted = self._classifier.terms(features, margin := sender + links)
+        [weighing] = self._classifier.weigh(features)
+        terms, granted = self._classifier.terms(features, weighing, margin := sender + links)
         words = clues(excerpt, features.slots, terms, self.authserv_ids)
         if standing:
             share = margin and granted / margin
             words.append(Clue("standing", standing.of_sender, sender * share))
             words.append(Clue("standing", standing.of_links, links * share))
         # Taken as the remainder, the constant also absorbs the rounding of the terms.
-        constant = self._classifier.scores(features, [margin])[0] - sum(
-            clue.points for clue in words
-        )
+        constant = self._classifier.points(weighing, margin) - sum(clue.points for clue in words)
         return [*words, Clue("(start)", "before any evidence", constant)]
 
     def _standing(self, excerpt: Excerpt) -> tuple[Standing | None, tuple[float, float]]:
@@ -133,61 +139,45 @@ def _not_ready_reason(lessons: Sequence[int], min_lessons: int) -> str | None:
     )
 
 
-class Classifier(Protocol):
-    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
-        """`standings` has the margin that each message's standing asks for."""
-
-    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
-        """Of a single message's slots and its standing. With a constant they give its score."""
-
-    def probability(self, score: float) -> float: ...
-
-
-class Weighted:
+class _Weighted:
     def __init__(self, weights: Weights, scale: points.Scale) -> None:
-        self._weights = weights
-        self._scale = scale
+        self._weights, self._scale = weights, scale
+        self.weigh = weights.weigh
 
-    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
-        margins = self._weights.margins_and_unfamiliar(features)
-        return [
-            self._scale.points(margin + self._granted(standing, unfamiliar))
-            for (margin, unfamiliar), standing in zip(margins, standings, strict=True)
-        ]
+    def points(self, weighing: Weighing, standing: float) -> float:
+        """`standing` is the margin that the message's standing asks for."""
+        return self._scale.points(weighing.margin + self._granted(weighing, standing))
 
-    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
-        [(margin, unfamiliar)] = self._weights.margins_and_unfamiliar(features)
-        slope = self._scale.slope(margin + (granted := self._granted(standing, unfamiliar)))
+    def terms(self, features: Features, weighing: Weighing, standing: float) -> _Terms:
+        slope = self._scale.slope(weighing.margin + (granted := self._granted(weighing, standing)))
         return self._weights.terms(features).astype(np.float64) * slope, granted * slope
 
     def probability(self, score: float) -> float:
         return points.probability(score)
 
-    def _granted(self, standing: float, unfamiliar: float) -> float:
+    def _granted(self, weighing: Weighing, standing: float) -> float:
         """An unknown domain tags no mail, not even together with an unfamiliar script."""
-        return min(standing, max(MOST_OF_TAG_MARGIN * self._scale.tag_margin - unfamiliar, 0))
+        room = MOST_OF_TAG_MARGIN * self._scale.tag_margin - weighing.unfamiliar
+        return min(standing, max(room, 0))
 
 
-class Textbook:
+class _Textbook:
     """Points are its log-odds, moved so that even odds fall on the default tag threshold."""
 
-    def __init__(self, weights: Weights, scale: points.Scale) -> None:
+    def __init__(self, weights: Weights) -> None:
         self._ratios = weights.textbook
         ham, spam = weights.totals.ham, weights.totals.spam
         self._constant = points.TAG_POINTS + math.log(max(spam, 1) / max(ham, 1))
 
-    def scores(self, features: Features, standings: Sequence[float]) -> list[float]:
-        scores = np.add.reduceat(self.terms(features, 0)[0], features.bounds[:-1]) + self._constant
-        return list(scores.tolist())
+    def weigh(self, features: Features) -> list[Weighing]:
+        ratios = self._ratios.take(features.slots).astype(np.float64)
+        return list(map(Weighing, np.add.reduceat(ratios, features.bounds[:-1]).tolist()))
 
-    def terms(self, features: Features, standing: float) -> tuple[Points, float]:
+    def points(self, weighing: Weighing, standing: float) -> float:
+        return weighing.margin + self._constant
+
+    def terms(self, features: Features, weighing: Weighing, standing: float) -> _Terms:
         return self._ratios.take(features.slots).astype(np.float64), 0.0
 
     def probability(self, score: float) -> float:
         return points.logistic(score - points.TAG_POINTS)
-
-
-CLASSIFIERS: dict[str, Callable[[Weights, points.Scale], Classifier]] = {
-    "weighted": Weighted,
-    "textbook": Textbook,
-}

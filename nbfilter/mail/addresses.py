@@ -5,6 +5,7 @@ They are read before any encoded word is decoded, so that no display name can po
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 
 from publicsuffixlist import PSLFILE
@@ -93,14 +94,15 @@ def readable_address(address: str) -> str:
     if "xn--" not in address:
         return address
     local_part, at, domain = address.rpartition("@")
-    try:
-        labels = [
-            label[4:].encode().decode("punycode") if label.startswith("xn--") else label
-            for label in domain.split(".")
-        ]
-    except UnicodeError:
-        return address
-    return local_part + at + ".".join(labels)
+    labels = map(_readable_label, domain.encode(errors="replace").split(b"."))
+    return local_part + at + b".".join(labels).decode()
+
+
+def _readable_label(label: bytes) -> bytes:
+    if label.startswith(b"xn--") and len(label) <= _MAX_LABEL:
+        with suppress(UnicodeError):
+            return label[4:].decode("punycode").encode()
+    return label
 
 
 def ascii_domain(domain: str) -> str:
@@ -137,17 +139,15 @@ def registered_domain(host: bytes) -> bytes:
     labels = host.split(b".")
     if len(labels) < 3 or b"" in labels:
         return host
-    rules, suffix = _punycode_rules() if b"xn--" in host else _rules(), host
-    # The longest rule decides, and the domain has one label more (publicsuffix.org/list).
-    for start, label in enumerate(labels):
-        if b"!" + suffix in rules:
-            return suffix
-        if b"*." + suffix in rules:
-            return b".".join(labels[max(start - 2, 0) :])
+    # The list has international suffixes only in Unicode.
+    spelled = [_readable_label(one) for one in labels] if host.find(b"xn--") >= 0 else labels
+    rules, suffix = _rules(), b".".join(spelled)
+    # The longest rule decides (publicsuffix.org/list).
+    for start, label in enumerate(spelled):
         if suffix in rules:
-            break
+            return b".".join(labels[max(start - rules[suffix], 0) :])
         suffix = suffix[len(label) + 1 :]
-    return b".".join(labels[max(start - 1, 0) :])
+    return b".".join(labels[-2:])
 
 
 def registered_name(host: str) -> str:
@@ -167,21 +167,18 @@ def is_host(name: str) -> bool:
 
 
 @cache
-def _rules() -> frozenset[bytes]:
-    """The Public Suffix List. Its comments are among the rules, but no host looks like one.
+def _rules() -> dict[bytes, int]:
+    """For each suffix in the Public Suffix List, how many more labels a domain has.
 
     The library's own parser would add a tenth to the start of `nbfilter filter`, and its look-up as
-    much to each message.
+    much to each message. The list's comments are among the rules, but no host looks like one.
     """
     with open(PSLFILE, "rb") as file:
-        return frozenset(file.read().splitlines())
-
-
-@cache
-def _punycode_rules() -> frozenset[bytes]:
-    """The list has international suffixes only in Unicode."""
-    international = [rule for rule in _rules() if not (rule.isascii() or rule.startswith(b"//"))]
-    return _rules() | {ascii_domain(rule.decode()).encode() for rule in international}
+        text = file.read()
+    rules = dict.fromkeys(text.splitlines(), 1)
+    for sign, suffix in re.findall(rb"\n(\*\.|!)(\S+)", text):
+        rules[suffix] = 0 if sign == b"!" else 2
+    return rules
 
 
 def without_comments(value: str) -> str:

@@ -13,7 +13,6 @@ from nbfilter.mail.authentication import ODD_AUTHOR, SEVERAL_AUTHORS, read_check
 from nbfilter.mail.body import GTUBE, Body, Opener, open_attachment
 from nbfilter.mail.headers import (
     FieldFinder,
-    Fields,
     decode_value,
     header_start,
     parse_date,
@@ -62,16 +61,21 @@ def read_excerpt(
     if isinstance(mail, Excerpt):
         return mail
     every, body_start = _FINDER.read(mail, header_start(mail), len(mail))
-    every[:0] = trace
-    found = dict(reversed(every))
-    sender, checks = _authorship(every, authserv_ids)
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in (*trace, *every):
+        values.setdefault(name, []).append(value)
+    found = {name: each[0] for name, each in values.items()}
+    sender, domain, checks = _authorship(values, authserv_ids)
     if b"x-nbfilter" in found:
         checks += read_sealed(found[b"x-nbfilter"])
     message = mime.whole(mail, found, body_start)
     body = Body(message, opener)
-    fields = _decode_fields(found) | {origin.NETWORK: origin.read_network(every)}
+    fields = _decode_fields(found)
     text = _tidy(first_words(" ".join(body.visible)))
     links = b" ".join(list(dict.fromkeys(body.hosts))[:MAX_LINKS]).lower()
+    words, fields[origin.NETWORK] = origin.read_origin(
+        values, fields.get(b"from", b""), domain.encode(), links.split(), body.anchors
+    )
     return Excerpt(
         fields,
         text[:MAX_TEXT_BYTES],
@@ -83,13 +87,7 @@ def read_excerpt(
         sender,
         parse_date(fields.get(b"date", b"")) if identify else None,
         checks,
-        origin.read_origin(
-            every,
-            fields.get(b"from", b""),
-            domain_of(sender).encode(),
-            links.split(),
-            body.anchors,
-        ),
+        words,
     )
 
 
@@ -106,16 +104,19 @@ def key_of(raw: bytes) -> bytes:
     return message_key(mime.parse(raw, _KEY_FINDER))
 
 
-def _authorship(fields: Fields, authserv_ids: Collection[str] | None) -> tuple[str, Checks]:
-    values = [value for name, value in fields if name == b"from"]
+def _authorship(
+    values: dict[bytes, list[bytes]], authserv_ids: Collection[str] | None
+) -> tuple[str, str, Checks]:
+    """The From address, its domain, and what is known of it."""
     checks: Checks = ()
-    sender = plain_author(values)
-    if not sender and (named := [address for value in values for address in authors(value)]):
+    sender = plain_author(fields := values.get(b"from", []))
+    if not sender and (named := [address for field in fields for address in authors(field)]):
         sender = named[0]
         checks = (SEVERAL_AUTHORS if len(set(named)) > 1 else ODD_AUTHOR,)
-    if results := [value for name, value in fields if name == b"authentication-results"]:
-        checks += read_checks(results, domain_of(sender), authserv_ids)
-    return sender, checks
+    domain = domain_of(sender)
+    if results := values.get(b"authentication-results"):
+        checks += read_checks(results, domain, authserv_ids)
+    return sender, domain, checks
 
 
 def _decode_fields(found: dict[bytes, bytes]) -> dict[bytes, bytes]:

@@ -5,9 +5,8 @@ or a private network give no words, so it does not matter how far into the site 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
 
 from nbfilter.mail.addresses import MAX_HOST, registered_domain
 from nbfilter.mail.authentication import WITH_LOGIN, server_and_protocol
@@ -17,7 +16,9 @@ from nbfilter.values import Excerpt, printable
 FIELDS = ("return-path", "sender", "list-unsubscribe", "dkim-signature", "received")
 
 NETWORK = b"received"
-"""The field of an excerpt that has what `read_network` found."""
+"""The field of an excerpt that tells where the site got it from: the client's domain or else its
+network, LOGGED_IN, or nothing. The site's own server wrote that line, so no sender can choose it.
+"""
 LOGGED_IN = b"login"
 ANYWHERE = "*"
 """The network of mail of which an earlier release did not note where it came from."""
@@ -28,11 +29,11 @@ MAX_SIGNERS = 4
 MAX_SHOWN_LINKS = 20
 _MAX_VALUE_BYTES = 1000
 
-_NAMES = frozenset(name.encode() for name in FIELDS)
 _HOST = rb"[\w.-]{1,%d}+" % MAX_HOST
 _ADDRESS_OR_URL = re.compile(rb"(?:@|://)(%b)" % _HOST)
-_SIGNER = re.compile(rb";\s*+d\s*+=\s*+(%b)" % _HOST)
+_SIGNER = re.compile(rb";\s*+[dD]\s*+=\s*+(%b)" % _HOST)
 _FROM_AND_BY = re.compile(rb"\s*+from\s++(\S++(?:\s++(?!by\s)\S++)*+)\s++by\s++(?=\S)([\w.-]*+)")
+_SIGN_OF_A_LOGIN = re.compile(rb"smtps?a")
 _PICKED_UP = re.compile(rb"with(?<=\swith)\s++(?:utf8)?(?:lmtp|imap|pop)")
 # Postfix and Sendmail write `(name [address])`, Exim `name ([address] helo=...)`, and Exchange and
 # qmail `name (address)`. The address that counts is the last: a greeting can pose as one before it.
@@ -62,53 +63,34 @@ def trace_fields(
 
 
 def read_origin(
-    fields: Fields,
+    values: Mapping[bytes, Sequence[bytes]],
     author: bytes,
     domain: bytes,
     hosts: Sequence[bytes],
-    anchors: Iterable[tuple[str, str]],
-) -> bytes:
-    """Takes the header, the decoded From field and its domain, and the links."""
-    values: dict[bytes, list[bytes]] = {}
-    for name, value in fields:
-        if name in _NAMES:
-            values.setdefault(name, []).append(value[:_MAX_VALUE_BYTES].lower())
+    anchors: Sequence[tuple[str, str]],
+) -> tuple[bytes, bytes]:
+    """The words, and the network. Takes the header, the decoded From and its domain, and links."""
     own = registered_domain(domain)
     words = [b"from:" + own, *_display_name(author.lower(), own)] if own else []
     if paths := values.get(b"return-path"):
-        found = _ADDRESS_OR_URL.findall(paths[0])
+        found = _ADDRESS_OR_URL.findall(paths[0], 0, _MAX_VALUE_BYTES)
         words.append(b"envelope:" + (_domain(found[-1]) if found else b""))
     for name in (b"sender", b"list-unsubscribe"):
         if name in values:
-            for host in _ADDRESS_OR_URL.findall(values[name][0])[:2]:
+            for host in _ADDRESS_OR_URL.findall(values[name][0], 0, _MAX_VALUE_BYTES)[:2]:
                 words.append(b"%b:%b" % (name, _domain(host)))
     for signature in values.get(b"dkim-signature", ())[:MAX_SIGNERS]:
-        if signer := _SIGNER.search(b";" + signature):
+        if signer := _SIGNER.search(b";" + signature[:_MAX_VALUE_BYTES]):
             words.append(b"signer:" + _domain(signer[1]))
-    words += _hops(values.get(b"received", ())[:MAX_RECEIVED_FIELDS])
+    hops, network = _route(values.get(b"received", ())[:MAX_RECEIVED_FIELDS])
+    words += hops
     for host in hosts:
         words.append(b"link:" + _domain(host))
-    for text, target in [anchor for anchor in anchors if "." in anchor[0]][:MAX_SHOWN_LINKS]:
+    for text, target in anchors[:MAX_SHOWN_LINKS]:
         if _shows_another(text.strip().lower().encode(), target.encode()):
             words.append(b"link_shows_another_domain")
             break
-    return b" ".join(dict.fromkeys(words))
-
-
-def read_network(fields: Fields) -> bytes:
-    """Where the site got it from: the client's domain or else its network, LOGGED_IN, or nothing.
-
-    The site's own server wrote that line, so a sender cannot choose it.
-    """
-    for value in islice((v for name, v in fields if name == b"received"), MAX_RECEIVED_FIELDS):
-        line = value[:_MAX_VALUE_BYTES].lower()
-        if b"smtpa" in line or b"smtpsa" in line:
-            _, protocol = server_and_protocol(line.decode(errors="replace"))
-            if WITH_LOGIN.fullmatch(protocol):
-                return LOGGED_IN
-        if client := _hop(line):
-            return _network(client)
-    return b""
+    return b" ".join(dict.fromkeys(words)), network
 
 
 def network_of(excerpt: Excerpt) -> str:
@@ -131,7 +113,7 @@ def without_links(origin: bytes, hosts: Iterable[bytes]) -> bytes:
 
 def _domain(host: bytes) -> bytes:
     """All numeric addresses count as one domain."""
-    return b"numeric" if host[-1:].isdigit() else registered_domain(host)
+    return b"numeric" if host[-1:].isdigit() else registered_domain(host.lower())
 
 
 def _shows_another(text: bytes, host: bytes) -> bool:
@@ -147,16 +129,22 @@ def _display_name(author: bytes, domain: bytes) -> Iterator[bytes]:
         yield b"name_unlike_address"
 
 
-def _hops(received: Sequence[bytes]) -> list[bytes]:
-    """The last hosts that passed the message from one organisation to another."""
+def _route(received: Sequence[bytes]) -> tuple[list[bytes], bytes]:
+    """The last hosts that passed it from one organisation to another, and the NETWORK."""
     words: list[bytes] = []
-    left = MAX_HOPS
+    network, left = None, MAX_HOPS
     for value in received:
-        if (client := _hop(value)) and not _RESERVED.match(client[-1]):
-            words += client
-            if not (left := left - 1):
-                break
-    return words
+        line = value[:_MAX_VALUE_BYTES].lower()
+        if network is None and _SIGN_OF_A_LOGIN.search(line):
+            _, protocol = server_and_protocol(line.decode(errors="replace"))
+            network = LOGGED_IN if WITH_LOGIN.fullmatch(protocol) else None
+        if client := _hop(line):
+            network = _network(client) if network is None else network
+            if not _RESERVED.match(client[-1]):
+                words += client
+                if not (left := left - 1):
+                    break
+    return words, network or b""
 
 
 def _hop(received: bytes) -> tuple[bytes, ...]:
@@ -170,22 +158,21 @@ def _hop(received: bytes) -> tuple[bytes, ...]:
 def _client(clause: bytes, server: bytes) -> tuple[bytes, ...]:
     """The words for the host in a `from` clause, unless it is private or of the server's domain."""
     clause = b" ".join(clause.split())
-    found = _CLIENT.match(clause)
-    if not (found and (networks := _networks(found[1]))):
+    if not (found := _CLIENT.match(clause)) or _PRIVATE.match(found[1]):
         return ()
     before = clause[: found.start(1) - 1].removesuffix(b"[ipv6").rstrip(b" (")
     name = before.rpartition(b" ")[2].rpartition(b"(")[2].rpartition(b"@")[2][-MAX_HOST:]
     domain = registered_domain(name) if b"." in name and name[-1:] != b")" else b"unknown"
-    if domain == registered_domain(server[-MAX_HOST:]):
+    if domain == registered_domain(server[-MAX_HOST:]) or not (networks := _networks(found[1])):
         return ()
     return b"host:" + domain, *[b"network:" + network for network in networks]
 
 
 def _networks(address: bytes) -> tuple[bytes, ...]:
-    """From the widest to the narrowest. None for a private address."""
+    """From the widest to the narrowest. None for what is no public address."""
     if b":" not in address:
         parts = address.split(b".")
-        if len(parts) != 4 or _PRIVATE.match(address):
+        if len(parts) != 4:
             return ()
         return parts[0], b".".join(parts[:2]), b".".join(parts[:3])
     from socket import AF_INET6, inet_pton  # Slow to import, but ten times as fast as `ipaddress`.

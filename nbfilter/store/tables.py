@@ -133,6 +133,14 @@ class StoredTables:
     def has(self, table: Table[R]) -> bool:
         return bool(self._query(f"SELECT 1 FROM {table.name} LIMIT 1"))
 
+    def first_column(self, table: Table[R], most: int) -> set[object] | None:
+        """None if the table has more rows than that."""
+        if self._query(f"SELECT 1 FROM {table.name} LIMIT 1 OFFSET ?", [most]):
+            return None
+        return set(
+            map(itemgetter(0), self._query(f"SELECT {table.first_column} FROM {table.name}"))
+        )
+
     def _find(self, table: Table[R], condition: str, values: Sequence[Any]) -> Found:
         found = self._query(table.select.format(f"{table.first_column} {condition}"), values)
         key, rest = itemgetter(slice(table.key_length)), itemgetter(slice(table.key_length, None))
