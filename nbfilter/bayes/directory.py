@@ -18,7 +18,7 @@ _KNOWN_BUT = {
     "unsigned": "but was not checked",
 }
 _OTHER_SENDERS = {
-    "free": "the sender uses a free mail provider",
+    "free": "anyone can have an address at the sender's domain",
     "unknown": "the sender's domain is not well known",
     "unusual": "the sender's domain is not well known, and ends unusually",
 }
@@ -96,7 +96,9 @@ class Directory:
     def _look_up_sender(self, host: str) -> tuple[str, bytes, bool]:
         domain = registered_domain(host.encode(errors="replace"))
         name, _, ending = domain.rpartition(b".")
-        if is_free_mail(host) or is_free_mail(domain.decode()):
+        # A service's own mail comes from its domain, and that of its customers from below it.
+        is_hosted = self._is_open(host.encode(errors="replace").partition(b".")[2])
+        if is_hosted or is_free_mail(host) or is_free_mail(domain.decode()):
             return "free", domain, False
         if domain in self._public.known or domain in self._named:
             word = "known"
@@ -106,12 +108,15 @@ class Directory:
 
     def _look_up_link(self, host: bytes) -> str | bytes:
         """A word or, if it is unknown, its domain."""
-        if host in _NO_LINKS or b"." not in (rest := host.strip(b".")):
+        if host in _NO_LINKS or b"." not in host.strip(b"."):
             return "none"
-        while rest:
-            if rest in self._public.open_hosts:
-                return "open"
-            rest = rest.partition(b".")[2]
+        if self._is_open(host.strip(b".")):
+            return "open"
         domain = registered_domain(host)
         is_known = domain in self._public.known or domain in self._kept or domain in self._named
         return "known" if is_known else domain
+
+    def _is_open(self, host: bytes) -> bool:
+        while host and host not in self._public.open_hosts:
+            host = host.partition(b".")[2]
+        return bool(host)

@@ -8,6 +8,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
@@ -48,6 +49,7 @@ class _Folder:
     def __init__(self, root: str, archive: str) -> None:
         self._root, self._archive = root, archive
         self._room = shutil.disk_usage(root).free // 2
+        self._namesakes: Counter[str] = Counter()
 
     def place(self, name: str, size: int = 0) -> str:
         """Inside the folder, whatever the name is."""
@@ -65,7 +67,16 @@ class _Folder:
         os.makedirs(self.place(name), exist_ok=True)
 
     def add_file(self, name: str, size: int, content: IO[bytes]) -> None:
-        with content, open(self.place(name, size), "wb") as file:
+        path = self.place(name, size)
+        # Members of one name become a folder of that name, which still tells Junk from Inbox.
+        while os.path.exists(path):
+            if os.path.isfile(path):
+                os.rename(path, aside := os.path.join(self._root, os.urandom(8).hex()))
+                os.mkdir(path)
+                os.rename(aside, os.path.join(path, "0"))
+            self._namesakes[name] += 1
+            path = self.place(f"{name}/{self._namesakes[name]}")
+        with content, open(path, "wb") as file:
             shutil.copyfileobj(content, file)
 
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+import zipfile
 from types import SimpleNamespace
 
 import pytest
@@ -53,6 +54,16 @@ def test_an_archive_reads_as_its_folder(tmp_path, format):
     plain = Reader().messages(str(tmp_path / "export"), "ham")
     assert found == [(it.source.replace(str(tmp_path), path), it.raw) for it in plain]
     assert (len(found), reader.skipped, list(reader.left_out)) == (2, 1, ["Junk"])
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_members_of_one_name_are_all_read(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "export.zip", "w") as archive:
+        for n in range(3):
+            archive.writestr("Inbox/Hello.eml", ham(n))
+            archive.writestr("Junk.mbox", ENVELOPE + spam(n))
+    assert [one.raw for one in Reader().messages(str(path), "ham")] == list(map(ham, range(3)))
+    assert len(list(Reader().messages(str(path)))) == 6
 
 
 @pytest.mark.parametrize("format", ["zip", "gztar"])

@@ -23,6 +23,8 @@ from nbfilter.values import Envelope, Selection, Vote
 SETTINGS = ModelSettings(authserv_ids=("mx.test",))
 KNOWN = "paypal.com", "ebay.com", "ikea.com", "etsy.com"
 NEW = "marsh-plumbing-4471.com"
+# Unlike the addresses of the lessons, so that the header itself says nothing.
+STRANGER = "orders@marshqqplumbing"
 ENDINGS = st.sampled_from(["com", "co.uk", "xn--p1ai"])
 LETTER = "Nic nie wiem o tym."
 PITCHES = [" ".join(spam(1000).decode().split()[-count:]) for count in range(5, 60, 3)]
@@ -70,6 +72,8 @@ def words(raw):
     ("raw", "word"),
     [
         (letter("a@gmail.com"), "free"),
+        (checked(letter("support@anyone.zendesk.com"), "pass"), "free"),
+        (checked(letter("billing@zendesk.com"), "pass"), "verified"),
         (letter(f"a@{NEW}"), "unknown"),
         (letter("a@marsh-plumbing-4471.co.uk"), "unknown"),
         (letter("a@marsh-plumbing-4471.shop"), "unusual"),
@@ -117,7 +121,7 @@ def test_an_unknown_domain_tips_doubtful_mail(family):
 
 @pytest.mark.parametrize("ending", ["com", "shop"])
 def test_being_unknown_tags_nothing_by_itself(family, ending):
-    raw = letter(f"x@marsh-plumbing-4471.{ending}", "other.qq4471.de")
+    raw = letter(f"{STRANGER}.{ending}", "other.qq4471.de")
     assert points(family, raw) > 3
     assert family.classify(raw).verdict != "spam"
 
@@ -179,7 +183,7 @@ def test_a_domain_is_known_while_people_keep_its_mail():
 
 
 def test_it_is_said_in_words_and_adds_up(family):
-    raw = letter(f"a@{NEW}", "other-4471.com")
+    raw = letter(f"{STRANGER}.com", "other.qq4471.de")
     result, clues = family.explain(raw)
     said = [
         "the sender's domain is not well known",
