@@ -95,7 +95,7 @@ class Verbs(click.Group):
 
 def _spare_memory_work() -> None:
     """For a command that soon ends. Reading mail makes many objects, and no cycles."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # The last collection would go through every imported module, for a sixth of `filter`'s time.
     atexit.register(gc.freeze)
 

@@ -17,7 +17,7 @@ from nbfilter.config import Config
 from nbfilter.decide.settings import Policies
 from nbfilter.dialing import MailServer, compose, send_mail
 from nbfilter.errors import NbfilterError, SourceError
-from nbfilter.mail.seal import OWN_MAIL, own_seal
+from nbfilter.mail.authentication import OWN_MAIL, own_seal
 from nbfilter.mailboxes.folders import Account
 from nbfilter.mailboxes.notes import note_name
 from nbfilter.mailboxes.spool import Spool, spool_path

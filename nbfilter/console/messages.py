@@ -11,7 +11,7 @@ from nbfilter.console.people import add_entry
 from nbfilter.console.reading import outlook, reading
 from nbfilter.decide.patterns import matching
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mail.mailing_lists import as_address, list_names
+from nbfilter.mail.addresses import as_address, list_names
 from nbfilter.messagelog.aliased import widened
 from nbfilter.messagelog.entry import Entry, Search, shown_subject
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote

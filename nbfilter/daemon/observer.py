@@ -15,8 +15,9 @@ from nbfilter.daemon.counters import SCORING_BOUNDS, Row
 from nbfilter.daemon.logs import LineHandler
 from nbfilter.daemon.outbox import send_batches
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
-from nbfilter.mail.excerpt import MAX_FIELD_BYTES, MAX_SUBJECT_BYTES, key_of, read_excerpt
+from nbfilter.mail.excerpt import MAX_FIELD_BYTES, MAX_SUBJECT_BYTES, read_excerpt
 from nbfilter.mail.headers import MAX_HEADER_BYTES, FieldFinder, decode_value, shown_value
+from nbfilter.mail.key import key_of
 from nbfilter.mail.spacing import squeeze
 from nbfilter.mail.stamp import Stamp, first_blank_line, other_verdict
 from nbfilter.mail.unwrapping import unwrap

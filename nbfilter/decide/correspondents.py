@@ -9,6 +9,7 @@ A row names its user, but has only a digest of the rest. So the table lists nobo
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -17,9 +18,8 @@ from nbfilter.batches import batched
 from nbfilter.decide import history
 from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
-from nbfilter.mail.addresses import addresses, ascii_domain, domain_of
+from nbfilter.mail.addresses import addresses, ascii_domain, domain_of, is_list_address
 from nbfilter.mail.headers import FieldFinder
-from nbfilter.mail.mailing_lists import is_list_address
 from nbfilter.store.database import Database
 from nbfilter.store.ledger import stored_user
 from nbfilter.store.tables import CORRESPONDENTS, StoredTables
@@ -185,6 +185,7 @@ def _named_recipients(message: Incoming) -> list[str]:
     return addresses(b",".join(message.excerpt.fields.get(name, b"") for name in _NAMING))
 
 
+@lru_cache(maxsize=512)
 def _person(address: str) -> str:
     local_part, at, domain = stored_user(address).rpartition("@")
     return local_part + at + ascii_domain(domain) if at else domain

@@ -35,11 +35,10 @@ from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
 from nbfilter.decide.scorer import Score, Scorer
 from nbfilter.decide.settings import Policies, Rulebook, Rules, Treatment
-from nbfilter.mail.authentication import LENIENT, failed_dmarc, in_words, login_in
+from nbfilter.mail.authentication import LENIENT, failed_dmarc, in_words, is_own, login_in
 from nbfilter.mail.body import Opener, open_attachment
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.origin import trace_fields
-from nbfilter.mail.seal import is_own
 from nbfilter.settings import Thresholds
 from nbfilter.store.tables import SITE
 from nbfilter.values import (

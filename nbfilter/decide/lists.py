@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from nbfilter.decide.index import Tables
@@ -14,9 +15,8 @@ from nbfilter.decide.patterns import (
     parse_sender,
 )
 from nbfilter.errors import ConfigError
-from nbfilter.mail.addresses import domain_of, is_free_mail, registered_name
+from nbfilter.mail.addresses import as_address, as_list_id, domain_of, is_free_mail, registered_name
 from nbfilter.mail.authentication import NOT_NAMED, vouchers
-from nbfilter.mail.mailing_lists import as_address, as_list_id
 from nbfilter.store.database import Database
 from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables
 from nbfilter.values import Step
@@ -68,12 +68,9 @@ def entries_for(
     """
     if LISTS not in tables.in_use:
         return
-    named = [(pattern, "") for pattern in matching(message.sender)]
-    for name in message.list_names:
-        named += [(pattern, name) for pattern in _naming(name)]
     found = [
         (ListEntry(row.list, pattern, row.owner), list_name)
-        for pattern, list_name in sorted(dict.fromkeys(named), key=lambda one: one[0][0] == "@")
+        for pattern, list_name in _patterns(message.sender, *message.list_names)
         for row in tables.get(LISTS, pattern)
     ]
     for owner in [*covering(user, mailbox), SITE] if found else ():
@@ -82,8 +79,13 @@ def entries_for(
                 yield entry, _doubt(message, list_name) if entry.list == "allow" else ""
 
 
-def _naming(list_name: str) -> list[str]:
-    return [as_list_id(list_name), *matching(as_address(list_name))]
+@lru_cache(maxsize=512)
+def _patterns(sender: str, *list_names: str) -> list[tuple[str, str]]:
+    """Addresses before domains. Each comes with the name of the mailing list that it covers."""
+    named = [(pattern, "") for pattern in matching(sender)]
+    for name in list_names:
+        named += [(pattern, name) for pattern in (as_list_id(name), *matching(as_address(name)))]
+    return sorted(dict.fromkeys(named), key=lambda one: one[0][0] == "@")
 
 
 def is_entry(step: Step) -> bool:

@@ -6,11 +6,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nbfilter.bayes.fingerprint import fingerprint
-from nbfilter.mail.authentication import NO_ANSWER, ODD_AUTHOR, identity, site_checks, with_own
+from nbfilter.mail.addresses import as_list_id, list_names
+from nbfilter.mail.authentication import (
+    NO_ANSWER,
+    ODD_AUTHOR,
+    identity,
+    sealed,
+    site_checks,
+    unsealed,
+    with_own,
+)
 from nbfilter.mail.headers import MAX_HEADER_BYTES
-from nbfilter.mail.mailing_lists import as_list_id, list_names
 from nbfilter.mail.origin import network_of
-from nbfilter.mail.seal import sealed, unsealed
 from nbfilter.values import Checks, Excerpt, Mail, Step, printable
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ import msgspec
 from nbfilter.batches import SpillFile
 from nbfilter.learn.history import describe
 from nbfilter.learn.votes import STRENGTH, standing_votes
+from nbfilter.mail.authentication import opened
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mail.seal import opened
 from nbfilter.mail.unwrapping import unwrap
 from nbfilter.store.ledger import Ledger, Message, StoredVote, pack, stored_user
 from nbfilter.values import LABELS, Basis, Kind, Label, Outcome, Vote, printable

@@ -1,6 +1,6 @@
-"""The addresses in a From, To or Cc field, and their domains.
+"""The addresses in a From, To or Cc field, their domains, and the names of mailing lists.
 
-They are read before any encoded word is decoded, so that no display name can pose as one.
+Addresses are read before any encoded word is decoded, so that no display name can pose as one.
 """
 
 import re
@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import cache, lru_cache
 
 from publicsuffixlist import PSLFILE
+
+from nbfilter.values import Excerpt
 
 MAX_FIELD_BYTES = 32 * 1024
 MAX_ADDRESS = 320
@@ -35,6 +37,13 @@ _HOST = re.compile(r"(?:[\w-]{1,63}+\.)++[a-z][\w-]{1,62}", re.A)
 
 _PIECE = re.compile(rf"{QUOTED}|[^\"(]++|\(", re.S)
 _IN_COMMENT = re.compile(r"\\.|[()]", re.S)
+
+_LIST_ID = re.compile(rb"(?:^|<)\s*+([\w+=.-]{1,255}+)\s*+(?:>|$)")  # RFC 2919
+_LIST_POST = re.compile(rb"mailto:([\w+=.-]{1,64}+@[\w.-]{1,253}+)", re.I)  # RFC 2369
+_LIST_ADDRESS = re.compile(
+    r"@(?:lists?|listserv|mailman|freelists|vger|(?:google|yahoo)?groups)\."
+    r"|-(?:list|users?|dev|devel|discuss|talk)@"
+)
 
 
 def plain_author(fields: Sequence[bytes]) -> str:
@@ -204,3 +213,27 @@ def _comment_end(value: str, start: int) -> int:
         if not depth:
             return mark.end()
     return len(value)
+
+
+def list_names(excerpt: Excerpt) -> list[str]:
+    """Its mailing list's address and `<List-Id>`, as far as it has them. Anyone can write them."""
+    names = []
+    if (field := excerpt.fields.get(b"list-post")) and (found := _LIST_POST.search(field)):
+        names.append(found[1].decode().lower())
+    if (field := excerpt.fields.get(b"list-id")) and (ids := _LIST_ID.findall(field)):
+        names.append(f"<{ids[-1].decode().lower()}>")
+    return names
+
+
+def is_list_address(address: str) -> bool:
+    """By custom, as `talk@lists.example` and `linux-users@example.org` are."""
+    return bool(_LIST_ADDRESS.search(address))
+
+
+def as_list_id(name: str) -> str:
+    """By custom, the list `talk@lists.example` has the id `<talk.lists.example>`."""
+    return name if name.startswith("<") else f"<{name.replace('@', '.')}>"
+
+
+def as_address(name: str) -> str:
+    return name[1:-1].replace(".", "@", 1) if name.startswith("<") else name

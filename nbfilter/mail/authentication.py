@@ -3,16 +3,22 @@
 A sender can write an Authentication-Results field (RFC 8601), so each result is kept under the
 authserv-id of the server that claims it, and `site_checks` picks out those of the site's own.
 Our own results are kept under no authserv-id, and take the place of all others.
+
+They travel with the message in X-Nbfilter. Anyone can write that header into mail which the daemon
+does not stamp, so they are sealed with the model's secret, for the message's key and sender. An
+excerpt holds them as a mere claim, until it comes to `decide` or the ledger, which know the secret.
 """
 
+import hmac
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
 from nbfilter.mail.addresses import QUOTED, ascii_domain, without_comments
-from nbfilter.mail.headers import header_end, header_start
-from nbfilter.values import Checks
+from nbfilter.mail.headers import first_value, header_end, header_start
+from nbfilter.mail.key import key_of
+from nbfilter.values import Checks, Excerpt, Mail
 
 Identity = Literal["verified", "failed", "unknown"]
 
@@ -34,7 +40,7 @@ LENIENT = "dmarc_lenient"
 NOT_NAMED = "spf_softfail_aligned"
 """Its domain does not name the client, but does not say that it is forged."""
 SEALED = "; sealed"
-"""In the place of an authserv-id: what X-Nbfilter claims, until `mail/seal.py` has tested it."""
+"""In the place of an authserv-id: what X-Nbfilter claims, until `unsealed` has tested it."""
 _SEALED = re.compile(rb"checks=([\w:.,-]{1,900}+);\s*+seal=([\da-f]{32})")
 _VOUCHER = re.compile(r"[\w.-]{1,100}", re.A)
 
@@ -97,6 +103,10 @@ LMTP = re.compile(r"(?:utf8)?lmtps?a?")
 _LOGIN = re.compile(r"\(authenticated sender: ([^()\s]++)\)")
 # Past any top line. Most mail shows no sign of a login there, and is spared the parsing.
 _GLANCE_BYTES = 32 * 1024
+
+OWN_MAIL = "X-Nbfilter-Digest"
+# A digest has a short header, and other mail is spared a search of all its bytes.
+_DIGEST_HEADER_BYTES = 32 * 1024
 
 
 def read_checks(values: Sequence[bytes], domain: str, only: Collection[str] | None) -> Checks:
@@ -238,3 +248,44 @@ def login_in(raw: bytes, servers: Collection[str] = ()) -> str | None:
         if not LMTP.fullmatch(protocol) or hop == _MAX_DELIVERY_HOPS:
             return None
     return None
+
+
+def sealed(results: Sequence[str], mail: Mail, excerpt: Excerpt, secret: bytes) -> str:
+    """The part of X-Nbfilter that holds them."""
+    listed = ",".join(results)
+    return f"checks={listed}" + (f"; seal={_seal(listed, mail, excerpt, secret)}" if secret else "")
+
+
+def unsealed(mail: Mail, excerpt: Excerpt, secret: bytes) -> list[str]:
+    """The results that our daemon wrote on this very message, if any."""
+    for server, claim in excerpt.checks:
+        if server == SEALED and secret:
+            listed, _, seal = claim.partition(" ")
+            if hmac.compare_digest(seal, _seal(listed, mail, excerpt, secret)):
+                return listed.split(",")
+    return []
+
+
+def opened(excerpt: Excerpt, secret: bytes) -> Excerpt:
+    """With our own results in the place of a true claim, and without a false one."""
+    if results := unsealed(excerpt, excerpt, secret):
+        return excerpt._replace(checks=with_own(excerpt.checks, results))
+    return excerpt._replace(checks=tuple(one for one in excerpt.checks if one[0] != SEALED))
+
+
+def own_seal(raw: bytes, secret: bytes) -> str:
+    """For OWN_MAIL."""
+    return hmac.digest(secret, b"digest" + key_of(raw), "sha256")[:16].hex()
+
+
+def is_own(raw: bytes, secret: bytes) -> bool:
+    """Whether it is a digest that this site wrote. It quotes spam, and is not to be judged so."""
+    if not secret or raw.find(OWN_MAIL.encode(), 0, _DIGEST_HEADER_BYTES) < 0:
+        return False
+    return hmac.compare_digest(first_value(raw, OWN_MAIL).encode(), own_seal(raw, secret).encode())
+
+
+def _seal(listed: str, mail: Mail, excerpt: Excerpt, secret: bytes) -> str:
+    key = excerpt.key if excerpt.key or isinstance(mail, Excerpt) else key_of(mail)
+    text = key + f"{listed} {excerpt.sender}".encode(errors="replace")
+    return hmac.digest(secret, text, "sha256")[:16].hex()

@@ -13,8 +13,10 @@ if TYPE_CHECKING:  # These are slow to import, and plain mail needs neither.
     from nbfilter.mail.attachments import Content
     from nbfilter.mail.html import PageReader
 
-# Enough for the pictures that pages carry inline, ahead of their text.
 MAX_SOURCE_BYTES = 600 * 1024
+# Comments and inline pictures may fill a page's room. So one such page is read again without them.
+MAX_LONG_PAGE_BYTES = 4 * 1024 * 1024
+_FILLER = re.compile(rb"<!(?=--).*?(?:-->|\Z)|;base64,[A-Za-z0-9+/=%\s]*+(?=[\"')>])", re.S)
 
 # A message with less text than this says little, so what it has attached is read.
 LITTLE_TEXT_BYTES = 600
@@ -69,7 +71,7 @@ class Body:
         self._bytes_left = MAX_SOURCE_BYTES
         self._pages: PageReader | None = None
         self._has_read_on = False
-        parts = mime.ReadingWalk().leaves(message)
+        parts = mime.Walk().leaves(message)
         self._is_only_part = len(parts) == 1
         self._chosen_forms: dict[int, int] = {}
         self._unopened: list[Part] = []
@@ -127,10 +129,8 @@ class Body:
         if not self._is_only_part:
             self._bytes_left -= size_without_cr(data)
         if is_page and len(data) >= allowance and not self._has_read_on:
-            from nbfilter.mail.html import MAX_LONG_BYTES, shortened
-
             self._has_read_on = True
-            data = shortened(to_lf(part.content(MAX_LONG_BYTES)), allowance)
+            data = _FILLER.sub(b"", to_lf(part.content(MAX_LONG_PAGE_BYTES)))[:allowance]
         charset = part.parameter(b"charset").strip(b"'")
         if b"16" in charset or data.startswith((b"\xff\xfe", b"\xfe\xff")):
             data = to_lf(data)  # Where a CR was added in transport, it would misalign UTF-16.

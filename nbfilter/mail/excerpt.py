@@ -39,7 +39,6 @@ FIELDS = (
 
 _CHECK_FIELDS = ("authentication-results", "x-nbfilter")
 _FINDER = FieldFinder((*FIELDS, *origin.FIELDS, *mime.CONTENT_FIELDS, *_CHECK_FIELDS))
-_KEY_FINDER = FieldFinder(("from", "subject", "date", "message-id", *mime.CONTENT_FIELDS))
 _KEPT_FIELDS = frozenset(name.encode() for name in FIELDS)
 _SUBJECT_TAGS = re.compile(rf"(?:{SUBJECT_TAG} ?)+".encode(), re.I)
 _MBOX_QUOTING = re.compile(rb">(?<!>>)>*(?=[Ff]rom\b)")
@@ -97,11 +96,6 @@ def _tidy(text: bytes) -> bytes:
     if len(text) > MAX_TEXT_BYTES:
         text = b" ".join(word[:MAX_WORD_BYTES] if word.isascii() else word for word in text.split())
     return text
-
-
-def key_of(raw: bytes) -> bytes:
-    """For a message that was read without `identify`."""
-    return message_key(mime.parse(raw, _KEY_FINDER))
 
 
 def _authorship(

@@ -11,7 +11,7 @@ from hashlib import sha256
 
 from nbfilter.mail import decoding, mime
 from nbfilter.mail.decoding import to_lf
-from nbfilter.mail.headers import MAX_VALUE_BYTES, decode_value
+from nbfilter.mail.headers import MAX_VALUE_BYTES, FieldFinder, decode_value
 from nbfilter.mail.mime import Part
 
 _FIELD_BYTES = 400
@@ -19,6 +19,7 @@ _SUBJECT_BYTES = 300
 _TEXT_BYTES = 600 * 1024
 _ATTACHMENT_BYTES = 16 * 1024
 
+_FINDER = FieldFinder(("from", "subject", "date", "message-id", *mime.CONTENT_FIELDS))
 _SUBJECT_TAGS = re.compile(
     rb"(?:[\[({*]{1,5} ?(?:(?:possible|probable|likely) )?(?:spam|junk)\?? ?[\])}*]{1,5} ?)+", re.I
 )
@@ -27,6 +28,10 @@ _VALUE = rb"""\s*=\s*(?:"([^"]*)|([^\s;]+))"""
 _BOUNDARY = re.compile(rb"[;\s](?i:boundary)(?:\*\d{1,3})?" + _VALUE)
 _CHARSET = re.compile(rb"[;\s](?i:charset)" + _VALUE)
 _FILENAME = re.compile(rb"[Nn](?i:ame)(?:\*\d{0,3}\*?)?" + _VALUE)
+
+
+def key_of(raw: bytes) -> bytes:
+    return message_key(mime.parse(raw, _FINDER))
 
 
 def message_key(message: Part) -> bytes:

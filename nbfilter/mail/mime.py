@@ -13,7 +13,6 @@ from nbfilter.mail.headers import (
     MAX_VALUE_BYTES,
     FieldFinder,
     decode_value,
-    header_end,
     header_start,
 )
 
@@ -25,7 +24,6 @@ MAX_SEARCHED_BYTES = 64 * 1024 * 1024
 MAX_DECODED_BYTES = 2 * 1024 * 1024
 # In bytes searched, so that lines which only look like delimiters are bounded too.
 _COST_OF_A_FIND = 4096
-_MAX_EMPTY_PART_BYTES = 1000
 
 CONTENT_FIELDS = ("content-type", "content-transfer-encoding", "content-disposition")
 MESSAGE_TYPES = (b"message/rfc822", b"message/global")
@@ -149,9 +147,6 @@ class Walk:
         where = message.position, message.alternative_of, message.form
         return [Part(b"text/plain", {}, subject, 0, len(subject), *where)]
 
-    def is_skipped(self, raw: bytes, start: int, end: int) -> bool:
-        return False
-
     def _visit(self, part: Part, depth: int) -> None:
         message = None
         if part.media_type.startswith(b"multipart/"):
@@ -195,23 +190,13 @@ class Walk:
             position = found + len(delimiter)
             if line := _DELIMITER_END.match(part.raw, position, part.end):
                 self._steps_left -= 1
-                if opened is not None and self.is_skipped(part.raw, opened, found):
-                    self._steps_left += 1
-                elif opened is not None:
+                if opened is not None:
                     yield opened, max(opened, found - (part.raw[found - 1] == ord("\r")))
                 if line[1]:
                     return
                 opened = line.end()
         if opened is not None:
             yield opened, part.end
-
-
-class ReadingWalk(Walk):
-    def is_skipped(self, raw: bytes, start: int, end: int) -> bool:
-        """Where parts run short, empty ones must not use up those that are left."""
-        if self._steps_left > MAX_PARTS // 2 or end - start > _MAX_EMPTY_PART_BYTES:
-            return False
-        return not raw[header_end(raw, start, end) : end].strip()
 
 
 class _Outer(Walk):

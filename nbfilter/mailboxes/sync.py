@@ -13,10 +13,9 @@ import msgspec
 
 from nbfilter.decide.correspondents import LONGEST_KEPT, Letter, read_letter
 from nbfilter.errors import SourceError
-from nbfilter.mail.authentication import login_in
+from nbfilter.mail.authentication import is_own, login_in
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.headers import first_value
-from nbfilter.mail.seal import is_own
 from nbfilter.mail.unwrapping import bears_spam_verdict, unwrap
 from nbfilter.mailboxes import notes
 from nbfilter.mailboxes.folders import Account, Item, Role, keyword_label

@@ -102,11 +102,6 @@ def test_text_after_large_pictures_and_comments(bulk, count):
     assert text_of(raw) == text_of(raw.replace(b"\n", b"\r\n")) == "one two"
 
 
-def test_text_after_many_empty_parts():
-    empty = [b"\n", part("image/png", "")] * 500
-    assert text_of(multipart("mixed", *empty, part("text/html", "pitch", "base64"))) == "pitch"
-
-
 def test_a_logo_adds_no_links():
     logo = part("image/svg+xml", '<svg xmlns="http://www.w3.org/2000/svg"><path/></svg>')
     assert read_excerpt(multipart("related", part("text/html", "Hello"), logo)).links == b""

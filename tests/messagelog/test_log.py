@@ -12,7 +12,8 @@ import nbfilter
 from harness.logged import entry
 from harness.mail import ham, spam
 from harness.postgres import Postgres
-from nbfilter.mail.excerpt import key_of, read_excerpt
+from nbfilter.mail.excerpt import read_excerpt
+from nbfilter.mail.key import key_of
 from nbfilter.mail.stamp import other_verdict
 from nbfilter.messagelog import storage
 from nbfilter.messagelog.entry import Search
