@@ -77,10 +77,10 @@ class Edge(msgspec.Struct, frozen=True, dict=True):
     def strip(self, excerpt: Excerpt) -> Excerpt:
         """The very same excerpt, if it does not have this edge."""
         line = _line(excerpt, self.kind, self.step)
-        if not (found := self._pattern.match(line)):
+        if not (found := self._pattern.match(line + " ")):  # There may be nothing after it.
             return excerpt
         # "Re:" is the writer's, and stays.
-        rest = (found[1] + line[found.end() :].lstrip())[:: self.step].encode()
+        rest = (found[1] + line[found.end() :].lstrip()).rstrip()[:: self.step].encode()
         if self.kind == "subject tag":
             return excerpt._replace(fields=excerpt.fields | {b"subject": rest})
         links = b" ".join(host for host in excerpt.links.split() if host not in self.hosts)

@@ -101,6 +101,15 @@ def test_so_are_tags_that_are_glued_to_the_subject(clean, label, form):
     ]
 
 
+def test_a_tag_or_a_banner_is_stripped_from_mail_that_has_nothing_else(clean):
+    def marked(one, n):
+        return with_text(with_subject(one, "SPAM: {subject}", n), "{banner} {text}", n)
+
+    strip = find_leftovers(clean | {"spam": list(map(marked, clean["spam"], range(999)))}).strip
+    bare = strip(read_excerpt(message(BANNER.format(n=1, sender="a@b.example"), "SPAM:")))
+    assert (bare.subject, bare.text, bare.links) == ("", b"", b"")
+
+
 def test_two_tags_on_a_part_of_the_spam(clean):
     forms = ["SPAM: {subject}", "{{Spam {n}}} {subject}", "{subject}"]
     altered = [with_subject(one, forms[n % 3], n) for n, one in enumerate(clean["spam"])]
