@@ -25,14 +25,15 @@ from harness.sink import Sink
 from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.config import Config
-from nbfilter.daemon.counters import SharedCounters
+from nbfilter.daemon.health import SharedCounters
 from nbfilter.daemon.observer import WorkerObserver
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mailboxes.files import Reader
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.protocols.backend import Backend, Observer
 from nbfilter.protocols.settings import Limits
+from nbfilter.store.log.entry import Search
+from nbfilter.store.log.reader import DAY, MessageLog
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.values import Envelope, Vote
 
 USERS, SENDERS, DOMAINS, ROWS_TO_A_MARK, LIST_ENTRIES = 200, 50_000, 5000, 200, 10_000
@@ -71,7 +72,7 @@ def fill_log(db, held_out, rows):
             )  # fmt: skip
 
         for batch in batched(enumerate(islice(cycle(judged), rows)), 20_000):
-            log.writer.add([made(n, *pair) for n, pair in batch])
+            LogWriter(log).add([made(n, *pair) for n, pair in batch])
         model.teach(marks)
 
 

@@ -8,11 +8,11 @@ import threading
 import uvloop
 
 from harness.servers import PATIENCE, wait_for
+from nbfilter.daemon import worker
 from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index
 from nbfilter.decide.scorer import Score
 from nbfilter.decide.settings import Rulebook
-from nbfilter.protocols import listeners
 from nbfilter.protocols.backend import Backend, Observer
 from nbfilter.protocols.settings import Limits, Listener
 from nbfilter.settings import Thresholds
@@ -63,7 +63,7 @@ class Listening:
         self._loop = uvloop.new_event_loop()
         self._loop.set_exception_handler(lambda _, context: self._errors.append(context))
         self._server = self._loop.run_until_complete(
-            listeners.start(sock, self.listener, self.backend)
+            worker.listen(sock, self.listener, self.backend)
         )
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

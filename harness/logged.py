@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from nbfilter.daemon.observer import entry_of
-from nbfilter.messagelog.log import MessageLog
-from nbfilter.messagelog.settings import LogSettings
 from nbfilter.protocols.backend import Backend, Observer
 from nbfilter.protocols.settings import Limits
+from nbfilter.store.log.entry import LogSettings
+from nbfilter.store.log.reader import MessageLog
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.values import Envelope
 
 
@@ -24,5 +25,5 @@ def entry(model, raw, to=("bob@example.com",), keep="spam", trial=False, **chang
 
 def log(location, *entries):
     with MessageLog.open(str(location), create=True) as opened:
-        opened.writer.add(entries)
+        LogWriter(opened).add(entries)
     return [one.id for one in entries]

@@ -21,15 +21,15 @@ from nbfilter.decide.settings import (
 )
 from nbfilter.errors import ConfigError
 from nbfilter.mailboxes.settings import FeedbackSettings, SyncSettings
-from nbfilter.messagelog.settings import LogSettings
 from nbfilter.protocols.settings import Limits, Listener, ServeSettings
 from nbfilter.report.settings import ReportSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
 from nbfilter.store.location import is_url
+from nbfilter.store.log.entry import LogSettings
 
 if TYPE_CHECKING:
-    from nbfilter.messagelog.log import MessageLog
     from nbfilter.model import Model
+    from nbfilter.store.log.reader import MessageLog
 
 SYSTEM_CONFIG = Path("/etc/nbfilter/nbfilter.toml")
 SYSTEM_STATE = Path("/var/lib/nbfilter")
@@ -118,7 +118,7 @@ class Config(Section, frozen=True):
         return Model.open(self.db, self.model, self.thresholds, rulebook=self.rulebook)
 
     def open_log(self, create: bool = False) -> "MessageLog":
-        from nbfilter.messagelog.log import MessageLog
+        from nbfilter.store.log.reader import MessageLog
 
         return MessageLog.open(self.db, self.feedback.domain, create=create)
 

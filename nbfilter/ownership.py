@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from nbfilter.errors import StoreError
 
@@ -103,6 +103,33 @@ def real_path(path: str) -> str:
     if owner.uid not in (0, owner_of(real).uid):
         raise StoreError(f"{path} leads to {real}; {owner.advice}")
     return real
+
+
+def open_plain(path: str) -> IO[bytes]:
+    """Open a file that another user made: follow no link, and wait on no pipe."""
+    return open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def replace_file(path: Path, content: bytes, mode: int, durable: bool = False) -> None:
+    """Readers see the old content or the new. A crash leaves at most one draft behind."""
+    draft = path.with_name(f".{path.name}.new")
+    with owner_of(draft).acting():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def read_file(path: Path) -> bytes:
+    with owner_of(path).acting(), open_plain(str(path)) as file:
+        return file.read() or b""  # A pipe may give None.
 
 
 def user_name(uid: int) -> str:

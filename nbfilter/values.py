@@ -119,6 +119,11 @@ class Step(NamedTuple):
     """It may name addresses, but quotes nothing else of the message."""
     points: float = 0.0
 
+    @property
+    def is_entry(self) -> bool:
+        """Whether its text is an entry of the allow or the block list."""
+        return self.name in ("allowed", "blocked") and self.text.startswith(("allow", "block"))
+
 
 class Decision(NamedTuple):
     """Plain values throughout, so msgspec stores and reads it as it is."""

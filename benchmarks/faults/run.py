@@ -18,7 +18,7 @@ from harness.load import Load, Tally
 from harness.mail import ham, spam
 from harness.next_hop import NextHop
 from harness.servers import wait_for
-from nbfilter.messagelog.log import MessageLog
+from nbfilter.store.log.reader import MessageLog
 
 
 def _kill_child(daemon: Daemon, role: str) -> None:

@@ -11,8 +11,9 @@ from nbfilter.mail import excerpt
 from nbfilter.mail.html import PageReader
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp
-from nbfilter.protocols.milter.codec import Conversation, Message, ProtocolError
-from nbfilter.protocols.smtp.wire import (
+from nbfilter.protocols import spamd as spamd_codec
+from nbfilter.protocols.milter_wire import Conversation, Message, ProtocolError
+from nbfilter.protocols.smtp_wire import (
     END,
     DataDecoder,
     MalformedReply,
@@ -24,7 +25,6 @@ from nbfilter.protocols.smtp.wire import (
     summary,
     xforward_commands,
 )
-from nbfilter.protocols.spamd import codec as spamd_codec
 
 T = TypeVar("T")
 

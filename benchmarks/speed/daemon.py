@@ -11,8 +11,8 @@ import click
 from benchmarks.peers.processes import HOST, PATIENCE, free_port, program, server
 from benchmarks.speed.bench import Site
 from benchmarks.speed.meter import Cost
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import MessageLog
+from nbfilter.store.log.entry import Search
+from nbfilter.store.log.reader import MessageLog
 
 LISTENER = """
 [[listener]]

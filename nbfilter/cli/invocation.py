@@ -12,8 +12,8 @@ import click
 from nbfilter import config
 
 if TYPE_CHECKING:
-    from nbfilter.messagelog.log import MessageLog
     from nbfilter.model import Model
+    from nbfilter.store.log.reader import MessageLog
 
 
 Decorator = Callable[[Any], Any]

@@ -12,9 +12,10 @@ from nbfilter.cli.invocation import Invocation, json_option, not_empty, sender_o
 from nbfilter.cli.printing import clue_lines, note, say, step_lines, when
 from nbfilter.config import Config
 from nbfilter.errors import SourceError
-from nbfilter.messagelog.aliased import is_for, widened
-from nbfilter.messagelog.entry import MOVED, Entry, Search, shortened
-from nbfilter.messagelog.log import DAY
+from nbfilter.mailboxes.users import is_for, widened
+from nbfilter.store.log.entry import MOVED, Entry, Search, shortened
+from nbfilter.store.log.reader import DAY
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.values import Clue, Excerpt, Step, Verdict, printable
 
 _USUAL_LIMIT = 50
@@ -135,7 +136,7 @@ def give_back(invocation: Invocation, id: str, user: str | None) -> None:
         if is_moved:
             say(f"Moved it from Junk to the inbox of {mailbox}.")
             with invocation.log() as log:
-                log.writer.add_step(entry, Step("recipients", MOVED + mailbox))
+                LogWriter(log).add_step(entry, Step("recipients", MOVED + mailbox))
         else:
             where = ", ".join(folders) or "no folder of this Dovecot"
             say(f"Not moved: {mailbox} has it in {where}.")

@@ -12,7 +12,6 @@ from nbfilter.cli.printing import note, note_unread, when
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.mailboxes.files import Reader
-from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.model import Model
 from nbfilter.protocols.settings import parse_address
 from nbfilter.report.evaluation import (
@@ -28,6 +27,8 @@ from nbfilter.report.live import Live, live_figures
 from nbfilter.report.measures import Run, past_runs
 from nbfilter.report.settings import ReportSettings
 from nbfilter.report.wording import percent, target
+from nbfilter.store.log.reader import DAY, MessageLog
+from nbfilter.store.log.writer import LogWriter
 
 if TYPE_CHECKING:
     from nbfilter.dialing import MailServer
@@ -235,7 +236,7 @@ def _keep_for_the_console(evaluation: Evaluation, part: str, config: Config) -> 
     users = evaluation.live.set_aside if evaluation.live else ()
     try:
         with config.open_log(create=True) as log:
-            log.writer.add_report(evaluation.time, found.state, found.headline, users, part)
+            LogWriter(log).add_report(evaluation.time, found.state, found.headline, users, part)
     except StoreError as error:
         note(f"Warning: the console will _show only this report's figures: {error}.")
 

@@ -22,12 +22,13 @@ from nbfilter.mailboxes.folders import Account
 from nbfilter.mailboxes.notes import note_name
 from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.mailboxes.users import erase, in_words, names_of, profile, remaining
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.report import digest
 from nbfilter.report.digest import Junked, Sent
 from nbfilter.store.location import is_url
+from nbfilter.store.log.entry import Search
+from nbfilter.store.log.reader import MessageLog
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.values import Label, printable
 
 
@@ -145,12 +146,12 @@ class _Digests:
         else:
             # Noted first, so that neither a crash nor another host sends it again.
             name, new = note_name("digest", user), sent.followed_by(found, self._now)
-            if not self._log.writer.swap_note(name, last, new):
+            if not LogWriter(self._log).swap_note(name, last, new):
                 return
             try:
                 self._send(user, subject, text, self._server)
             except NbfilterError:
-                self._log.writer.swap_note(name, new, last)
+                LogWriter(self._log).swap_note(name, new, last)
                 raise
         self.sent += 1
 

@@ -18,11 +18,11 @@ from markupsafe import Markup
 from nbfilter.config import Config
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.mail.addresses import readable_address
-from nbfilter.messagelog.entry import shortened, shown_subject
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.report.page import environment, readable
 from nbfilter.settings import ModelSettings
+from nbfilter.store.log.entry import shortened, shown_subject
+from nbfilter.store.log.reader import MessageLog
 
 T = TypeVar("T")
 

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from nbfilter.daemon.files import read_file, replace_file
 from nbfilter.errors import NbfilterError
-from nbfilter.ownership import owner_of
+from nbfilter.ownership import owner_of, read_file, replace_file
 
 LINK_SECONDS = 15 * 60
 

@@ -12,8 +12,8 @@ from nbfilter.console.reading import outlook, reading
 from nbfilter.decide.patterns import matching
 from nbfilter.errors import ConfigError, SourceError
 from nbfilter.mail.addresses import as_address, list_names
-from nbfilter.messagelog.aliased import widened
-from nbfilter.messagelog.entry import Entry, Search, shown_subject
+from nbfilter.mailboxes.users import widened
+from nbfilter.store.log.entry import Entry, Search, shown_subject
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
 
 VERDICTS = (*get_args(Verdict), "rejected")

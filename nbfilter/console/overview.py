@@ -12,8 +12,6 @@ from markupsafe import Markup
 from nbfilter.config import Config
 from nbfilter.console.desk import Asked, Desk, Page, problem
 from nbfilter.console.messages import QUEUE_LENGTH, review_queue
-from nbfilter.messagelog.log import DAY, HOUR
-from nbfilter.messagelog.writer import KEPT_REPORTS
 from nbfilter.report.finding import NO_LIVE_MAIL, Point, State, live_points
 from nbfilter.report.live import Live, corrections
 from nbfilter.report.measures import day, past_runs
@@ -21,6 +19,8 @@ from nbfilter.report.page import Axis, Plot, round_step, steps
 from nbfilter.report.wording import live_mail
 from nbfilter.setup.checks import Diagnosis
 from nbfilter.setup.doctor import examine
+from nbfilter.store.log.reader import DAY, HOUR
+from nbfilter.store.log.writer import KEPT_REPORTS
 from nbfilter.values import Selection, Verdict
 
 log = logging.getLogger("nbfilter")

@@ -13,7 +13,7 @@ from nbfilter.learn.audit import describe_set_aside
 from nbfilter.mail.addresses import as_copied, as_pattern, readable_address
 from nbfilter.mailboxes.settings import unaddressed
 from nbfilter.mailboxes.users import in_words, profile
-from nbfilter.messagelog.log import DAY
+from nbfilter.store.log.reader import DAY
 from nbfilter.values import ADMINISTRATOR, LABELS, SOURCES, Kind, Selection
 
 _FILTERS = ("user", "sender", "source", "kind", "label", "state", "since", "until")

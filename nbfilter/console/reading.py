@@ -18,8 +18,8 @@ from nbfilter.mail.excerpt import (
 )
 from nbfilter.mail.spacing import MAX_WORDS
 from nbfilter.mailboxes.files import Reader
-from nbfilter.messagelog.entry import Entry, shown, shown_subject
 from nbfilter.model import Model
+from nbfilter.store.log.entry import Entry, shown, shown_subject
 from nbfilter.values import Clue, Decision, Envelope, Excerpt, Label
 
 _FIELDS = ("from", "to", "cc", "reply-to", "date", "subject")

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from nbfilter.config import Config
 from nbfilter.daemon.children import accept_sigterm
-from nbfilter.daemon.counters import Row
-from nbfilter.daemon.jobs import Jobs
+from nbfilter.daemon.health import Jobs, Row
 from nbfilter.errors import StoreError
 from nbfilter.model import Model
 

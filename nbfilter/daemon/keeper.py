@@ -4,36 +4,40 @@ It hands each new snapshot to the workers, turns the spool into votes, and store
 wrote to.
 """
 
+import hashlib
 import logging
 import os
 import signal
 import socket
 import time
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import get_args
 
 import msgspec
 
+from nbfilter.bayes import hashing
 from nbfilter.bayes.layout import Buffer
 from nbfilter.bayes.snapshot import Snapshot
 from nbfilter.config import Config
-from nbfilter.daemon import handover, outbox
-from nbfilter.daemon.cache import ModelCache
-from nbfilter.daemon.counters import FIGURES, KEEPER, MESSAGES, SharedCounters
-from nbfilter.daemon.handover import PARTS, News, Parcel, Part
-from nbfilter.daemon.jobs import Jobs
+from nbfilter.daemon import channels
+from nbfilter.daemon.channels import PARTS, News, Parcel, Part
+from nbfilter.daemon.health import FIGURES, KEEPER, MESSAGES, Jobs, SharedCounters
 from nbfilter.decide.correspondents import Letter
 from nbfilter.decide.index import Index, Replica
 from nbfilter.decide.scorer import Scorer
-from nbfilter.errors import MissingModelError, StoreError
+from nbfilter.errors import DamagedModelError, MissingModelError, StoreError
 from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.model import Model
+from nbfilter.ownership import read_file, replace_file
 from nbfilter.report.measures import latest_figures
-from nbfilter.store.location import is_url
+from nbfilter.store.location import is_url, redact
 from nbfilter.values import Verdict
 
 log = logging.getLogger("nbfilter")
+
 
 # In seconds:
 POLL = 0.2
@@ -100,13 +104,13 @@ class Keeper:
             try:
                 self._open()
             except MissingModelError as error:
-                handover.send(self._channel, Parcel(refusal=str(error)))
+                channels.send_parcel(self._channel, Parcel(refusal=str(error)))
                 return False
         if self._model:
             self._follow()
         if self._model is None and not self._publish_cached():
             log.error("there is no model to score with, so mail passes unscored")
-            handover.send(self._channel, Parcel())
+            channels.send_parcel(self._channel, Parcel())
         return True
 
     def _open(self) -> Model:
@@ -162,13 +166,13 @@ class Keeper:
 
     def _publish(self, dumps: Mapping[Part, Buffer]) -> None:
         for part, dump in dumps.items():
-            self._replace_file(part, handover.seal(part, dump))
+            self._replace_file(part, channels.seal(part, dump))
         reason = self._not_ready_reason
         if "model" in dumps:
             self._row.add("model_loads")
             reason = Scorer(Snapshot.load(dumps["model"]), self._config.model).not_ready_reason
         self._row["model_ready"] = reason is None
-        handover.send(self._channel, Parcel(tuple(self._files[part] for part in PARTS)))
+        channels.send_parcel(self._channel, Parcel(tuple(self._files[part] for part in PARTS)))
         if reason != self._not_ready_reason:
             self._not_ready_reason = reason
             log.warning("%s", reason or "the model has learned enough to tag mail")
@@ -202,7 +206,7 @@ class Keeper:
         return False
 
     def _store_letters(self) -> None:
-        batches = outbox.waiting_batches(self._from_workers)
+        batches = channels.waiting_batches(self._from_workers)
         while len(self._letters) < MOST_LETTERS and (batch := next(batches, None)):
             self._letters += _LETTERS.decode(batch)
         if self._letters and self._model:
@@ -245,3 +249,43 @@ class Keeper:
             self._written = self._file_written()
             for verdict, count in counts.items():
                 self._row.add(("stored", verdict), count)
+
+
+class ModelCache:
+    """A local copy of a PostgreSQL model, for a restart while the server is down.
+
+    It has a file for each part, whose time of modification is when it last equalled the store.
+    """
+
+    def __init__(self, config: Config) -> None:
+        # Named for its store, so that it never stands in for another.
+        name = hashlib.sha256(redact(config.db).encode()).hexdigest()[:12]
+        self._paths = {part: Path(config.state_dir, f"{part}-{name}.cache") for part in PARTS}
+        self._newest: dict[Part, Buffer] = {}
+        self._saved: set[Part] = set()
+
+    def load(self) -> tuple[dict[Part, Buffer], float]:
+        dumps: dict[Part, Buffer] = {part: self._read(part) for part in PARTS}
+        return dumps, min(path.stat().st_mtime for path in self._paths.values())
+
+    def hold(self, dumps: Mapping[Part, Buffer]) -> None:
+        self._newest |= dumps
+        self._saved -= dumps.keys()
+
+    def save(self, confirmed: float) -> None:
+        for part, dump in self._newest.items():
+            path = self._paths[part]
+            if part not in self._saved or not path.exists():
+                replace_file(path, b"".join((dump, _checksum(dump))), 0o600, durable=True)
+                self._saved.add(part)
+            os.utime(path, (confirmed, confirmed), follow_symlinks=False)
+
+    def _read(self, part: Part) -> memoryview:
+        content = memoryview(read_file(self._paths[part]))
+        if content[-4:] != _checksum(content[:-4]):
+            raise DamagedModelError(f"{self._paths[part]} is damaged, or of another release")
+        return content[:-4]
+
+
+def _checksum(dump: Buffer) -> bytes:
+    return zlib.crc32(dump, hashing.VERSION).to_bytes(4)

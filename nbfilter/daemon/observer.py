@@ -11,9 +11,9 @@ import msgspec
 
 from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.config import Config
-from nbfilter.daemon.counters import SCORING_BOUNDS, Row
+from nbfilter.daemon.channels import send_batches
+from nbfilter.daemon.health import SCORING_BOUNDS, Row
 from nbfilter.daemon.logs import LineHandler
-from nbfilter.daemon.outbox import send_batches
 from nbfilter.mail.addresses import MAX_ADDRESS, addresses
 from nbfilter.mail.excerpt import MAX_FIELD_BYTES, MAX_SUBJECT_BYTES, read_excerpt
 from nbfilter.mail.headers import MAX_HEADER_BYTES, FieldFinder, decode_value, shown_value
@@ -21,11 +21,10 @@ from nbfilter.mail.key import key_of
 from nbfilter.mail.spacing import squeeze
 from nbfilter.mail.stamp import Stamp, first_blank_line, other_verdict
 from nbfilter.mail.unwrapping import unwrap
-from nbfilter.messagelog.entry import Entry, shortened
-from nbfilter.messagelog.settings import LogSettings
 from nbfilter.protocols.admission import Fault
 from nbfilter.protocols.backend import Disposition, Finding, Judgement, Observer
 from nbfilter.protocols.settings import Listener
+from nbfilter.store.log.entry import Entry, LogSettings, shortened
 from nbfilter.values import Excerpt, printable
 
 # Postfix and Exim.

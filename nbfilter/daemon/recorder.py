@@ -12,12 +12,12 @@ from contextlib import suppress
 import msgspec
 
 from nbfilter.config import Config
-from nbfilter.daemon.counters import RECORDER, SharedCounters
-from nbfilter.daemon.jobs import Jobs
-from nbfilter.daemon.outbox import waiting_batches
+from nbfilter.daemon.channels import waiting_batches
+from nbfilter.daemon.health import RECORDER, Jobs, SharedCounters
 from nbfilter.errors import NbfilterError, StoreError
-from nbfilter.messagelog.entry import Entry
-from nbfilter.messagelog.log import MessageLog
+from nbfilter.store.log.entry import Entry
+from nbfilter.store.log.reader import MessageLog
+from nbfilter.store.log.writer import LogWriter
 
 # A write costs as much as some dozens of rows, and a kill loses the rows that wait for it.
 WRITE_SECONDS = 1.5
@@ -109,7 +109,7 @@ class Recorder:
             return
         dropped = int(self._counters.total("log_dropped") - self._row["log_drops_stored"])
         try:
-            self._opened(create=True).writer.add(entries, dropped)
+            LogWriter(self._opened(create=True)).add(entries, dropped)
         except Exception as error:
             if not isinstance(error, NbfilterError | OSError):  # The same rows would fail again.
                 self._drop(len(entries))
@@ -123,7 +123,7 @@ class Recorder:
     def _tidy(self) -> None:
         if time.monotonic() >= self._next_tidying or self._untidy_rows >= TIDY_ROWS:
             opened, deadline = self._opened(create=False), time.monotonic() + WRITE_SECONDS
-            while opened.exists and not opened.writer.tidy(self._config.log, time.time()):
+            while opened.exists and not LogWriter(opened).tidy(self._config.log, time.time()):
                 if time.monotonic() > deadline:
                     return
             self._next_tidying, self._untidy_rows = time.monotonic() + TIDY_SECONDS, 0

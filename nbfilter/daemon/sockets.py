@@ -16,6 +16,7 @@ from nbfilter.values import Address
 
 log = logging.getLogger("nbfilter")
 
+_FIRST_FD = 3
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that uses it, or choose another address",
     errno.EACCES: "choose an address that this user may bind, or use socket activation",
@@ -89,6 +90,14 @@ class Sockets:
                 )
             passed[listen] = sock
         return passed
+
+
+def activated_sockets() -> list[socket.socket]:
+    """The listening sockets that a socket unit passed to this process: sd_listen_fds(3)."""
+    if os.environ.get("LISTEN_PID") != str(os.getpid()):
+        return []
+    count = int(os.environ.get("LISTEN_FDS") or 0)
+    return [socket.socket(fileno=_FIRST_FD + n) for n in range(count)]
 
 
 def name_of(sock: socket.socket) -> str:

@@ -12,14 +12,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from nbfilter.config import Config
-from nbfilter.daemon import handover, health, logs, outbox, systemd
+from nbfilter.daemon import channels, health, logs
 from nbfilter.daemon.children import Child
-from nbfilter.daemon.counters import FITTER, KEEPER, RECORDER, ROWS, SUPERVISOR, SharedCounters
-from nbfilter.daemon.sockets import Sockets, name_of
-from nbfilter.daemon.worker import Worker, backend_of
+from nbfilter.daemon.health import FITTER, KEEPER, RECORDER, ROWS, SUPERVISOR, SharedCounters
+from nbfilter.daemon.sockets import Sockets, activated_sockets, name_of
+from nbfilter.daemon.worker import Worker, backend_of, protocol_factory
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
 from nbfilter.protocols.backend import Observer
-from nbfilter.protocols.listeners import protocol_factory
 
 log = logging.getLogger("nbfilter")
 
@@ -45,6 +44,28 @@ def _default_workers() -> int:
     return min(max(len(os.sched_getaffinity(0)) // 2, 1), MOST_DEFAULT_WORKERS)
 
 
+class Notifier:
+    """The daemon's side of sd_notify(3). It does nothing unless a service manager listens."""
+
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+        self._fed = 0.0
+
+    def send(self, *assignments: str) -> None:
+        if self._address:
+            kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+            with suppress(OSError), socket.socket(socket.AF_UNIX, kind) as sender:
+                sender.sendto("\n".join(assignments).encode(), self._address)
+
+    def feed_watchdog(self) -> None:
+        now = time.monotonic()
+        if self._watchdog and now - self._fed > self._watchdog / 4:
+            self._fed = now
+            self.send("WATCHDOG=1")
+
+
 class WorkerChild(Child):
     def __init__(self, counters: SharedCounters, number: int) -> None:
         super().__init__("worker")
@@ -59,8 +80,8 @@ class Supervisor:
     def __init__(self, read_config: Callable[[], Config]) -> None:
         self._read_config = read_config
         self._config = read_config()
-        self._notifier = systemd.Notifier()
-        self._sockets = Sockets(systemd.activated_sockets())
+        self._notifier = Notifier()
+        self._sockets = Sockets(activated_sockets())
         self._counters = SharedCounters()
         self._row = self._counters.row(SUPERVISOR)
         self._status = health.StatusFile(self._config.state_dir)
@@ -71,11 +92,11 @@ class Supervisor:
         self._fitter = Child("fitter")
         self._monitor = Child("monitor")
         self._helpers = self._keeper, self._recorder, self._fitter, self._monitor
-        self._from_keeper, self._keeper_end = handover.channel()
+        self._from_keeper, self._keeper_end = channels.parcel_channel()
         self._from_keeper.setblocking(False)
-        self._to_keeper, self._letters = outbox.batch_channel()
-        self._to_recorder, self._entries = outbox.batch_channel()
-        self._model = handover.Parcel()
+        self._to_keeper, self._letters = channels.batch_channel()
+        self._to_recorder, self._entries = channels.batch_channel()
+        self._model = channels.Parcel()
         self._heard_keeper = False
         self._announced = False
         self._stopping = False
@@ -165,7 +186,7 @@ class Supervisor:
         self._notifier.feed_watchdog()
 
     def _hear_keeper(self) -> None:
-        while parcel := handover.receive(self._from_keeper):
+        while parcel := channels.receive_parcel(self._from_keeper):
             if parcel.files:
                 self._model.close()
                 self._model = parcel
@@ -179,7 +200,7 @@ class Supervisor:
         if worker.channel and self._model.files and not worker.has_model:
             # A busy worker gets it at a later tick, and a dead one is about to be replaced.
             with suppress(OSError):
-                handover.send(worker.channel, self._model)
+                channels.send_parcel(worker.channel, self._model)
                 worker.has_model = True
 
     def _watch_children(self) -> None:
@@ -250,7 +271,7 @@ class Supervisor:
             bound = [(listener, self._sockets[listener.listen]) for listener in listeners]
             Worker(self._config, worker.row, its_end, self._to_keeper, self._to_recorder).run(bound)
 
-        worker.channel, its_end = handover.channel()
+        worker.channel, its_end = channels.parcel_channel()
         with its_end:
             worker.channel.setblocking(False)
             its_end.setblocking(False)

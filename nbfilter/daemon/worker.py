@@ -5,26 +5,29 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 import uvloop
 
 from nbfilter.bayes.snapshot import Snapshot
 from nbfilter.config import Config
-from nbfilter.daemon import handover
+from nbfilter.daemon import channels
+from nbfilter.daemon.channels import send_batches
 from nbfilter.daemon.children import accept_sigterm
-from nbfilter.daemon.counters import Row
+from nbfilter.daemon.health import Row
 from nbfilter.daemon.observer import WorkerObserver
-from nbfilter.daemon.outbox import send_batches
 from nbfilter.decide.checks.checker import Checker
 from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index
 from nbfilter.decide.scorer import Scorer
 from nbfilter.mailboxes.spool import ReportAddresses, Spool, spool_path
-from nbfilter.protocols import listeners
 from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.milter import MilterSession
 from nbfilter.protocols.settings import Listener
+from nbfilter.protocols.smtp import Proxy, Service
+from nbfilter.protocols.spamd import SpamdSession
 
 HEARTBEAT = 0.5
 
@@ -73,7 +76,7 @@ class Worker:
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         self._take_model()
         loop.add_reader(self._channel, self._take_model)
-        servers = [await listeners.start(sock, listener, self._backend) for listener, sock in bound]
+        servers = [await listen(sock, listener, self._backend) for listener, sock in bound]
         self._beat()
         accept_sigterm()
         await stop.wait()
@@ -83,7 +86,7 @@ class Worker:
         self._observer.flush()
 
     def _take_model(self) -> None:
-        while (parcel := handover.receive(self._channel)) and parcel.files:
+        while (parcel := channels.receive_parcel(self._channel)) and parcel.files:
             try:
                 self._backend.decider = self._decider(*parcel.files)
             finally:
@@ -91,13 +94,13 @@ class Worker:
 
     def _decider(self, model_fd: int, index_fd: int, news_fd: int) -> Decider:
         config, scorer = self._config, self._backend.decider.scorer
-        news = msgspec.msgpack.decode(handover.view(news_fd)[:], type=handover.News)
+        news = msgspec.msgpack.decode(channels.view(news_fd)[:], type=channels.News)
         # A file that is still mapped keeps its number and its content.
         if (model_file := os.fstat(model_fd).st_ino) != self._model_file:
             settings = config.model.with_authserv_ids(news.authserv_ids)
-            scorer = Scorer(Snapshot.load(handover.view(model_fd)), settings)
+            scorer = Scorer(Snapshot.load(channels.view(model_fd)), settings)
             self._model_file = model_file
-        index = Index(handover.view(index_fd), news.recent_rows)
+        index = Index(channels.view(index_fd), news.recent_rows)
         decider = Decider(scorer, index, config.thresholds, config.rulebook)
         decider.secret = news.secret
         return decider
@@ -107,3 +110,20 @@ class Worker:
         self._row["connections"] = len(self._backend.admission.connections)
         self._row["buffered"] = self._backend.admission.buffered
         asyncio.get_running_loop().call_later(HEARTBEAT, self._beat)
+
+
+def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], asyncio.BaseProtocol]:
+    """Needs no event loop. Raises ConfigError if a file that the listener names is unusable."""
+    if listener.relays:
+        return partial(Proxy, Service.of(listener, backend))
+    session = MilterSession if listener.protocol == "milter" else SpamdSession
+    return partial(session, listener, backend)
+
+
+async def listen(sock: socket.socket, listener: Listener, backend: Backend) -> asyncio.Server:
+    """To stop, close the server and then await `backend.admission.drain()`."""
+    factory = protocol_factory(listener, backend)
+    # Unlike create_unix_server, this leaves a socket's file to whoever bound it.
+    return await asyncio.get_running_loop().create_server(
+        factory, sock=sock, backlog=socket.SOMAXCONN
+    )

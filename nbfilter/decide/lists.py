@@ -19,7 +19,6 @@ from nbfilter.mail.addresses import as_address, as_list_id, domain_of, is_free_m
 from nbfilter.mail.authentication import NOT_NAMED, vouchers
 from nbfilter.store.database import Database
 from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables
-from nbfilter.values import Step
 
 Effect = Literal["added", "moved", "unchanged", "removed", "absent"]
 
@@ -86,10 +85,6 @@ def _patterns(sender: str, *list_names: str) -> list[tuple[str, str]]:
     for name in list_names:
         named += [(pattern, name) for pattern in (as_list_id(name), *matching(as_address(name)))]
     return sorted(dict.fromkeys(named), key=lambda one: one[0][0] == "@")
-
-
-def is_entry(step: Step) -> bool:
-    return step.name in ("allowed", "blocked") and step.text.startswith(_NAMES)
 
 
 def _doubt(message: Incoming, list_name: str) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import get_args
 
-from nbfilter.decide.lists import is_entry
 from nbfilter.values import Action, Decision, Envelope, Step
 
 SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
@@ -46,7 +45,7 @@ def with_entries(chosen: Decision, decisions: Iterable[Decision]) -> Decision:
         step._replace(points=0.0): None
         for one in decisions
         for step in one.steps
-        if is_entry(step) and step.text not in named
+        if step.is_entry and step.text not in named
     }
     return chosen._replace(steps=(*chosen.steps, *islice(others, _MOST_NAMED)))
 

@@ -235,11 +235,6 @@ def is_maildir(path: str) -> bool:
     return os.path.isdir(f"{path}/cur") or os.path.isdir(f"{path}/new")
 
 
-def open_plain(path: str) -> IO[bytes]:
-    """Open a file that another user made: follow no link, and wait on no pipe."""
-    return open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NOFOLLOW | os.O_NONBLOCK))
-
-
 def read_message(stream: IO[bytes], path: str) -> bytes | None:
     """The one message in a file, if it is mail."""
     return next(_contents(stream, path, single=True), None)

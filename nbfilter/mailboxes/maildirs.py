@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from nbfilter.errors import SourceError
-from nbfilter.mailboxes.files import READ_ERRORS, is_maildir, open_plain, read_message, unreadable
+from nbfilter.mailboxes.files import READ_ERRORS, is_maildir, read_message, unreadable
 from nbfilter.mailboxes.folders import Item, Role, maildir_letters, role_of
 from nbfilter.mailboxes.formats import ASK_DOVECOT, GUID
+from nbfilter.ownership import open_plain
 
 _OWN_FOLDERS = ("cur", "new", "tmp")
 _CONTAINERS = ("maildir", ".maildir", "mail")

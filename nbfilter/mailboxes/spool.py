@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, cast
 from nbfilter.errors import ConfigError
 from nbfilter.mail.mime import attached_messages
 from nbfilter.mail.unwrapping import read_original
-from nbfilter.mailboxes.files import MAX_MESSAGE_BYTES, open_plain
+from nbfilter.mailboxes.files import MAX_MESSAGE_BYTES
 from nbfilter.mailboxes.notes import note_spooled
 from nbfilter.mailboxes.settings import FeedbackSettings
-from nbfilter.ownership import Owner, owner_of
+from nbfilter.ownership import Owner, open_plain, owner_of
 from nbfilter.values import Label, Vote, printable, user_id
 
 if TYPE_CHECKING:

@@ -11,12 +11,13 @@ from nbfilter.decide.message import BOUNCERS
 from nbfilter.decide.patterns import matching
 from nbfilter.decide.settings import Policies, Rulebook, Treatment
 from nbfilter.learn.audit import describe_set_aside
+from nbfilter.mail.addresses import as_copied
 from nbfilter.mailboxes import notes
-from nbfilter.messagelog.aliased import every_alias
-from nbfilter.messagelog.entry import Entry, Search
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
-from nbfilter.values import LABELS, HistoryEntry, Label, Selection, SetAside
+from nbfilter.store.log.entry import Entry, Search
+from nbfilter.store.log.reader import MessageLog
+from nbfilter.store.log.writer import LogWriter
+from nbfilter.values import LABELS, HistoryEntry, Label, Selection, SetAside, user_id
 
 VERDICTS = ("ham", "unsure", "spam", "rejected", "unscored")
 # Of a user's newest messages and marks, so many are read for advice.
@@ -161,7 +162,7 @@ def _against_spam(
 def _by_entries(rows: list[Entry], reason: str) -> list[tuple[str, int]]:
     """Each row's first such step is the entry that decided."""
     names = (
-        next((step.text for step in one.steps if lists.is_entry(step)), "")
+        next((step.text for step in one.steps if step.is_entry), "")
         for one in rows
         if one.reason == reason
     )
@@ -212,7 +213,7 @@ def erase(model: Model, log: MessageLog, names: list[str]) -> Counter[str]:
         {notes.note_name("sync", user): None, notes.note_name("spool", user): None}
     )
     model.correspondents.erase(user)
-    removed["messages"] = sum(map(log.writer.erase, names))
+    removed["messages"] = sum(map(LogWriter(log).erase, names))
     _set_note(log, notes.note_name("digest", user), "")
     _set_note(log, notes.note_name("erased", user), repr(time.time()))
     owned = [one for one in model.lists.entries() if one.owner == user]
@@ -263,4 +264,28 @@ def _holders(model: Model) -> set[str]:
 
 
 def _set_note(log: MessageLog, name: str, note: str) -> None:
-    log.writer.swap_note(name, log.note(name), note)
+    LogWriter(log).swap_note(name, log.note(name), note)
+
+
+def widened(log: MessageLog, search: Search, rulebook: Rulebook) -> Search:
+    """So that it finds mail to the recipient's aliases, which is logged as it was addressed."""
+    if not search.recipient:
+        return search
+    user = user_id(as_copied(search.recipient), rulebook.domain)
+    return search._replace(aliases=tuple(aliases_of(log, user, rulebook)))
+
+
+def aliases_of(log: MessageLog, user: str, rulebook: Rulebook) -> list[str]:
+    """Those to which the log has mail."""
+    found = rulebook.aliases.look_up(log.recipients() if rulebook.aliases.are_possible else [])
+    return [name for name, mailboxes in found.items() if name != user and user in mailboxes]
+
+
+def every_alias(log: MessageLog, user: str, rulebook: Rulebook) -> list[str]:
+    """Also those in files that have had no mail."""
+    return sorted({*aliases_of(log, user, rulebook), *rulebook.aliases.leading_to(user)} - {user})
+
+
+def is_for(user: str, entry: Entry, rulebook: Rulebook) -> bool:
+    user, *addresses = (user_id(one, rulebook.domain) for one in (user, *entry.recipients))
+    return any(user == one or user in rulebook.mailboxes(one) for one in addresses)

@@ -17,9 +17,9 @@ from nbfilter.mail.stamp import SUBJECT_TAG
 from nbfilter.mailboxes.folders import Account, Role
 from nbfilter.mailboxes.notes import short_hash
 from nbfilter.mailboxes.sync import ORDERED, tagger_of
-from nbfilter.messagelog.entry import Entry, shortened
-from nbfilter.messagelog.log import DAY, HOUR
 from nbfilter.report.wording import count
+from nbfilter.store.log.entry import Entry, shortened
+from nbfilter.store.log.reader import DAY, HOUR
 from nbfilter.values import printable
 
 MOST_LISTED = 20

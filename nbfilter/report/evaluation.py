@@ -11,12 +11,12 @@ from nbfilter.batches import SpillFile
 from nbfilter.bayes.fingerprint import header_digest
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.files import Message
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
 from nbfilter.report.live import Live
 from nbfilter.report.measures import ENOUGH, Advice, Cut, Run, Scores, advise, day
 from nbfilter.report.settings import ReportSettings
 from nbfilter.settings import Thresholds
+from nbfilter.store.log.reader import MessageLog
 from nbfilter.values import (
     LABELS,
     Assessment,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
 
-from nbfilter.messagelog.log import DAY, HOUR, Brief, MessageLog
 from nbfilter.model import Model
+from nbfilter.store.log.reader import DAY, HOUR, Brief, MessageLog
 from nbfilter.values import ADMINISTRATOR, LABELS, Label, Selection, SetAside, Verdict
 
 CASES_NAMED = 8

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbfilter.messagelog.log import Brief
 from nbfilter.report.evaluation import Evaluation
 from nbfilter.report.live import Live, Survey, Trial
 from nbfilter.report.measures import ENOUGH, Advice, Rate, Run, Scores, day
+from nbfilter.store.log.reader import Brief
 
 STATES = {
     "good": "All is well",

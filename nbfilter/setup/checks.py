@@ -22,10 +22,10 @@ from nbfilter.decide.checks.resolver import Lookups, NoAnswer, Resolver
 from nbfilter.decide.settings import DnsList
 from nbfilter.errors import ConfigError, StoreError
 from nbfilter.learn.audit import describe_damage, describe_set_aside
-from nbfilter.messagelog.entry import Search
 from nbfilter.model import Model
 from nbfilter.ownership import user_name
 from nbfilter.setup.programs import DIGEST_TIMER, REPORT_TIMER, SYNC_TIMER, is_on, run, succeeds
+from nbfilter.store.log.entry import Search
 from nbfilter.values import Status, printable
 
 LEAST_FREE_BYTES = 100 * 2**20

@@ -14,11 +14,11 @@ from nbfilter.config import Config
 from nbfilter.dialing import MailClient
 from nbfilter.errors import NbfilterError, SetupError
 from nbfilter.mail.body import GTUBE
-from nbfilter.messagelog.entry import Entry
 from nbfilter.setup import programs
 from nbfilter.setup.checks import Diagnosis, failure
 from nbfilter.setup.dovecot import Dovecot
 from nbfilter.setup.postfix import Postfix
+from nbfilter.store.log.entry import Entry
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from nbfilter.config import SYSTEM_CONFIG
 from nbfilter.dialing import MailClient, connect
 from nbfilter.errors import SetupError
-from nbfilter.protocols.milter import wire
+from nbfilter.protocols import milter_wire as wire
+from nbfilter.protocols import spamd as codec
+from nbfilter.protocols.next_hop import next_hop_context
 from nbfilter.protocols.settings import Listener, parse_address
-from nbfilter.protocols.smtp.tls import next_hop_context
-from nbfilter.protocols.spamd import codec
 from nbfilter.values import Address
 
 _RUN_SECONDS = 180

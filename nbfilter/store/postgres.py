@@ -158,3 +158,17 @@ def _parse(url: str) -> dict[str, Any]:
     raise MissingModelError(
         f"{redact(url)} is not a valid URL; percent-encode any @ / ? % or space in the password"
     )
+
+
+class LogTables(Postgres):
+    """The message log, which all relays write to."""
+
+    holds = "the message log"
+    writer_lock = int.from_bytes(b"nbfi-log")
+    format_table = "log_format"
+    json_texts = "SELECT json_array_elements_text(?::json)"
+
+    def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self._errors(), self._connected().cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)

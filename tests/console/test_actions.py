@@ -18,8 +18,8 @@ from harness.mail import checked, ham, message, spam
 from nbfilter.console.reading import as_sent
 from nbfilter.decide.lists import parse_entry
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.messagelog.log import DAY
 from nbfilter.settings import ModelSettings
+from nbfilter.store.log.reader import DAY
 from nbfilter.values import Selection, Vote
 
 ANN, BOB = "ann@example.com", "bob@example.com"

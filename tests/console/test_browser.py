@@ -16,7 +16,7 @@ from harness.logged import entry, log
 from harness.mail import ham, message, spam
 from harness.servers import PATIENCE
 from nbfilter.decide.lists import parse_entry
-from nbfilter.messagelog.log import DAY
+from nbfilter.store.log.reader import DAY
 from nbfilter.values import Selection, Vote
 
 MARKUP = '"><img src=/pixel onerror=alert(1)><script>alert(2)</script>{{7*7}}'

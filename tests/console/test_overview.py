@@ -8,8 +8,9 @@ from harness.logged import entry, log
 from harness.mail import spam
 from nbfilter import config
 from nbfilter.console.overview import Checkup
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.model import Model
+from nbfilter.store.log.reader import MessageLog
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.values import Selection
 
 
@@ -63,8 +64,8 @@ def test_the_health_check_seldom_reads_every_excerpt(
 )
 def test_it_does_not_contradict_a_recent_report(model_path, tmp_path, state, days_ago, shown):
     with MessageLog.open(str(model_path), create=True) as opened:
-        opened.writer.add_report(time.time() - 40 * 86_400, "bad", "An older finding", [], "")
-        opened.writer.add_report(time.time() - days_ago * 86_400, state, "A finding", [], "")
+        LogWriter(opened).add_report(time.time() - 40 * 86_400, "bad", "An older finding", [], "")
+        LogWriter(opened).add_report(time.time() - days_ago * 86_400, state, "A finding", [], "")
     with Console(model_path, tmp_path) as console, console.logged_in(console.link) as client:
         page = client.get("/").text
     assert ("A finding" in page) == shown and "An older finding" not in page

@@ -11,9 +11,9 @@ import nbfilter
 from harness.daemon import Daemon
 from harness.mail import GTUBE, ham, message, spam
 from harness.servers import wait_for
-from nbfilter.daemon.counters import KEEPER, SharedCounters
+from nbfilter.daemon.health import KEEPER, SharedCounters
 from nbfilter.daemon.logs import LineHandler
-from nbfilter.daemon.metrics import CountersCollector
+from nbfilter.daemon.monitor import CountersCollector
 from nbfilter.report.measures import Run
 
 DOCS = Path(__file__).parents[2] / "docs"

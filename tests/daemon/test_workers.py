@@ -13,8 +13,8 @@ from harness.daemon import Daemon, is_alive, usual_delay_of_a_mark, verdict
 from harness.mail import ham, spam
 from harness.servers import PATIENCE, free_port, is_listening, wait_for
 from nbfilter.daemon import children
-from nbfilter.protocols.milter import wire
-from nbfilter.protocols.spamd import codec
+from nbfilter.protocols import milter_wire as wire
+from nbfilter.protocols import spamd as codec
 
 
 def begin_message(daemon):

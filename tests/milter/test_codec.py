@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from harness.milter import apply, content, envelope, frame, frames, offer, split, strings
 from nbfilter.mail.stamp import Stamp
-from nbfilter.protocols.milter import wire
-from nbfilter.protocols.milter.codec import (
+from nbfilter.protocols import milter_wire as wire
+from nbfilter.protocols.milter_wire import (
     MAX_FORGED,
     MAX_FRAME,
     Conversation,
-    Envelope,
     Message,
     ProtocolError,
+    Transaction,
 )
 
 RAW = b"From: a@example.org\r\nSubject:\tone\r\n two\r\nEmpty:\r\n\r\n.Body\0\xff\r\n"
@@ -44,7 +44,7 @@ def test_negotiates_only_what_it_needs(talk):
 def test_a_message_is_rebuilt_with_its_envelope(talk):
     _, at_data, message = talk(offer() + envelope([b"bob@x", b"eve@x"], b"al") + content(RAW))
     assert at_data is message.envelope
-    assert message.envelope == Envelope("4F2A1", "al", "alice@example.org", ["bob@x", "eve@x"])
+    assert message.envelope == Transaction("4F2A1", "al", "alice@example.org", ["bob@x", "eve@x"])
     assert (message.raw, message.excess) == (RAW, None)
 
 
@@ -70,7 +70,7 @@ def test_nothing_carries_over_to_the_next_message(talk, ending):
     first = envelope([b"eve@x"], b"al") + content(b"X-Spam-Flag: NO\nSubject: old\n\nold\n", b"OLD")
     second = frame(b"M", b"<>\0") + frame(b"L", strings(b"To", b" b")) + frame(b"E")
     events = talk(offer() + first.removesuffix(frame(b"E")) + frame(ending) + second)
-    assert events[-1] == Message(Envelope(), b"To: b\r\n\r\n", {}, None, None)
+    assert events[-1] == Message(Transaction(), b"To: b\r\n\r\n", {}, None, None)
 
 
 def test_nothing_is_read_after_quit(talk):

@@ -8,7 +8,7 @@ from harness.milter import MilterClient, apply, content, envelope, frame, offer,
 from harness.servers import PATIENCE, wait_for
 from nbfilter.mailboxes.settings import FeedbackSettings
 from nbfilter.mailboxes.spool import ReportAddresses
-from nbfilter.protocols.milter import server
+from nbfilter.protocols import milter as server
 from nbfilter.protocols.settings import Limits
 
 CONTINUE, ACCEPT, DISCARD = (b"c", b""), (b"a", b""), (b"d", b"")

@@ -13,13 +13,12 @@ import pytest
 import nbfilter
 from harness.cli import run
 from harness.mail import ham, spam
-from nbfilter.daemon.files import replace_file
 from nbfilter.daemon.health import StatusFile
 from nbfilter.errors import StoreError
 from nbfilter.mailboxes.dovecot import share_spool
 from nbfilter.mailboxes.spool import Spool
-from nbfilter.messagelog.log import MessageLog
-from nbfilter.ownership import owner_of
+from nbfilter.ownership import owner_of, replace_file
+from nbfilter.store.log.reader import MessageLog
 from nbfilter.values import Vote
 
 SERVICE = 4242

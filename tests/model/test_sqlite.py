@@ -15,8 +15,8 @@ from harness.mail import ham, spam
 from nbfilter import batches
 from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.messagelog.sqlite import LogFile
 from nbfilter.store.ledger import pack
+from nbfilter.store.log.storage import LogFile
 from nbfilter.store.opening import connect
 from nbfilter.store.sqlite import SQLite
 

@@ -21,9 +21,9 @@ from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.spool import Spool
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import MessageLog
 from nbfilter.store import backups
+from nbfilter.store.log.entry import Search
+from nbfilter.store.log.reader import MessageLog
 from nbfilter.store.opening import connect_to_backup, create
 from nbfilter.store.schema import TABLES
 from nbfilter.values import Selection, Vote

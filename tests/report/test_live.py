@@ -15,8 +15,8 @@ from harness.mail import ham, spam
 from harness.samples import HAM, SPAM
 from harness.sink import Sink
 from nbfilter.decide.settings import Rulebook, SiteSettings
-from nbfilter.messagelog.log import DAY, MessageLog
 from nbfilter.report.live import corrections
+from nbfilter.store.log.reader import DAY, MessageLog
 from nbfilter.values import Vote
 
 BOB = "bob@example.com"

@@ -34,7 +34,7 @@ def test_a_bug_gives_a_fixed_451_and_forgets_the_envelope(protocol, monkeypatch,
             patch.setattr("nbfilter.mail.stamp.Stamp.on", broken)
             assert set(client.send(MESSAGE, b"<a@x>", b"<b@x>")) == {451}
             client.envelope()
-            patch.setattr("nbfilter.protocols.smtp.server.parse_party", broken)
+            patch.setattr("nbfilter.protocols.smtp.parse_party", broken)
             assert client.ask(b"RCPT TO:<c@x>") == b"451 4.3.0 Filter error, try again later\r\n"
         assert client.send(MESSAGE, b"<d@x>") == [250]
     assert [delivery.recipients for delivery in proxy.sink.messages] == [[b"<d@x>"]]
@@ -198,7 +198,7 @@ def test_a_bug_at_one_recipient_bounces_none_of_the_others(protocol, monkeypatch
         client = proxy.greeted()
         assert client.envelope(b"<a@x>") == [250]
         with monkeypatch.context() as patch:
-            patch.setattr("nbfilter.protocols.smtp.server.parse_party", broken)
+            patch.setattr("nbfilter.protocols.smtp.parse_party", broken)
             assert client.code(b"RCPT TO:<b@x>") == 451
         assert [client.code(b"RCPT TO:<c@x>"), client.code(b"DATA")] == [451, 451]
         assert client.send() == [250]

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-from nbfilter.protocols.smtp import server
+from nbfilter.protocols import smtp as server
 
 
 def test_no_private_name_of_asyncio_is_used():
@@ -25,6 +25,6 @@ def test_no_private_name_of_asyncio_is_used():
 def test_aiosmtpd_is_not_patched():
     program = (
         "import aiosmtpd.smtp as module; before = dict(vars(module))\n"
-        "import nbfilter.protocols.smtp.server; assert vars(module) == before"
+        "import nbfilter.protocols.smtp; assert vars(module) == before"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -12,8 +12,8 @@ from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.servers import wait_for
 from harness.sink import Sink
 from nbfilter.config import Config
+from nbfilter.daemon import worker
 from nbfilter.daemon.worker import backend_of
-from nbfilter.protocols import listeners
 from nbfilter.protocols.backend import Observer
 from nbfilter.protocols.settings import Listener
 
@@ -221,13 +221,13 @@ def test_one_log_line_without_content(proxy, caplog):
 
 
 def test_clients_that_follow_each_other_share_a_next_hop_connection(proxy, monkeypatch):
-    monkeypatch.setattr("nbfilter.protocols.smtp.next_hop.KEEP_IDLE_SECONDS", 600)
+    monkeypatch.setattr("nbfilter.protocols.next_hop.KEEP_IDLE_SECONDS", 600)
     monkeypatch.setattr("socket.getfqdn", None)  # It would ask the DNS for every client.
     for number in range(3):
         with proxy.greeted() as client:
             assert client.send() == [250]
             if number == 2:
-                monkeypatch.setattr("nbfilter.protocols.smtp.next_hop.KEEP_IDLE_SECONDS", 0.01)
+                monkeypatch.setattr("nbfilter.protocols.next_hop.KEEP_IDLE_SECONDS", 0.01)
         wait_for(lambda: not proxy.admission.connections)
     wait_for(lambda: proxy.sink.commands[-1] == b"QUIT")
     assert sum(command.startswith(b"EHLO") for command in proxy.sink.commands) == 1
@@ -243,7 +243,7 @@ def test_unix_sockets_on_both_sides_and_no_model(tmp_path, monkeypatch):
     async def serve(sock):
         backend = backend_of(Config(), Observer())
         listener = Listener(listen="unix:in", next_hop="unix:out", protocol="lmtp")
-        server = await listeners.start(sock, listener, backend)
+        server = await worker.listen(sock, listener, backend)
         await server.get_loop().run_in_executor(None, send)
         server.close()
         await backend.admission.drain()

@@ -6,8 +6,8 @@ import trustme
 from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.servers import wait_for
 from harness.sink import Sink
+from nbfilter.daemon import worker
 from nbfilter.errors import ConfigError
-from nbfilter.protocols import listeners
 from nbfilter.protocols.settings import Listener
 
 AUTHORITY = trustme.CA()
@@ -100,4 +100,4 @@ def test_an_unusable_file_is_named_at_start_up(key, exists, tmp_path):
         (tmp_path / "bad.pem").write_text("no certificate")
     listener = Listener(next_hop_tls=True, **{key: str(tmp_path / "bad.pem")})
     with pytest.raises(ConfigError, match=rf"bad\.pem.*{key}"):
-        listeners.protocol_factory(listener, None)
+        worker.protocol_factory(listener, None)

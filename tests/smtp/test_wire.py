@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbfilter.protocols.smtp.wire import (
+from nbfilter.protocols.smtp_wire import (
     END,
     DataDecoder,
     MalformedReply,

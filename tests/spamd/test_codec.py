@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.spamd import request
-from nbfilter.protocols.spamd import codec
-from nbfilter.protocols.spamd.codec import Refusal, Request, RequestReader, Status
+from nbfilter.protocols import spamd as codec
+from nbfilter.protocols.spamd import Refusal, Request, RequestReader, Status
 
 RAW = b"Subject: hi\r\n\r\nBody\0\xff\r\n"
 ZLIB = b"CHECK SPAMC/1.5\r\nCompress: zlib\r\n\r\n"

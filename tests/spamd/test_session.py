@@ -7,7 +7,7 @@ from harness.listening import Listening, scoring
 from harness.servers import PATIENCE, wait_for
 from harness.spamd import ask, connect, read_all, request
 from nbfilter.decide.settings import Policy
-from nbfilter.protocols.spamd import codec, server
+from nbfilter.protocols import spamd as server
 
 TELL = request("TELL", scoring(1), "Message-class: spam", "Set: local", "User: bob")
 
@@ -49,8 +49,8 @@ def test_a_large_message_comes_back_whole_after_a_half_close():
 def test_probes_are_answered_and_are_no_fault():
     with Listening("spamd") as spamd, connect(spamd.port) as client:
         assert ask(spamd.port, b"") == b""
-        client.sendall(codec.PROBE[0])
-        assert read_all(client) == codec.PROBE[1]
+        client.sendall(server.PROBE[0])
+        assert read_all(client) == server.PROBE[1]
     assert spamd.faults == []
 
 

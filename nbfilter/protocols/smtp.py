@@ -5,20 +5,25 @@ import logging
 import math
 import socket
 import ssl
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any, NamedTuple, Self, cast
 
 import aiosmtpd.smtp
 
-from nbfilter.protocols.admission import SessionDeadline
+from nbfilter.errors import ConfigError
+from nbfilter.protocols.admission import Admission, SessionDeadline
 from nbfilter.protocols.backend import Backend
+from nbfilter.protocols.next_hop import NextHop
+from nbfilter.protocols.relay import Relay, deliver
 from nbfilter.protocols.settings import Listener
-from nbfilter.protocols.smtp import tls
-from nbfilter.protocols.smtp.inbound import COMMAND_BYTES, Inbound, Intake, too_big
-from nbfilter.protocols.smtp.next_hop import NextHop
-from nbfilter.protocols.smtp.relay import Relay, deliver
-from nbfilter.protocols.smtp.wire import XFORWARD_NAMES, parse_party, parse_xforward
+from nbfilter.protocols.smtp_wire import XFORWARD_NAMES, DataDecoder, parse_party, parse_xforward
+
+COMMAND_BYTES = 4096
+_READ_AHEAD_BYTES = 64 * 1024
+
+TOO_BIG = b"552 5.3.4 Message too big\r\n"
+NO_ROOM = b"452 4.3.1 Too much mail at once, try again later\r\n"
 
 GRACE_SECONDS = 1
 """At shutdown, a client between transactions has this long to begin one."""
@@ -37,6 +42,124 @@ _METHODS = {command: f"smtp_{command}" for command in _COMMANDS.split()}
 logging.getLogger("mail.log").disabled = True  # aiosmtpd would log what clients send.
 
 
+class Intake:
+    """A message as it arrives. Past a limit it reads on to the final dot and keeps nothing."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._decoder = DataDecoder()
+        self._message = BytesIO()  # It grows in place and is handed out without a copy.
+        self._size = self._reserved = 0
+        self.refusal = b""
+
+    def feed(self, chunk: bytes) -> bytes | None:
+        """Once the message has ended, what followed it."""
+        piece = self._decoder.feed(chunk)
+        self._size += len(piece)
+        if self._size > self._admission.limits.message_bytes and self.refusal != TOO_BIG:
+            self._refuse(too_big(self._admission))
+        elif not self.refusal:
+            if self._admission.reserve(len(piece)):
+                self._reserved += len(piece)
+                self._message.write(piece)
+            else:
+                self._refuse(NO_ROOM)
+        return self._decoder.rest
+
+    def message(self) -> bytes:
+        return self._message.getvalue()
+
+    def release(self) -> None:
+        self._admission.release(self._reserved)
+        self._reserved = 0
+        self._message.close()
+
+    def _refuse(self, refusal: bytes) -> None:
+        self.refusal = refusal
+        self.release()
+
+
+def too_big(admission: Admission) -> bytes:
+    admission.fault(
+        "size", f"a message is over {admission.limits.message_bytes} bytes; see [limits]"
+    )
+    return TOO_BIG
+
+
+class Inbound:
+    """Takes the place of aiosmtpd's stream reader, which reads a message line by line."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._unread = bytearray()
+        self._intake: Intake | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._is_paused = False
+
+    @property
+    def in_message(self) -> bool:
+        return self._intake is not None
+
+    @property
+    def has_line(self) -> bool:
+        return b"\n" in self._unread
+
+    def feed(self, data: bytes) -> None:
+        if self._intake:
+            if (rest := self._intake.feed(data)) is None:
+                if len(data) > _READ_AHEAD_BYTES:
+                    # The loop would go on reading megabytes before it served another client.
+                    self._pause()
+                    self._loop.call_soon(self._resume)
+                return
+            self._intake, data = None, rest
+        self._unread += data
+        if len(self._unread) > _READ_AHEAD_BYTES:
+            self._pause()
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def readuntil(self) -> bytes:
+        """The next line. One that is too long is cut, but stays too long."""
+        while not (end := self._unread.find(b"\n") + 1):
+            if len(self._unread) > COMMAND_BYTES + 1:
+                self._unread[COMMAND_BYTES:] = b".."
+            await self._more()
+        line = bytes(self._unread[:end])
+        del self._unread[:end]
+        return line
+
+    async def read_message(self, intake: Intake) -> None:
+        self._intake = intake
+        try:
+            if self._unread:
+                self.feed(self.take_unread())
+            while self._intake:
+                await self._more()
+        finally:
+            self._intake = None
+
+    def take_unread(self) -> bytes:
+        unread, self._unread = bytes(self._unread), bytearray()
+        return unread
+
+    def _pause(self) -> None:
+        self._is_paused = True
+        self.transport.pause_reading()
+
+    def _resume(self) -> None:
+        if self._is_paused and not self.transport.is_closing():
+            self._is_paused = False
+            self.transport.resume_reading()
+
+    def _more(self) -> asyncio.Future[None]:
+        self._resume()
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+
 class Service(NamedTuple):
     """What the sessions of one listener share."""
 
@@ -46,12 +169,10 @@ class Service(NamedTuple):
     tls: ssl.SSLContext | None
     hostname: str
 
-
-def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], asyncio.BaseProtocol]:
-    context = tls.server_context(listener)
-    return partial(
-        Proxy, Service(listener, backend, NextHop(listener), context, socket.gethostname())
-    )
+    @classmethod
+    def of(cls, listener: Listener, backend: Backend) -> Self:
+        tls = _tls_context(listener)
+        return cls(listener, backend, NextHop(listener), tls, socket.gethostname())
 
 
 class Proxy(aiosmtpd.smtp.SMTP):
@@ -354,3 +475,19 @@ def _offer(hostname: str, theirs: Mapping[str, str], message_bytes: int) -> str:
         *[name for name in ("SMTPUTF8", "DSN", "ENHANCEDSTATUSCODES") if name in theirs],
     ]
     return "250-" + "\r\n250-".join(lines) + "\r\n250 XFORWARD " + " ".join(XFORWARD_NAMES)
+
+
+def _tls_context(listener: Listener) -> ssl.SSLContext | None:
+    if not listener.tls_cert:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without a password, OpenSSL would ask for an encrypted key's on the terminal.
+        context.load_cert_chain(listener.tls_cert, listener.tls_key or None, password="")
+    except OSError as error:
+        files = " and ".join(filter(None, (listener.tls_cert, listener.tls_key)))
+        raise ConfigError(
+            f"cannot load {files}: {error.strerror}; tls_cert and tls_key must name a PEM "
+            "certificate and its unencrypted key that the daemon's user can read"
+        ) from None
+    return context

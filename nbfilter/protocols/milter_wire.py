@@ -1,13 +1,37 @@
-"""The filter's side of a milter connection, without a socket: bytes in, events out."""
+"""The filter's side of the milter protocol, version 6, without a socket: bytes in, events out.
 
-from collections.abc import Callable, Iterator
+A frame is a 32-bit length, a one-letter command and its data. Strings end in NUL.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from nbfilter.mail.decoding import to_lf
 from nbfilter.mail.stamp import OUR_HEADERS, Stamp, tagged_subject
-from nbfilter.protocols.milter import wire
-from nbfilter.protocols.milter.wire import BODY, HEADER, MACROS
+
+VERSION = 6
+
+# What the mail server sends.
+NEGOTIATE, MACROS, CONNECT, HELO, MAIL, RCPT, DATA, UNKNOWN = b"ODCHMRTU"
+HEADER, END_OF_HEADERS, BODY, END_OF_MESSAGE, ABORT, QUIT, NEXT_CLIENT = b"LNBEAQK"
+
+# The actions that a filter must ask for.
+ADD_HEADERS, DELETE_RECIPIENTS, CHANGE_HEADERS = 0x01, 0x08, 0x10
+EDIT_HEADERS = ADD_HEADERS | CHANGE_HEADERS
+
+# The options by which a filter declines a step, and those by which it does not answer one.
+SKIP = {END_OF_HEADERS: 0x40, UNKNOWN: 0x100}
+NO_REPLY = {HEADER: 0x80, CONNECT: 0x1000, HELO: 0x2000, MAIL: 0x4000, RCPT: 0x8000, BODY: 0x80000}
+KEEP_LEADING_SPACE = 0x100000
+# DATA is answered on purpose. The reply carries TCP's acknowledgement of the envelope, without
+# which Postfix would hold back the message for the 40 ms of a delayed one.
+OPTIONS = sum(SKIP.values()) | sum(NO_REPLY.values()) | KEEP_LEADING_SPACE
+
+NUMBER = struct.Struct("!I")
+NEGOTIATION = struct.Struct("!III")
+"""Version, actions, options."""
 
 # Sendmail's largest body chunk is 1 MiB; Postfix's longest header is 100 KiB by default.
 MAX_FRAME = 2**20 + 1
@@ -17,9 +41,53 @@ MAX_RECIPIENTS_KEPT = 1000
 MAX_TEXT_KEPT = 1000
 
 _OURS = frozenset(map(str.encode, OUR_HEADERS))
-_NO_HEADER_REPLY = wire.NO_REPLY[HEADER]
 
 Excess = Literal["size", "buffer"]
+
+
+def frame(command: bytes, data: bytes = b"") -> bytes:
+    return NUMBER.pack(len(data) + 1) + command + data
+
+
+CONTINUE = frame(b"c")
+ACCEPT = frame(b"a")
+DISCARD = frame(b"d")
+
+
+def negotiation(version: int, actions: int, options: int) -> bytes:
+    return frame(b"O", NEGOTIATION.pack(version, actions, options))
+
+
+def refusal(smtp_reply: str) -> bytes:
+    return frame(b"y", smtp_reply.encode() + b"\0")
+
+
+def delete_recipient(address: str) -> bytes:
+    return frame(b"-", f"<{address}>\0".encode())
+
+
+def change_header(name: bytes, index: int, value: bytes) -> bytes:
+    """`index` counts the headers of this name from 1. An empty value deletes the header."""
+    return frame(b"m", b"%b%b\0%b\0" % (NUMBER.pack(index), name, value))
+
+
+def delete_headers(counts: Mapping[bytes, int]) -> bytes:
+    # Last first, as Postfix numbers the remaining ones anew after each deletion.
+    return b"".join(
+        change_header(name, index, b"")
+        for name, count in counts.items()
+        for index in range(count, 0, -1)
+    )
+
+
+def prepend_headers(headers: Sequence[tuple[str, str]], space: str) -> bytes:
+    return b"".join(
+        [frame(b"i", f"\0\0\0\0{name}\0{space}{value}\0".encode()) for name, value in headers[::-1]]
+    )
+
+
+PROBE = negotiation(VERSION, EDIT_HEADERS | DELETE_RECIPIENTS, OPTIONS), b"\0\0\0\x0dO"
+"""What to send to a listener, and how its answer begins if it is well."""
 
 
 class ProtocolError(Exception):
@@ -27,7 +95,7 @@ class ProtocolError(Exception):
 
 
 @dataclass(slots=True)
-class Envelope:
+class Transaction:
     """An event at DATA, to be answered with CONTINUE."""
 
     queue_id: str = ""
@@ -41,7 +109,7 @@ class Envelope:
 class Message(NamedTuple):
     """An event at the end of a message, to be answered with any edits and a decision."""
 
-    envelope: Envelope
+    envelope: Transaction
     raw: bytes
     forged: dict[bytes, int]
     """How many headers it has of each name that is ours."""
@@ -51,7 +119,7 @@ class Message(NamedTuple):
     """Why its content was not kept."""
 
 
-Event = bytes | Envelope | Message
+Event = bytes | Transaction | Message
 """Bytes are a reply that needs no decision."""
 
 
@@ -85,7 +153,7 @@ class Conversation:
         self._wants_body = False
 
     def forget_message(self) -> None:
-        self._envelope = Envelope()
+        self._envelope = Transaction()
         self._forget_content()
 
     def feed(self, data: bytes) -> Iterator[Event]:
@@ -98,12 +166,12 @@ class Conversation:
                 return
             data = bytes(self._partial)
             self._partial.clear()
-        read_length, start, size = wire.NUMBER.unpack_from, 0, len(data)
+        read_length, start, size = NUMBER.unpack_from, 0, len(data)
         self._needed = 0
         # Most frames are headers, and the macros that Postfix repeats before each. So a run of
         # headers is taken at once, and those macros are passed over.
         headers: list[bytes] = []
-        macros, is_unanswered = b"", self._options & _NO_HEADER_REPLY
+        macros, is_unanswered = b"", self._options & NO_REPLY[HEADER]
         while size - start >= 4:
             (length,) = read_length(data, start)
             if not 0 < length <= MAX_FRAME:
@@ -127,7 +195,7 @@ class Conversation:
                     yield event
                 if self.ended:
                     return
-                is_unanswered = self._options & _NO_HEADER_REPLY
+                is_unanswered = self._options & NO_REPLY[HEADER]
             start = end
         if headers:
             self._add_headers(headers)
@@ -137,78 +205,78 @@ class Conversation:
         """The frames that make the mail server do to `message` what `stamp` does to bytes."""
         headers, subject_tag, replaced = stamp
         forged = {name: n for name, n in message.forged.items() if name.decode() in replaced}
-        frames = wire.delete_headers(forged)
+        frames = delete_headers(forged)
         if subject_tag and message.subject:
             name, value = message.subject
             text = value.lstrip(b" \t")
             tagged = value.removesuffix(text) + tagged_subject(text, subject_tag)
-            frames += wire.change_header(name, 1, tagged)
+            frames += change_header(name, 1, tagged)
         elif subject_tag:
             headers = (*headers, ("Subject", subject_tag))
-        return frames + wire.prepend_headers(headers, "" if self._dropped_space else " ")
+        return frames + prepend_headers(headers, "" if self._dropped_space else " ")
 
     def _step(self, command: int, payload: bytes) -> Event | None:
         if command == MACROS:
             self._read_macros(payload)
             return None
-        if not self.negotiated and command != wire.NEGOTIATE:
+        if not self.negotiated and command != NEGOTIATE:
             raise ProtocolError("a command before negotiation")
         if command == HEADER:
             self._add_headers([payload])
         elif command == BODY:
             self._keep(self._body, payload)
-        elif command == wire.CONNECT:
+        elif command == CONNECT:
             name, _, rest = payload.partition(b"\0")
             address = rest[3:].partition(b"\0")[0] if rest[:1] in (b"4", b"6") else b""
             # The macro `_` has the name as Received lines give it, but a site may not send it.
             self.client = self.client[0] or _text(name), _text(address), self.client[2]
             self.helo = ""
-        elif command == wire.HELO:
+        elif command == HELO:
             self.helo = _text(payload.partition(b"\0")[0])
-        elif command == wire.MAIL:
+        elif command == MAIL:
             self._forget_content()
-            self._envelope = Envelope(
+            self._envelope = Transaction(
                 self._envelope.queue_id, self._envelope.login, _address(payload)
             )
-        elif command == wire.RCPT:
+        elif command == RCPT:
             return self._add_recipient(_address(payload))
-        elif command == wire.DATA:
+        elif command == DATA:
             self.in_message = True
             return self._envelope
-        elif command == wire.END_OF_MESSAGE:
+        elif command == END_OF_MESSAGE:
             self._keep(self._body, payload)
             return self._take_message()
-        elif command in (wire.ABORT, wire.NEXT_CLIENT, wire.QUIT):
+        elif command in (ABORT, NEXT_CLIENT, QUIT):
             self.forget_message()
-            self.ended = command == wire.QUIT
+            self.ended = command == QUIT
             return None
-        elif command == wire.NEGOTIATE:
+        elif command == NEGOTIATE:
             return self._negotiate(payload)
-        elif command not in wire.SKIP:
+        elif command not in SKIP:
             raise ProtocolError(f"the unknown command {command:#04x}")
-        return self._reply(command, wire.CONTINUE)
+        return self._reply(command, CONTINUE)
 
-    def _reply(self, command: int, frame: bytes) -> bytes | None:
-        return None if self._options & wire.NO_REPLY.get(command, 0) else frame
+    def _reply(self, command: int, reply: bytes) -> bytes | None:
+        return None if self._options & NO_REPLY.get(command, 0) else reply
 
     def _negotiate(self, payload: bytes) -> bytes:
-        if len(payload) < wire.NEGOTIATION.size:
+        if len(payload) < NEGOTIATION.size:
             raise ProtocolError("a short negotiation")
-        version, actions, options = wire.NEGOTIATION.unpack_from(payload)
-        needed = wire.EDIT_HEADERS
+        version, actions, options = NEGOTIATION.unpack_from(payload)
+        needed = EDIT_HEADERS
         if self._is_report:
-            needed |= wire.DELETE_RECIPIENTS
-            options &= ~wire.NO_REPLY[wire.RCPT]
+            needed |= DELETE_RECIPIENTS
+            options &= ~NO_REPLY[RCPT]
         if version < 2 or actions & needed != needed:
             raise ProtocolError("the mail server does not let filters edit messages")
         self.negotiated = True
-        self._options = options & wire.OPTIONS
-        self._dropped_space = b"" if options & wire.KEEP_LEADING_SPACE else b" "
-        return wire.negotiation(min(version, wire.VERSION), needed, self._options)
+        self._options = options & OPTIONS
+        self._dropped_space = b"" if options & KEEP_LEADING_SPACE else b" "
+        return negotiation(min(version, VERSION), needed, self._options)
 
     def _read_macros(self, payload: bytes) -> None:
         if payload[:1] == b"M":
-            self._envelope = Envelope()
+            self._envelope = Transaction()
         strings = payload[1:].split(b"\0")
         if payload[:1] == b"C":
             macros = dict(zip(strings[::2], map(_text, strings[1::2]), strict=False))
@@ -224,11 +292,11 @@ class Conversation:
         kept = self._envelope.recipients
         if self._is_report and self._is_report(address):
             if not self._envelope.login:
-                return wire.refusal("550 5.7.1 Log in to report mail")
+                return refusal("550 5.7.1 Log in to report mail")
             kept = self._envelope.reports
         if len(kept) < MAX_RECIPIENTS_KEPT:
             kept.append(address)
-        return self._reply(wire.RCPT, wire.CONTINUE)
+        return self._reply(RCPT, CONTINUE)
 
     def _add_headers(self, payloads: list[bytes]) -> None:
         *strings, rest = b"".join(payloads).split(b"\0")

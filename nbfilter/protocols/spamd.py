@@ -1,4 +1,4 @@
-"""spamd's side of a connection, without a socket: one request in, one response out.
+"""SpamAssassin's spamd protocol, as spamc and Exim speak it: one request in, one response out.
 
 A request is `METHOD SPAMC/1.5`, header lines, an empty line and a message.
 """
@@ -6,9 +6,16 @@ A request is `METHOD SPAMC/1.5`, header lines, an empty line and a message.
 import re
 import zlib
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
-from nbfilter.values import LABELS, Label
+from nbfilter.mail.authentication import login_in
+from nbfilter.mail.stamp import Stamp, details, shown
+from nbfilter.protocols.admission import Fault
+from nbfilter.protocols.backend import Backend, Judgement
+from nbfilter.protocols.session import Session
+from nbfilter.protocols.settings import Listener
+from nbfilter.values import LABELS, Label, Vote
 
 MAX_HEAD = 8192
 
@@ -20,6 +27,9 @@ PROBE = b"PING SPAMC/1.5\r\n\r\n", PONG
 _REQUEST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(1\.\d)\r?")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _BEFORE_SPAMC_BODY = re.compile(rb"\r\n\r\n|\n\n")
+
+# A client sends as soon as it has connected, and hangs up as soon as it has its answer.
+GRACE_SECONDS = 1.0
 
 
 class Status(IntEnum):
@@ -42,6 +52,13 @@ class Refusal(Exception):
     def response(self) -> bytes:
         # No empty line follows: spamc ignores the code, and would take that for success.
         return f"SPAMD/1.0 {self.status.value} {self.status.name} {self}\r\n".encode()
+
+
+_BUSY = Refusal("try again later", Status.EX_TEMPFAIL)
+_REFUSALS: dict[Fault, Refusal] = {
+    "untrusted": Refusal("not a trusted network", Status.EX_NOPERM),
+    "timeout": Refusal("the request took too long", Status.EX_TIMEOUT),
+}
 
 
 class Request(NamedTuple):
@@ -186,3 +203,109 @@ def without_body(raw: bytes) -> bytes:
     """What HEADERS stamps: exactly the part that spamc does not append from its own copy."""
     separator = _BEFORE_SPAMC_BODY.search(raw)
     return raw[: separator.end()] if separator else raw
+
+
+class SpamdSession(Session):
+    def __init__(self, listener: Listener, backend: Backend) -> None:
+        super().__init__(listener, backend)
+        self._reader: RequestReader | None = RequestReader(backend.admission.limits.message_bytes)
+        self._answered = self._input_ended = False
+        self.deadline.time_message(True)
+
+    def receive(self, data: bytes) -> None:
+        """Empty `data` is the end of the client's input."""
+        if self._reader is None:
+            return
+        try:
+            request = self._reader.feed(data) if data else self._reader.finish()
+            if not self.hold(len(request.raw) if request else self._reader.buffered):
+                self._refuse(_BUSY)
+            elif request:
+                self._reader = None
+                self._serve(request)
+        except Refusal as refusal:
+            fault: Fault = "size" if refusal.status == Status.EX_DATAERR else "protocol"
+            self.observer.fault(fault, f"spamd {self.listener.listen}: {refusal}")
+            self._refuse(refusal)
+
+    def eof_received(self) -> bool:
+        if self._reader and not self._reader.started:
+            return False  # A load balancer's check, and no fault.
+        self._input_ended = True
+        self.data_received(b"")
+        return not self._answered
+
+    def turn_away(self, fault: Fault) -> None:
+        if not self._answered:
+            self._refuse(_REFUSALS.get(fault, _BUSY))
+        self.transport.close()
+
+    def patience(self) -> float:
+        at_work = self._reader.buffered if self._reader else not self._answered
+        if self.admission.draining and not at_work and not self.transport.get_write_buffer_size():
+            return GRACE_SECONDS
+        return super().patience()
+
+    def _serve(self, request: Request) -> None:
+        if request.method == "PING":
+            self._answer(PONG)
+        elif request.method == "TELL":
+            self._tell(request)
+        else:
+            self.wait_for(self._judge(request), self._answer)
+
+    async def _judge(self, request: Request) -> bytes:
+        # Exim names all the recipients of its one copy.
+        recipients = request.user.replace(",", " ").split()
+        login = login_in(request.raw, self.backend.decider.server_names)
+        envelope = self.listener.envelope(recipients, None, login)
+        judgement = await self.backend.judge(request.raw, envelope)
+        self.backend.conclude(self.listener, judgement, "answered", user=request.user)
+        return _respond(request, judgement)
+
+    def _tell(self, request: Request) -> None:
+        if not self.listener.allow_tell:
+            raise Refusal("TELL is off; see allow_tell", Status.EX_NOPERM)
+        label = label_told(request)
+        if not request.raw.strip():
+            raise Refusal("there is no message to learn")
+        vote = Vote(request.raw, label, "mark", self.backend.decider.user(request.user), "spamd")
+        self.wait_for(self.backend.teach([vote]), partial(self._told, label))
+
+    def _told(self, label: Label | None, kept: bool) -> None:
+        self._answer(told_response(label) if kept else _BUSY.response())
+        self.transport.close()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._reader = None
+        self.hold(0)
+        self._answer(refusal.response())
+
+    def _answer(self, response: bytes) -> None:
+        # Closing while the client still sends would reset the connection and lose the answer.
+        self._answered = True
+        self.transport.write(response)
+        if self._input_ended:
+            self.transport.close()
+        elif not self.transport.is_closing():
+            self.transport.write_eof()
+
+
+def _respond(request: Request, judgement: Judgement) -> bytes:
+    decision, result = judgement.decision, judgement.decision.result
+    is_spam, score = shown(decision)
+    rejects = decision.action == "reject"
+    body = None
+    if request.method == "SYMBOLS":
+        symbols = [result.verdict, result.reason] + ["reject"] * rejects
+        body = ",".join([f"NBFILTER_{symbol.upper()}" for symbol in symbols]).encode()
+    elif request.method == "REPORT" or (request.method == "REPORT_IFSPAM" and is_spam):
+        report = details(decision, judgement.id)
+        body = report.encode() + (b"; action=reject\n" if rejects else b"\n")
+    elif request.method == "REPORT_IFSPAM":
+        body = b""
+    elif request.method == "PROCESS":
+        body = Stamp.of(decision, judgement.id).on(request.raw)
+    elif request.method == "HEADERS":
+        body = Stamp.of(decision, judgement.id).on(without_body(request.raw))
+    return verdict_response(request, is_spam, score, decision.required, body)

@@ -8,13 +8,10 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import astuple, replace
 
-from nbfilter.decide.lists import is_entry
 from nbfilter.errors import ConfigError
-from nbfilter.messagelog import search
-from nbfilter.messagelog.entry import Entry
-from nbfilter.messagelog.log import DAY, HOUR, MessageLog
-from nbfilter.messagelog.settings import LogSettings
-from nbfilter.messagelog.storage import LogDatabase
+from nbfilter.store.log import search
+from nbfilter.store.log.entry import Entry, LogSettings
+from nbfilter.store.log.reader import DAY, HOUR, MessageLog
 from nbfilter.values import Step, printable, user_id
 
 # Mail that is further from the threshold, in points, is not worth a look.
@@ -31,9 +28,10 @@ _JSON, _MSGPACK = msgspec.json.Encoder().encode, msgspec.msgpack.Encoder().encod
 
 
 class LogWriter:
-    def __init__(self, database: LogDatabase, domain: str) -> None:
-        self._database = database
-        self._domain = domain
+    def __init__(self, log: MessageLog) -> None:
+        """The log must exist."""
+        assert log.database
+        self._log, self._database, self._domain = log, log.database, log.domain
 
     def add(self, entries: Sequence[Entry], dropped: int = 0) -> None:
         """All or none. `dropped` is how many were lost since the last that were added."""
@@ -86,7 +84,7 @@ class LogWriter:
         user = user_id(printable(user), self._domain)
         if not user or user.startswith("@"):  # To a search that would mean many.
             raise ConfigError("name one user to erase, such as bob@example.com")
-        log, query = MessageLog(self._database, self._domain), self._database.query
+        log, query = self._log, self._database.query
         with self._database.writing():
             name = search.recipient_name(user, self._domain)
             sent = set(log.numbers(search.sent_by(user)))
@@ -121,7 +119,7 @@ class LogWriter:
     def swap_note(self, name: str, old: str, new: str) -> bool:
         """False, and nothing is changed, if another process has changed it first."""
         with self._database.writing():
-            if MessageLog(self._database, self._domain).note(name) != old:
+            if self._log.note(name) != old:
                 return False
             self._database.query("DELETE FROM log_notes WHERE name = ?", [name])
             self._database.insert("log_notes", [(name, new)] if new else [])
@@ -130,7 +128,7 @@ class LogWriter:
     def add_step(self, entry: Entry, step: Step) -> None:
         """For what befell it later."""
         with self._database.writing():
-            for stored in MessageLog(self._database, self._domain).with_numbers([entry.number]):
+            for stored in self._log.with_numbers([entry.number]):
                 self._replace(stored, replace(stored, steps=(*stored.steps, step)))
 
     def _last(self, table: str) -> tuple[int, int]:
@@ -192,4 +190,4 @@ def _counted_as(entry: Entry) -> list[str]:
     names: list[str] = ["rejected" if entry.disposition == "rejected" else entry.verdict]
     if entry.action in ("note", "leave"):
         names.append(entry.action)
-    return names + [step.text for step in entry.steps if is_entry(step)]
+    return names + [step.text for step in entry.steps if step.is_entry]

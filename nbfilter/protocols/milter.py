@@ -1,13 +1,13 @@
-"""A milter connection: the codec's events, answered with our decisions."""
+"""A milter connection from Postfix or Sendmail: its events, answered with our decisions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from nbfilter.mail.stamp import Stamp
+from nbfilter.protocols import milter_wire as wire
 from nbfilter.protocols.admission import Fault
 from nbfilter.protocols.backend import Backend
-from nbfilter.protocols.milter import wire
-from nbfilter.protocols.milter.codec import Conversation, Envelope, Event, Message, ProtocolError
+from nbfilter.protocols.milter_wire import Conversation, Event, Message, ProtocolError, Transaction
 from nbfilter.protocols.session import Session
 from nbfilter.protocols.settings import Listener
 from nbfilter.values import Vote, user_id
@@ -22,10 +22,6 @@ _MAX_UNREAD = 2**20
 _TOO_LARGE = wire.refusal("552 5.3.4 Message too big")
 _TRY_LATER = wire.refusal("451 4.3.0 Try again later")
 _NOTHING_ATTACHED = wire.refusal("550 5.6.0 Forward the message as an attachment")
-
-
-def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], Session]:
-    return partial(MilterSession, listener, backend)
 
 
 class MilterSession(Session):
@@ -57,7 +53,7 @@ class MilterSession(Session):
             for event in events:
                 if isinstance(event, bytes):
                     self.transport.write(event)
-                elif isinstance(event, Envelope):
+                elif isinstance(event, Transaction):
                     self._answer_data(event)
                 else:
                     self.wait_for(self._answer_message(event), partial(self._resume, events))
@@ -81,7 +77,7 @@ class MilterSession(Session):
         self.observer.fault("protocol", f"milter {self.listener.listen}: {cause}")
         self.transport.abort()
 
-    def _answer_data(self, envelope: Envelope) -> None:
+    def _answer_data(self, envelope: Transaction) -> None:
         if envelope.login and not (envelope.reports or self.listener.filter_authenticated):
             self._conversation.skip_body()  # The header says whom the user wrote to.
         self.transport.write(wire.CONTINUE)

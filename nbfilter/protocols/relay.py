@@ -12,9 +12,9 @@ from nbfilter.mail.authentication import login_in
 from nbfilter.mail.stamp import Stamp
 from nbfilter.protocols.admission import Admission
 from nbfilter.protocols.backend import Backend, Disposition, Judgement
+from nbfilter.protocols.next_hop import Client, NextHop, NextHopError
 from nbfilter.protocols.settings import Listener
-from nbfilter.protocols.smtp.next_hop import Client, NextHop, NextHopError
-from nbfilter.protocols.smtp.wire import (
+from nbfilter.protocols.smtp_wire import (
     PIECE_BYTES,
     Party,
     encode,

@@ -10,11 +10,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from nbfilter.decide.patterns import matching
-from nbfilter.mail.addresses import as_copied, readable_address
+from nbfilter.mail.addresses import as_copied, ascii_domain, readable_address
 from nbfilter.mail.spacing import squeeze
-from nbfilter.messagelog.entry import Entry, Search
-from nbfilter.messagelog.storage import LogDatabase
+from nbfilter.store.log.entry import Entry, Search
+from nbfilter.store.log.storage import LogDatabase
 from nbfilter.values import printable, user_id
 
 Condition = tuple[str, list[object]]
@@ -41,7 +40,7 @@ def id_sought(text: str) -> str:
 @lru_cache(maxsize=4096)
 def recipient_name(address: str, domain: str) -> str:
     """As `log_recipients` has it. `domain` is that of users whose names have none."""
-    return "".join(matching(user_id(address, domain))[:1])
+    return _as_in_dns(user_id(address, domain))
 
 
 def index(database: LogDatabase, entries: Iterable[Entry], domain: str) -> None:
@@ -88,7 +87,7 @@ def condition(search: Search, database: LogDatabase, domain: str) -> Condition:
 
 
 def sent_by(address: str) -> Condition:
-    return _holds("senders", f"\n{''.join(matching(address)[:1])}\n")
+    return _holds("senders", f"\n{_as_in_dns(address)}\n")
 
 
 def sent_to(users: Sequence[str], database: LogDatabase) -> Condition:
@@ -99,7 +98,7 @@ def sent_to(users: Sequence[str], database: LogDatabase) -> Condition:
 def _in_domain(column: str, name: str) -> list[Condition]:
     """People leave out the @ before a domain."""
     if name.startswith("@") or ("." in name and "@" not in name):
-        domain = matching("@" + name.removeprefix("@"))[0][1:]
+        domain = _as_in_dns("@" + name.removeprefix("@"))[1:]
         return [_holds(column, f"{start}{domain}\n") for start in "@."]
     return []
 
@@ -121,8 +120,13 @@ def _addresses(*groups: Iterable[str]) -> str:
 def _spellings(address: str) -> list[str]:
     """As DNS has it and as people read it, with its +detail and without."""
     address = address.strip("<>").lower()
-    whole = [one for one in matching(address)[:2] if not one.startswith("@")]
-    return [*whole, printable(readable_address(address))]
+    whole = _as_in_dns(address)
+    return [whole, user_id(whole), printable(readable_address(address))]
+
+
+def _as_in_dns(address: str) -> str:
+    local_part, at, domain = address.rpartition("@")
+    return f"{local_part}@{ascii_domain(domain)}" if at else address
 
 
 def _lines(texts: Iterable[str]) -> str:

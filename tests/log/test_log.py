@@ -15,10 +15,10 @@ from harness.postgres import Postgres
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.key import key_of
 from nbfilter.mail.stamp import other_verdict
-from nbfilter.messagelog import storage
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import DAY, MessageLog
-from nbfilter.messagelog.settings import LogSettings
+from nbfilter.store.log import storage
+from nbfilter.store.log.entry import LogSettings, Search
+from nbfilter.store.log.reader import DAY, MessageLog
+from nbfilter.store.log.writer import LogWriter
 from nbfilter.store.opening import connect
 from nbfilter.values import Step
 
@@ -50,7 +50,7 @@ def ids(log, **wanted):
 
 
 def tidy(log, now=NOW, **settings):
-    while not log.writer.tidy(LogSettings(**settings), now):
+    while not LogWriter(log).tidy(LogSettings(**settings), now):
         pass
 
 
@@ -58,7 +58,7 @@ def test_an_entry_comes_back_as_it_went_in(log, model):
     written = entry(
         model, b"X-Spam-Flag: NO\n" + spam(1000, subject="Größe\t\\N \0"), queue_id="Q1"
     )
-    log.writer.add([written])
+    LogWriter(log).add([written])
     assert list(log.search(Search())) == [replace(written, number=1)]
     assert (written.other_verdict, written.sender) == ("ham", "sender1000@example.net")
 
@@ -77,7 +77,7 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
         for n in range(1500)
     ]
     for part in (rows[:100], rows[100:-200], rows[-200:]):
-        log.writer.add(part)
+        LogWriter(log).add(part)
     senders = {"A@x.org": ("a@", "a+"), "@x.org": ("a", "b"), "b@x.org": ()}
     for (sender, starts), to, verdict, since in product(
         senders.items(), [None, "bob@example.com"], [None, "spam"], [None, NOW - 900]
@@ -94,7 +94,7 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
     assert ids(log, sender="bounces@relay.test", before=3) == [rows[1].id, rows[0].id]
     assert ids(log, id=f"550 5.7.1 Message refused as spam (id {rows[9].id})") == [rows[9].id]
     tidy(log, now=rows[700].time + DAY, days=1)
-    log.writer.erase("bob")
+    LogWriter(log).erase("bob")
     left = [one for one in rows[700:] if one.recipients == ["ann@example.org"]]
     assert ids(log, verdict="ham") == [one.id for one in reversed(left) if one.verdict == "ham"]
     for table in ("log_search", "log_recipients"):
@@ -103,7 +103,7 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
 
 def test_any_part_of_a_name_or_kept_subject_is_found_as_people_type_it(log, model):
     wanted = spam(1000, sender="Ann_B@xn--bcher-kva.example", subject="GRÖSSE 100% می\u200cروم")
-    log.writer.add(
+    LogWriter(log).add(
         [
             entry(model, wanted, ["Carol.Roe+x@example.com"], "all", id="wanted"),
             entry(model, ham(1000, subject="größe, unkept"), ["a@notexample.com"], id="annxb"),
@@ -126,7 +126,7 @@ def test_any_part_of_a_name_or_kept_subject_is_found_as_people_type_it(log, mode
 def test_the_log_of_release_2_opens_whole(location, model, tmp_path, monkeypatch):
     rows = [entry(model, spam(1000, subject="Größe"), ["bob"]), entry(model, ham(1001), ["a@b.c"])]
     with MessageLog.open(str(tmp_path / "other"), create=True) as source:
-        source.writer.add(rows)
+        LogWriter(source).add(rows)
         with monkeypatch.context() as patch:
             patch.setattr(storage, "_MIGRATIONS", storage._MIGRATIONS[:1])
             old = storage.open_log(location, 1, True, lambda _: None)
@@ -141,20 +141,22 @@ def test_the_log_of_release_2_opens_whole(location, model, tmp_path, monkeypatch
 
 def test_a_sender_cannot_take_an_id_by_choosing_it_as_message_id(log, model):
     real = entry(model, ham(1000), queue_id="ABC123")
-    log.writer.add([real, *(entry(model, spam(1, Message_ID=x)) for x in (real.id, "<abc123>"))])
+    LogWriter(log).add(
+        [real, *(entry(model, spam(1, Message_ID=x)) for x in (real.id, "<abc123>"))]
+    )
     for name in (real.id, "ABC123", "1000@mail.example", "<1000@mail.example>"):
         assert [one.id for one in log.with_id(name)] == [real.id]
 
 
 def test_text_goes_after_14_days_and_the_row_after_30(log, model):
-    log.writer.add([entry(model, spam(1000 + n), time=NOW - n * DAY) for n in (13, 15, 29, 31)])
+    LogWriter(log).add([entry(model, spam(1000 + n), time=NOW - n * DAY) for n in (13, 15, 29, 31)])
     tidy(log)
     assert [bool(one.excerpt) for one in log.search(Search())] == [True, False, False]
     assert sum(count for _, _, count in log.counts(["spam"], 0)) == 3
     tidy(log, days=0)
     for table in ("log", "log_texts", "log_search", "log_recipients"):
         assert log._query(f"SELECT * FROM {table}") == []
-    log.writer.add([entry(model, spam(1000), id="next")])
+    LogWriter(log).add([entry(model, spam(1000), id="next")])
     assert ids(log, verdict="spam") == ["next"]
 
 
@@ -163,7 +165,9 @@ def test_the_file_stays_near_its_size_and_text_crowds_out_no_rows(model, model_p
     kept.excerpt = kept.excerpt._replace(text=b"word " * 600)
     with MessageLog.open(str(model_path), create=True) as log:
         for _ in range(50):
-            log.writer.add([replace(kept, id=f"{random.getrandbits(48):x}") for _ in range(100)])
+            LogWriter(log).add(
+                [replace(kept, id=f"{random.getrandbits(48):x}") for _ in range(100)]
+            )
             tidy(log, max_megabytes=2)
         found = list(log.search(Search()))
     assert len(found) > 1500 and found[0].excerpt and not found[500].excerpt
@@ -172,7 +176,7 @@ def test_the_file_stays_near_its_size_and_text_crowds_out_no_rows(model, model_p
 
 def test_erasing_a_user_leaves_nothing_of_theirs(log, model, location):
     named = (Step("allowed", "allow @x.org for zed@example.com"),)
-    log.writer.add(
+    LogWriter(log).add(
         [
             entry(model, spam(1000, subject="secretword"), ["Zed+x@example.com"]),
             entry(model, ham(1001), ["zed"], steps=named, reason="allowed"),
@@ -181,23 +185,23 @@ def test_erasing_a_user_leaves_nothing_of_theirs(log, model, location):
             entry(model, ham(1004), id="other"),
         ]
     )
-    log.writer.add_report(NOW, "warning", "Set aside", ["zed@example.com"], "zed@example.com")
-    assert log.writer.erase("zed") == 4
+    LogWriter(log).add_report(NOW, "warning", "Set aside", ["zed@example.com"], "zed@example.com")
+    assert LogWriter(log).erase("zed") == 4
     assert (ids(log), ids(log, recipient="ann@example.com")) == (["other", "both"], ["both"])
     tables = ("log", "log_search", "log_recipients", "log_texts", "log_counts", "log_reports")
     stored = repr([log._query(f"SELECT * FROM {table}") for table in tables]).encode()
     stored += b"".join(path.read_bytes() for path in Path("/").glob(f"{location[1:]}-messages*"))
     assert b"zed@" not in stored.lower() and b"secretword" not in stored
     with pytest.raises(nbfilter.NbfilterError, match="one user"):
-        log.writer.erase("@example.com")
+        LogWriter(log).erase("@example.com")
 
 
 def test_neither_waits_for_the_other_and_backups_leave_the_log_out(log, model, location, tmp_path):
     database = connect(location)
     with database.writing():
-        log.writer.add([entry(model, spam(1000, subject="onlyinthelog"))])
+        LogWriter(log).add([entry(model, spam(1000, subject="onlyinthelog"))])
     database.close()
-    with log._database.writing(), nbfilter.Model.open(location, wait=1) as learner:
+    with log.database.writing(), nbfilter.Model.open(location, wait=1) as learner:
         assert learner.mark(ham(1000), "spam") == "learned"
         learner.backup(tmp_path / "backup")
     assert b"onlyinthelog" not in (tmp_path / "backup").read_bytes()
@@ -236,7 +240,7 @@ def test_another_filters_verdict(header, verdict):
 
 def test_an_id_is_found_as_people_paste_it(log, model):
     real = entry(model, spam(1000, Message_ID="<a@x.org> (added by postmaster@x.org)"))
-    log.writer.add([real])
+    LogWriter(log).add([real])
     wrapped = f"<bob@example.com>: 550 5.7.1 Message refused as spam (id\n    {real.id}) (in reply"
     quoted = f"> X-Nbfilter: id={'0' * 12}\n> 550 refused as spam (id\n>     {real.id}) (in"
     for text in (
@@ -252,20 +256,22 @@ def test_an_id_is_found_as_people_paste_it(log, model):
 
 def test_many_forged_message_ids_do_not_hide_the_real_message(log, model):
     real = entry(model, ham(1000))
-    log.writer.add([real, *[entry(model, spam(1, Message_ID=real.id))] * 150])
+    LogWriter(log).add([real, *[entry(model, spam(1, Message_ID=real.id))] * 150])
     for text in (real.id, f"refused as spam (id {real.id})"):
         assert [one.id for one in log.with_id(text)] == [real.id]
 
 
 def test_erasing_finds_a_user_who_logged_in_without_a_domain(log, model):
     sent = entry(model, ham(1000), user="zed", reason="authenticated", action="leave")
-    log.writer.add([sent])
+    LogWriter(log).add([sent])
     assert ids(log, sender="zed") == [sent.id]
-    assert (log.writer.erase("zed"), ids(log)) == (1, [])
+    assert (LogWriter(log).erase("zed"), ids(log)) == (1, [])
 
 
 def test_erasing_a_user_leaves_longer_names_whole(log, model):
     named = (Step("allowed", "allow ann@example.com.au for joann@example.com"),)
-    log.writer.add([entry(model, ham(1000), ["ann@example.com", "joann@example.com"], steps=named)])
-    assert log.writer.erase("ann") == 1
+    LogWriter(log).add(
+        [entry(model, ham(1000), ["ann@example.com", "joann@example.com"], steps=named)]
+    )
+    assert LogWriter(log).erase("ann") == 1
     assert [one.steps for one in log.search(Search())] == [named]

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from nbfilter.batches import batched
-from nbfilter.messagelog.entry import Entry, Search
-from nbfilter.messagelog.search import Condition, bare_id, condition, id_sought, index
-from nbfilter.messagelog.storage import LogDatabase, open_log
+from nbfilter.store.log.entry import Entry, Search
+from nbfilter.store.log.search import Condition, bare_id, condition, id_sought, index
+from nbfilter.store.log.storage import LogDatabase, open_log
 from nbfilter.values import Excerpt, Step
-
-if TYPE_CHECKING:
-    from nbfilter.messagelog.writer import LogWriter
 
 HOUR, DAY = 3600, 86_400
 WAIT = 30.0
@@ -57,8 +54,8 @@ class MessageLog:
     """For one thread at a time. A log that has not been made yet reads as an empty one."""
 
     def __init__(self, database: LogDatabase | None, domain: str) -> None:
-        self._database = database
-        self._domain = domain
+        self.database = database
+        self.domain = domain
 
     @classmethod
     def open(cls, model: str, domain: str = "", create: bool = False, wait: float = WAIT) -> Self:
@@ -76,19 +73,12 @@ class MessageLog:
         self.close()
 
     def close(self) -> None:
-        if self._database:
-            self._database.close()
+        if self.database:
+            self.database.close()
 
     @property
     def exists(self) -> bool:
-        return self._database is not None
-
-    @property
-    def writer(self) -> "LogWriter":
-        from nbfilter.messagelog.writer import LogWriter
-
-        assert self._database
-        return LogWriter(self._database, self._domain)
+        return self.database is not None
 
     def search(self, search: Search, limit: int | None = None) -> Iterator[Entry]:
         """Newest first."""
@@ -198,14 +188,14 @@ class MessageLog:
         return rows[0][0] if rows else ""
 
     def _condition(self, search: Search) -> Condition:
-        return condition(search, self._database, self._domain) if self._database else ("", [])
+        return condition(search, self.database, self.domain) if self.database else ("", [])
 
     def _index_old_rows(self) -> None:
-        assert self._database
+        assert self.database
         last = self._one("SELECT max(number) FROM log_search")
         sql = f"{_ENTRIES} WHERE number > ? ORDER BY number LIMIT ?"
         while rows := self._query(sql, [last, _BLOCK_ROWS]):
-            index(self._database, map(_entry, rows), self._domain)
+            index(self.database, map(_entry, rows), self.domain)
             last = rows[-1][0]
 
     def _one(self, sql: str, *values: float) -> int:
@@ -213,7 +203,7 @@ class MessageLog:
         return (rows[0][0] or 0) if rows else 0
 
     def _query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        return self._database.query(sql, values) if self._database else []
+        return self.database.query(sql, values) if self.database else []
 
 
 def _entry(row: tuple[Any, ...]) -> Entry:

@@ -1,6 +1,6 @@
 from msgspec.msgpack import decode, encode
 
-from nbfilter.daemon.outbox import batch_channel, send_batches, waiting_batches
+from nbfilter.daemon.channels import batch_channel, send_batches, waiting_batches
 
 
 def arrived(end):

@@ -21,13 +21,13 @@ from harness.servers import wait_for
 from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon import recorder
-from nbfilter.daemon.counters import SharedCounters
-from nbfilter.daemon.outbox import batch_channel, send_batches
-from nbfilter.messagelog import sqlite
-from nbfilter.messagelog.entry import Search
-from nbfilter.messagelog.log import MessageLog
+from nbfilter.daemon.channels import batch_channel, send_batches
+from nbfilter.daemon.health import SharedCounters
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
+from nbfilter.store.log import storage
+from nbfilter.store.log.entry import Search
+from nbfilter.store.log.reader import MessageLog
 
 
 def logged(db, count=0):
@@ -117,8 +117,8 @@ async def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
     model, model_path, monkeypatch
 ):
     monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
-    monkeypatch.setattr(sqlite, "LEAST_FREE_BYTES", 2**62)
-    monkeypatch.setattr(sqlite, "LEAST_FREE_SHARE", 1)
+    monkeypatch.setattr(storage, "LEAST_FREE_BYTES", 2**62)
+    monkeypatch.setattr(storage, "LEAST_FREE_SHARE", 1)
     board, (sending, receiving), (stop, other) = (
         SharedCounters(),
         batch_channel(),

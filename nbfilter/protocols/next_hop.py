@@ -6,10 +6,10 @@ import ssl
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+from nbfilter.errors import ConfigError
 from nbfilter.protocols.admission import Deadline
 from nbfilter.protocols.settings import Listener, parse_address
-from nbfilter.protocols.smtp import tls
-from nbfilter.protocols.smtp.wire import (
+from nbfilter.protocols.smtp_wire import (
     END,
     MalformedReply,
     ReplyParser,
@@ -158,7 +158,7 @@ class NextHop:
         self.name = listener.next_hop
         self.is_lmtp = listener.next_hop_is_lmtp
         self._address = parse_address(listener.next_hop)
-        self._tls = tls.next_hop_context(listener)
+        self._tls = next_hop_context(listener)
         self._hello = f"{'LHLO' if self.is_lmtp else 'EHLO'} {socket.gethostname()}\r\n".encode()
         self._idle: list[Client] = []
 
@@ -221,3 +221,16 @@ class NextHop:
 def _require(reply: bytes) -> None:
     if not is_success(reply):
         raise NextHopError(f"it said {summary(reply)}")
+
+
+def next_hop_context(listener: Listener) -> ssl.SSLContext | None:
+    """It verifies the certificate and the host name."""
+    if not listener.next_hop_tls:
+        return None
+    try:
+        return ssl.create_default_context(cafile=listener.next_hop_ca or None)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot load {listener.next_hop_ca}: {error.strerror}; next_hop_ca must name a PEM "
+            "file that the daemon's user can read"
+        ) from None

@@ -1,1 +1,0 @@
-"""The milter protocol, version 6, as Postfix and Sendmail speak it."""

@@ -1,1 +1,0 @@
-"""The SMTP and LMTP proxy."""

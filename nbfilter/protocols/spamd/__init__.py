@@ -1,1 +1,0 @@
-"""SpamAssassin's spamd protocol, as spamc and Exim speak it."""
