@@ -97,7 +97,9 @@ def overview_page(checkup: Checkup, desk: Desk, asked: Asked) -> Page:
     points += [_point(one) for one in diagnoses if one.state == "warn"]
     points += _of_the_last_report(desk, points)
     if totals["dropped"]:
-        action = f"{totals['dropped']:,} rows were dropped; see why with `journalctl -u nbfilter`."
+        action = (
+            f"{totals['dropped']:,} messages are missing; see why with `journalctl -u nbfilter`."
+        )
         points.append(Point("warning", "The log is not complete", action))
     if not any(traffic.values()):
         points.append(NO_LIVE_MAIL)

@@ -46,7 +46,7 @@ LEAST_OF_A_CLASS = 1_000
 STALE_SECONDS = 60 * 86_400
 
 _TOO_FEW = (
-    "the ledger has too little mail to spare a sample; run `nbfilter sync` or `nbfilter train`"
+    "it has learned too little mail to spare a sample; run `nbfilter sync` or `nbfilter train`"
 )
 
 
@@ -242,12 +242,12 @@ def ledger_holdout(model: Model) -> ScoredSet:
         for label, count in counts.items()
     }
     method = (
-        f"The newest {_NEWEST:.0%} of the {'lessons' if observes else 'training mail'} of each "
+        f"The newest {_NEWEST:.0%} of the {'learned' if observes else 'training'} mail of each "
         "class, scored by a model that learned all the rest."
     )
     if min(shares.values()) < 1:
         method += (
-            f" The ledger is large, so both parts come from a random {shares['ham']:.0%} "
+            f" There is much mail, so both parts come from a random {shares['ham']:.0%} "
             f"of its ham and {shares['spam']:.0%} of its spam."
         )
     scored = ScoredSet(method, explain=True)
@@ -255,7 +255,7 @@ def ledger_holdout(model: Model) -> ScoredSet:
     def lessons(sampled: bool) -> Labelled:
         for excerpt, label, kinds in model.lessons(shares):
             if sampled == (observes or "training" in kinds):
-                yield label, Specimen(f"a lesson from {excerpt.sender or 'nobody'}", excerpt)
+                yield label, Specimen(f"a message from {excerpt.sender or 'nobody'}", excerpt)
 
     with (
         Holdout(lessons(sampled=True), _NEWEST) as split,

@@ -112,16 +112,6 @@ def test_a_server_without_tls_never_gets_the_password(sync):
         assert "STARTTLS" in result.stderr
 
 
-def test_password_errors_do_not_show_the_password(dovecot, sync, monkeypatch):
-    result = sync(dovecot.url.replace(BOB, "bob:hunter2"))
-    assert "with no password" in result.stderr and "hunter2" not in result.output
-    monkeypatch.setenv("NBFILTER_SYNC_PASSWORD", "hunter2")
-    result = sync("--ca-file", dovecot.ca, dovecot.url)
-    assert "refused the login" in result.stderr and "hunter2" not in result.output
-    monkeypatch.delenv("NBFILTER_SYNC_PASSWORD")
-    assert "no IMAP password" in sync(dovecot.url).stderr
-
-
 def test_a_folder_whose_numbers_do_not_fit_on_one_line(dovecot, monkeypatch):
     """As at 160,000 messages, with both limits scaled down."""
     folder = dovecot.maildir(BOB) / ".Large"
@@ -140,3 +130,14 @@ def test_one_source_serves_a_list_of_users(dovecot, sync, monkeypatch):
     assert "list the users" in sync().stderr
     monkeypatch.setenv("NBFILTER_SYNC_USERS", f"{ANN}, {BOB}")
     assert "Read 2 mailboxes" in sync("--ca-file", dovecot.ca).stdout
+
+
+def test_password_errors_do_not_show_the_password(dovecot, sync, monkeypatch):
+    """It comes last, as after a wrong password Dovecot delays the next login by seconds."""
+    result = sync(dovecot.url.replace(BOB, "bob:hunter2"))
+    assert "with no password" in result.stderr and "hunter2" not in result.output
+    monkeypatch.setenv("NBFILTER_SYNC_PASSWORD", "hunter2")
+    result = sync("--ca-file", dovecot.ca, dovecot.url)
+    assert "refused the login" in result.stderr and "hunter2" not in result.output
+    monkeypatch.delenv("NBFILTER_SYNC_PASSWORD")
+    assert "no IMAP password" in sync(dovecot.url).stderr

@@ -106,7 +106,7 @@ def test_an_old_ledger_is_pointed_out(report, model, days, warned):
 def test_a_mistake_of_the_ledger_is_named_so_that_history_finds_it(report, model):
     model.teach(Vote(raw, "ham") for raw in dated(spam, [7000], time.time()))
     worst, *_ = json.loads(report("--json").stdout)["mistakes"]
-    sender = worst["source"].removeprefix("a lesson from ")
+    sender = worst["source"].removeprefix("a message from ")
     assert "ham " in run("--db", model.location, "history", "--sender", sender).stdout
 
 
