@@ -6,21 +6,22 @@ both filters must evaluate SPF and verify the signature. Both ask the same nsd.
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import click
 
 from benchmarks.checks import OWN, ZONE, from_the_firm
+from benchmarks.mail import Mail
 from benchmarks.peers import rspamd
 from benchmarks.speed import clients, daemon
 from benchmarks.speed.bench import USER, Bench
 from benchmarks.speed.report import Target
-from benchmarks.speed.serving import WARM_UP, Service, compare
+from benchmarks.speed.serving import WARM_UP, Service, compare, spread, trained_rspamd
 from harness import milter
 from harness.dns import NameServer, signed, txt
 
-COUNT = 400
+COUNT = 600
 LIMIT = 0.5
 """Of rspamd's CPU."""
 
@@ -35,23 +36,28 @@ def measure(bench: Bench) -> Iterator[Target]:
     with ExitStack() as stack:
         dns = stack.enter_context(NameServer(*ZONE, _SERVICE, f"{HOST}. A {OWN}")).address
         ours = stack.enter_context(daemon.running(bench.site.copy(bench.new_folder()), dns))
-        peer = stack.enter_context(rspamd.running(bench.new_folder(), bench.folder, dns))
-        peer.train(bench.older)
+        peer = trained_rspamd(bench, stack, dns)
+        passed = []
 
         def ask_peer(raw: bytes) -> None:
-            if missing := _PASSES - peer.symbols(raw, _ENVELOPE).keys():
-                raise click.ClickException(f"rspamd gave no {missing}, so its figures are void")
+            passed.append(peer.symbols(raw, _ENVELOPE).keys() >= _PASSES)
 
         client = clients.milter_fresh(ours.ports["milter"], (HOST, OWN), b"sender=verified")
         services = {
             OURS: Service([ours.pid], client, ours),
             RSPAMD: Service(peer.pids, clients.connecting_each_time(ask_peer)),
         }
+        warm_up = _signed(spread(bench.older, WARM_UP))
+        for service in services.values():
+            service.serve(warm_up)
         for kind, mails in (("small", bench.newer), ("modern", bench.modern)):
-            some = mails[:: max(len(mails) // COUNT, 1)]
-            raws = [signed(from_the_firm(mail.raw), "firm.example") for mail in some]
-            for service in services.values():
-                service.serve(raws[:WARM_UP])
-            cpu = compare(f"Checking {kind} mail", services, raws[WARM_UP:])
+            cpu = compare(f"Checking {kind} mail", services, _signed(spread(mails, COUNT)))
+            # It and the signer disagree on the canonical form of a rare 8-bit body.
+            if sum(passed) < 0.99 * len(passed):
+                raise click.ClickException("rspamd verified too little, so the figures are void")
             name = f"{OURS}, {kind}: CPU / that of rspamd {rspamd.version()} with its stock rules"
             yield Target(name, cpu[OURS] / cpu[RSPAMD], LIMIT)
+
+
+def _signed(mails: Sequence[Mail]) -> list[bytes]:
+    return [signed(from_the_firm(mail.raw), "firm.example") for mail in mails]

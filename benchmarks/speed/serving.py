@@ -1,12 +1,13 @@
 """The daemon through each protocol, beside rspamd and, if it is installed, spampd."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
 import click
 
+from benchmarks.mail import Mail
 from benchmarks.peers import rspamd, spampd
 from benchmarks.peers.processes import free_port
 from benchmarks.speed import clients, daemon, made_mail, meter
@@ -15,7 +16,8 @@ from benchmarks.speed.meter import Cost
 from benchmarks.speed.report import Target, print_cost, print_costs_head
 
 ROUNDS = 3
-WARM_UP = 40
+WARM_UP = 200
+"""Messages that are not timed, for what a server loads or compiles on first use."""
 LARGE_MESSAGES = 12
 
 KEPT, FRESH = "SMTP, kept connection", "SMTP, fresh connections"
@@ -46,7 +48,7 @@ def measure(bench: Bench) -> Iterator[Target]:
     with ExitStack() as stack:
         services, peer = _start(bench, stack), f"rspamd {rspamd.version()}"
         for service in services.values():
-            service.serve([mail.raw for mail in bench.older[:WARM_UP]])
+            service.serve([mail.raw for mail in spread(bench.older, WARM_UP)])
         for kind, mails in (("small", bench.newer), ("modern", bench.modern)):
             cpu = compare(f"Serving {kind} mail", services, [mail.raw for mail in mails])
             for name, limit in LIMITS[kind].items():
@@ -56,26 +58,37 @@ def measure(bench: Bench) -> Iterator[Target]:
 
 
 def _start(bench: Bench, stack: ExitStack) -> dict[str, Service]:
-    ours = stack.enter_context(daemon.running(bench.site.copy(bench.new_folder())))
-    bayes = stack.enter_context(rspamd.running(bench.new_folder(), bench.folder))
-    bayes.train(bench.older)
-    if not any(bayes.check(mail.raw) for mail in bench.older[:WARM_UP]):
-        raise click.ClickException("rspamd scores nothing: it needs 200 lessons of each class")
-    ports = ours.ports
-    our_clients = {
-        KEPT: clients.smtp_kept(ports["smtp"]),
-        FRESH: clients.smtp_fresh(ports["smtp"]),
-        LMTP: clients.smtp_kept(ports["lmtp"], b"LHLO"),
-        "Milter": clients.milter_fresh(ports["milter"]),
-        "spamd": clients.spamd_check(ports["spamd"]),
+    our_clients: dict[str, Callable[[dict[str, int]], clients.Client]] = {
+        KEPT: lambda ports: clients.smtp_kept(ports["smtp"]),
+        FRESH: lambda ports: clients.smtp_fresh(ports["smtp"]),
+        LMTP: lambda ports: clients.smtp_kept(ports["lmtp"], b"LHLO"),
+        "Milter": lambda ports: clients.milter_fresh(ports["milter"]),
+        "spamd": lambda ports: clients.spamd_check(ports["spamd"]),
     }
-    services = {name: Service([ours.pid], client, ours) for name, client in our_clients.items()}
+    services = {}
+    # A daemon for each, or its caches would know the mail from the protocol before.
+    for name, client in our_clients.items():
+        ours = stack.enter_context(daemon.running(bench.site.copy(bench.new_folder())))
+        services[name] = Service([ours.pid], client(ours.ports), ours)
+    bayes = trained_rspamd(bench, stack)
     services[RSPAMD] = Service(bayes.pids, clients.connecting_each_time(bayes.check))
     if spampd.is_installed():
         port = free_port()
         pid = stack.enter_context(spampd.running(port, ours.next_hop))
         services[SPAMPD] = Service([pid], clients.smtp_kept(port), stride=15)
     return services
+
+
+def trained_rspamd(bench: Bench, stack: ExitStack, dns: str = "") -> rspamd.Rspamd:
+    peer = stack.enter_context(rspamd.running(bench.new_folder(), bench.folder, dns))
+    peer.train(bench.older)
+    if not any(peer.check(mail.raw) for mail in spread(bench.older, WARM_UP)):
+        raise click.ClickException("rspamd scores nothing: it needs 200 lessons of each class")
+    return peer
+
+
+def spread(mails: Sequence[Mail], count: int) -> Sequence[Mail]:
+    return mails[:: max(len(mails) // count, 1)][:count]
 
 
 def compare(title: str, services: Mapping[str, Service], raws: list[bytes]) -> dict[str, float]:
