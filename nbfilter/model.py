@@ -18,7 +18,7 @@ from nbfilter.decide.correspondents import Correspondents
 from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index, Replica
 from nbfilter.decide.lists import Lists
-from nbfilter.decide.message import Message
+from nbfilter.decide.message import Incoming
 from nbfilter.decide.scorer import Scorer
 from nbfilter.decide.settings import Rulebook
 from nbfilter.errors import DamagedModelError, StoreError
@@ -376,7 +376,7 @@ class Model:
     def _settings_in_force(self) -> ModelSettings:
         return self.settings.with_authserv_ids(self._ledger.summary().authserv_ids)
 
-    def _read(self, raws: Iterable[Mail], identify: bool = False) -> Iterator[list[Message]]:
+    def _read(self, raws: Iterable[Mail], identify: bool = False) -> Iterator[list[Incoming]]:
         return batched(map(partial(self.decider().read, identify=identify), raws), hashing.BATCH)
 
     def _teach_one(self, raw: Mail, label: Label | None, kind: Kind, user: str | None) -> Outcome:

@@ -22,19 +22,24 @@ HALF_TRUSTED_LESSONS = (10, 10, 0)
 
 SMOOTHING = 0.025
 SMOOTHING_POWER = 0.7
+# Many weak signs mostly repeat each other. So a ratio below this shrinks, and one above it grows.
+TELLING_RATIO = 5
 # Learned weights need many lessons, so the weight that all features start with fades slowly.
-BASE_WEIGHT = 0.24
+BASE_WEIGHT = 0.35
 BASE_WEIGHT_POWER = 0.2
 # A feature that one lesson in this many has gets half the weight that a rare one could.
 COMMON_ONE_IN = 60
 # Among few lessons every feature would seem common.
 IMAGINED_LESSONS = 100
 
+# A feature is foreign if at least so many spam lessons have it, and at most so many ham lessons.
+FOREIGN_IN_SPAM, FOREIGN_IN_HAM = 20, 2
+# A larger class is scaled down to this for that count.
+FOREIGN_AMONG = 3000
+
 # A lesson pulls with all its strength once its margin is this far short of 1.
 SOFTNESS = 0.2
-# Where there is more ham than spam, each ham pulls less, by their ratio to this power.
-BALANCE_POWER = 0.7
-ROUNDS, ROUGH_ROUNDS = 25, 10
+ROUNDS, ROUGH_ROUNDS = 14, 7
 # Small enough for the processor's cache.
 _BATCH = 64
 
@@ -49,10 +54,10 @@ class Counts:
         self.slots = np.zeros((2, SLOTS), np.int32)
         self.views = np.zeros((2, VIEWS), np.int32)
 
-    def add(self, features: Features, is_spam: Labels) -> None:
+    def add(self, features: Features, is_spam: Labels, times: int = 1) -> None:
         places = (is_spam * SLOTS).repeat(np.diff(features.bounds)) + features.slots
-        np.add.at(self.slots.reshape(-1), places, np.int32(1))
-        has_view = np.diff(features.view_bounds).reshape(-1, VIEWS) > 0
+        np.add.at(self.slots.reshape(-1), places, np.int32(times))
+        has_view = times * (np.diff(features.view_bounds).reshape(-1, VIEWS) > 0)
         self.views += has_view[~is_spam].sum(axis=0), has_view[is_spam].sum(axis=0)
 
     def usual_count(self, features: Features, is_spam: Labels) -> Floats:
@@ -90,8 +95,7 @@ def fit(
     alone = np.zeros(len(is_spam), np.float32)
     if min(ham, spam) > 1:  # Or no feature of that class could say anything.
         rows, lengths = _rows(mail, is_spam, used, seen, lessons, shares)
-        balance = np.where(is_spam, 1, min(spam / ham, 1) ** BALANCE_POWER)
-        pulls = _pulls(rows, rows @ weights, is_spam, strengths, balance, rounds)
+        pulls = _pulls(rows, rows @ weights, is_spam, strengths, rounds)
         weights += rows.T @ pulls
         alone = rows @ weights - pulls * lengths
 
@@ -99,17 +103,22 @@ def fit(
     fitted.table[used, 1] = evidence**2 + 1e-4  # Only a new feature has none.
     in_ham, in_spam = (textbook.log_likelihoods(c, int(c.sum(dtype=int)), len(used)) for c in seen)
     fitted.textbook[used] = in_spam - in_ham
+    hams = min(ham, FOREIGN_AMONG)
+    fitted.foreign[used] = (seen[0] * hams <= FOREIGN_IN_HAM * ham) & (
+        seen[1] * min(spam, hams) >= max(FOREIGN_IN_SPAM * spam, 1)
+    )
     return fitted, alone
 
 
 def _evidence(seen: Floats, lessons: Floats) -> tuple[Floats, Floats]:
-    """Each feature's log-likelihood ratio times its rarity, and that rarity."""
+    """Each feature's sharpened log-likelihood ratio times its rarity, and that rarity."""
     # The same for both classes, so that an unseen feature says nothing.
     smoothing = SMOOTHING / lessons.min(axis=0) ** SMOOTHING_POWER
     ham, spam = seen / lessons + smoothing
     commonness = COMMON_ONE_IN * seen.sum(axis=0) / (lessons.sum(axis=0) + IMAGINED_LESSONS)
     rarity = 1 / np.sqrt(1 + commonness)
-    return np.log(spam / ham) * rarity, rarity
+    ratio = np.log(spam / ham)
+    return ratio * np.sqrt(np.abs(ratio) / TELLING_RATIO) * rarity, rarity
 
 
 def _rows(
@@ -150,25 +159,18 @@ def _rows(
     return sparse.csr_array((values, columns, ends), (len(is_spam), len(used))), lengths
 
 
-def _pulls(
-    rows: Any,
-    start: Floats,
-    is_spam: Labels,
-    strengths: Floats,
-    balance: NDArray[np.float64],
-    rounds: int,
-) -> Floats:
+def _pulls(rows: Any, start: Floats, is_spam: Labels, strengths: Floats, rounds: int) -> Floats:
     """How much of each row is added to the weights: the dual of a smoothed hinge loss."""
     from scipy import optimize
 
-    side, softness, columns = np.where(is_spam, 1.0, -1.0), SOFTNESS / balance, rows.T
+    side, columns = np.where(is_spam, 1.0, -1.0), rows.T
 
     def loss(pulls: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        curve = side * (rows @ (columns @ (side * pulls).astype(np.float32))) + softness * pulls
+        curve = side * (rows @ (columns @ (side * pulls).astype(np.float32))) + SOFTNESS * pulls
         shortfall = 1 - side * start
         return float((pulls * (curve / 2 - shortfall)).sum()), curve - shortfall
 
-    bounds = optimize.Bounds(0, strengths * balance)
+    bounds = optimize.Bounds(0, strengths)
     best = optimize.minimize(
         loss, 0 * side, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": rounds}
     )

@@ -12,6 +12,9 @@ from nbfilter.bayes.weights import Totals, Weights
 _SIZE_BYTES = 8
 # So that each table begins on a cache line.
 _ALIGNMENT = 64
+_TABLES = np.dtype(
+    [("table", "<f2", (SLOTS, 2)), ("textbook", "<f2", SLOTS), ("foreign", bool, SLOTS)]
+)
 
 
 class Findings(msgspec.Struct, frozen=True):
@@ -42,10 +45,10 @@ class Snapshot(NamedTuple):
         findings, totals = msgspec.json.decode(
             view[_SIZE_BYTES:end], type=tuple[Findings, list[Totals]]
         )
-        tables = np.frombuffer(view[end:], "<f2").reshape(len(totals), 3 * SLOTS)
+        tables = np.frombuffer(view[end:], _TABLES)
         fits = [
-            Weights(own, table[: 2 * SLOTS].reshape(SLOTS, 2), table[2 * SLOTS :])
-            for own, table in zip(totals, tables, strict=True)
+            Weights(own, *(tables[name][number] for name in Weights._fields[1:]))
+            for number, own in enumerate(totals)
         ]
         return Snapshot(findings, fits[0], fits[-1])
 
@@ -53,5 +56,5 @@ class Snapshot(NamedTuple):
         fits = [self.weights] if self.settled is self.weights else [self.weights, self.settled]
         head = msgspec.json.encode((self.findings, [fit.totals for fit in fits]))
         head += b" " * (-(_SIZE_BYTES + len(head)) % _ALIGNMENT)
-        tables = (np.asarray(table, "<f2").data for fit in fits for table in fit[1:])
+        tables = (table.data for fit in fits for table in fit[1:])
         return b"".join((len(head).to_bytes(_SIZE_BYTES), head, *tables))

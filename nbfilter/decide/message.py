@@ -117,6 +117,3 @@ class Incoming:
     @property
     def has_many_authors(self) -> bool:
         return self.is_bounce or self.is_from_its_list
-
-
-Message = Incoming

@@ -98,8 +98,8 @@ class Fitter:
             labels = Counter(one.label for one in some if one.case.id not in sample.unreadable)
             return labels["ham"], labels["spam"]
 
-        observed = sum(lesson.is_passive for lesson in lessons) / max(len(lessons), 1)
         standing = self._standing(lessons, leftovers, summary)
+        observed = sum(one.case.is_passive for one in lessons) / max(len(lessons), 1)
         findings = Findings(
             count(lessons), count(aged), observed, leftovers.dump(), telltales, standing
         )

@@ -29,8 +29,8 @@ site.
   of one label than it is narrowly against, all are held back, and the administrator is told.
 - Passive words say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the model agrees. That alone would keep a new kind of good mail
-  unlearned, and tagged for ever. So where people keep a sender's mail, keeping it counts all the
-  same, and leaving it in Junk does not.
+  unlearned, and tagged for ever. So the more people keep a sender's mail, the less agreement it
+  needs, and leaving such mail in Junk does not count.
 
 Refusing mail cannot be undone. So a second fit leaves out users' words for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
@@ -38,22 +38,22 @@ and mail is refused only if that settled model would refuse it too.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from nbfilter.learn.sample import Case, Lesson, Sample, lessons_by
+from nbfilter.learn.sample import Case, Lesson, Sample, lacking, lessons_by
 from nbfilter.learn.votes import Word
-from nbfilter.values import LABELS, Label
+from nbfilter.values import Label
 
-# Lessons of each class.
-ENOUGH_TO_JUDGE = 50
 # Its lessons, as a share of those that it judges, before a judge may doubt passive ham narrowly.
 VERSED_SHARE = 0.2
 # These are margins against the word's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
+# The most that passive ham may have against it, if none, one or more people keep its sender's mail.
+BY_KEEPERS = HARDLY_FOR, AGAINST, CONTRADICTED
 # By how many the firm cases must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
-# A sender is regular if people keep or read so many of their messages, and the administrator has
-# called none of them spam.
+# A sender is regular if people keep, read or rescue so many of their messages, and the
+# administrator has called none of them spam.
 REGULAR_MESSAGES = 3
 
 DAY = 86_400
@@ -69,7 +69,7 @@ def guard(cases: Sequence[Case], sample: Sample) -> None:
             word.held = "vote" if is_overlooked else None
     # Both judges are chosen first, so that neither half's verdicts sway the other's.
     for half, lessons in [(half, _of_others(sample, half, regular)) for half in _halves(cases)]:
-        if half and not _lacking(lessons):
+        if half and not lacking(lessons):
             _judge(cases, sample, half, lessons, kept)
     _doubt_passive_ham(cases, sample, kept)
 
@@ -85,8 +85,9 @@ def fresh_until(word: Word) -> float:
     return (math.floor(word.since / DAY) + 1 + FRESH_DAYS) * DAY
 
 
-def _senders(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
-    """The regular ones, and those of them whose mail is kept twice as often as it is junked."""
+def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
+    """The regular ones, and how many people keep each that is kept twice as often as junked."""
+    keepers: dict[str, set[str]] = defaultdict(set)
     kept: Counter[str] = Counter()
     junked: Counter[str] = Counter()
     spammers = set()
@@ -94,10 +95,12 @@ def _senders(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
         if any(word.label == "spam" and word.vouched for word in case.words):
             spammers.add(case.sender)
         elif case.sender:
-            kept[case.sender] += any(w.label == "ham" and not w.is_mark for w in case.words)
+            users = {w.user for w in case.words if w.label == "ham"}
+            keepers[case.sender] |= users
+            kept[case.sender] += bool(users)
             junked[case.sender] += any(w.label == "spam" and not w.is_passive for w in case.words)
     regular = {sender for sender, count in kept.items() if count >= REGULAR_MESSAGES} - spammers
-    return regular, {sender for sender in regular if kept[sender] >= 2 * junked[sender]}
+    return regular, {one: len(keepers[one]) for one in regular if kept[one] >= 2 * junked[one]}
 
 
 def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
@@ -119,22 +122,17 @@ def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
 def _of_others(sample: Sample, half: Container[str], regular: Container[str]) -> list[Lesson]:
     """What the judge of this half learns."""
 
-    def lessons(lacking: Container[Label]) -> list[Lesson]:
+    def lessons(scarce: Container[Label]) -> list[Lesson]:
         def counts(case: Case, word: Word) -> bool:
             if word.vouched or word.held or word.user in half:
                 return word.vouched
             is_strangers_ham = word.label == "ham" and case.sender and case.sender not in regular
-            return word.label in lacking or not (word.is_mark or is_strangers_ham)
+            return word.label in scarce or not (word.is_mark or is_strangers_ham)
 
         return lessons_by(sample.cases, counts)
 
     sure = lessons(())
-    return lessons(lacking) if (lacking := _lacking(sure)) else sure
-
-
-def _lacking(lessons: Sequence[Lesson]) -> list[Label]:
-    counts = Counter(lesson.label for lesson in lessons)
-    return [label for label in LABELS if counts[label] < ENOUGH_TO_JUDGE]
+    return lessons(scarce) if (scarce := lacking(sure)) else sure
 
 
 def _judge(
@@ -142,7 +140,7 @@ def _judge(
     sample: Sample,
     half: Container[str],
     lessons: Sequence[Lesson],
-    kept: Container[str],
+    kept: Mapping[str, int],
 ) -> None:
     def theirs(case: Case) -> list[Word]:
         return [word for word in case.words if word.user in half and not word.vouched]
@@ -155,8 +153,10 @@ def _judge(
     for case, margin in sample.margins(judge, filter(theirs, cases)):
         for word in theirs(case):
             against = margin if word.label == "ham" else -margin
-            needs_agreement = word.is_passive and word.label == "ham" and case.sender not in kept
-            if against > (AGAINST if needs_agreement and is_versed else CONTRADICTED):
+            most = CONTRADICTED
+            if word.is_passive and word.label == "ham" and is_versed:
+                most = BY_KEEPERS[min(kept.get(case.sender, 0), len(BY_KEEPERS) - 1)]
+            if against > most:
                 word.held = "vote"
             if word.is_mark or against > AGAINST:
                 suspect[word.user, word.label].append(word)
@@ -176,7 +176,7 @@ def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[st
         return [word for word in hams if word.is_passive or word.basis == "read"]
 
     doubted = [case for case in cases if case.sender not in kept and passive(case)]
-    if not doubted or _lacking(lessons := lessons_by(sample.cases, is_heeded)):
+    if not doubted or lacking(lessons := lessons_by(sample.cases, is_heeded)):
         return
     weights, margins = sample.fit(lessons, rough=True)
     margins |= sample.margins(weights, [case for case in doubted if case not in margins])

@@ -6,6 +6,7 @@ counted or scored, and their features are drawn anew each time.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from itertools import compress
 from operator import attrgetter
 from typing import NamedTuple
@@ -19,13 +20,15 @@ from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Labels, fit
 from nbfilter.bayes.layout import TEXT, Features
 from nbfilter.bayes.weights import Weights
 from nbfilter.learn.votes import Word, label_by, pool
-from nbfilter.values import Excerpt, Label
+from nbfilter.values import LABELS, Excerpt, Label
 
 SAMPLE = 20_000
 # So many lessons, and this share of their class, may be alike before some are left out as copies.
 ALIKE, ALIKE_SHARE = 50, 0.02
-# Some of the mail that users merely keep is spam that the guards have let through.
-STRENGTH_OF_PASSIVE_HAM = 0.3
+# Lessons of each class.
+ENOUGH_TO_JUDGE = 50
+# How hard passive ham pulls before the guards have judged it. Some of it is spam that was opened.
+UNJUDGED_STRENGTH = 0.3
 
 
 class Case(msgspec.Struct, gc=False, eq=False):
@@ -39,22 +42,26 @@ class Case(msgspec.Struct, gc=False, eq=False):
     features: Features | None = None
     """Only in the sample."""
 
+    @property
+    def is_passive(self) -> bool:
+        return all(word.is_passive for word in self.words)
+
 
 class Lesson(NamedTuple):
     case: Case
     label: Label
-    is_passive: bool
 
 
 def lessons_by(cases: Iterable[Case], counts: Callable[[Case, Word], bool]) -> list[Lesson]:
     """What these cases teach, if only some of the words count."""
-    lessons = []
-    for case in cases:
-        words = [word for word in case.words if counts(case, word)]
-        if label := label_by(words):
-            is_passive = all(word.is_passive for word in words if word.label == label)
-            lessons.append(Lesson(case, label, is_passive))
-    return lessons
+    labels = ((one, label_by([word for word in one.words if counts(one, word)])) for one in cases)
+    return [Lesson(case, label) for case, label in labels if label]
+
+
+def lacking(lessons: Sequence[Lesson]) -> list[Label]:
+    """The classes of which these are too few to judge by."""
+    counts = Counter(lesson.label for lesson in lessons)
+    return [label for label in LABELS if counts[label] < ENOUGH_TO_JUDGE]
 
 
 class Sample:
@@ -81,24 +88,25 @@ class Sample:
         A `rough` fit is only for judging, and does not count what lies outside the sample.
         """
         inside = [lesson for lesson in lessons if lesson.case.features]
-        everything = Counts()
+        counts = Counts()
         for _, features, is_spam in self._labelled(inside):
-            everything.add(features, is_spam)
-        counts, counted = Counts(), set[Case]()
+            counts.add(features, is_spam)
+        in_sample, copies = deepcopy(counts), set[Case]()
         for batch, features, is_spam in self._labelled(inside if rough else lessons):
-            if not (is_used := ~_are_copies(batch, features, is_spam, everything)).all():
-                singles = list(compress(features.split(), is_used))
-                features = Features.join(singles) if singles else features
-            if is_used.any():
-                counts.add(features, is_spam[is_used])
-                counted.update(compress(batch, is_used))
-        inside = [lesson for lesson in inside if lesson.case in counted]
-        is_weak = [one.is_passive and one.label == "ham" for one in inside]
+            if not batch[0].features:
+                counts.add(features, is_spam)
+            if (is_copy := _are_copies(batch, features, is_spam, in_sample)).any():
+                singles = list(compress(features.split(), is_copy))
+                counts.add(Features.join(singles), is_spam[is_copy], -1)
+                copies.update(compress(batch, is_copy))
+        inside = [lesson for lesson in inside if lesson.case not in copies]
+        is_unjudged = rough or bool(lacking(inside))
+        is_weak = [is_unjudged and one.label == "ham" and one.case.is_passive for one in inside]
         weights, alone = fit(
             counts,
             [one.case.features for one in inside if one.case.features],
             np.array([lesson.label == "spam" for lesson in inside], bool),
-            np.where(is_weak, STRENGTH_OF_PASSIVE_HAM, 1).astype(np.float32),
+            np.where(is_weak, UNJUDGED_STRENGTH, 1).astype(np.float32),
             ROUGH_ROUNDS if rough else ROUNDS,
         )
         return weights, {one.case: m for one, m in zip(inside, alone.tolist(), strict=True)}

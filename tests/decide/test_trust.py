@@ -164,7 +164,8 @@ def test_notes_to_oneself_do_not_teach_the_model_ones_address(site):
         )
 
     before, note = lead(), (CASES / "note.eml").read_bytes()
-    site.keep(note.replace(b"91b7", b"%d" % n) + b"%d eggs\n" % n for n in range(3))
+    for n in range(3):
+        site.model.learn(note.replace(b"91b7", b"%d" % n) + b"%d eggs\n" % n, "ham")
     assert site.model.status().lessons["ham"] == 203
     assert lead() == pytest.approx(before, abs=0.1)
 

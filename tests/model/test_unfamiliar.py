@@ -29,6 +29,7 @@ SCRIPTS = {
     "Arabic": (0x627, 20),
     "Greek": (0x3B1, 24),
     "Russian": (0x430, 32),
+    "Latin": (0x61, 26),
 }
 
 
@@ -56,6 +57,16 @@ def test_a_script_seen_only_in_spam_tags_copies_of_that_spam_but_no_new_letter(s
     with trained(hams, [*map(spam, range(70)), *(letter(script, n) for n in range(30))]) as model:
         assert "spam" not in {model.classify(letter(script, n)).verdict for n in range(100, 120)}
         assert model.classify(letter(script, 3).replace(b"sender3", b"other")).verdict == "spam"
+
+
+def test_a_language_seen_only_in_spam_counts_less_except_in_a_copy(monkeypatch):
+    spams = [*map(spam, range(70)), *(letter("Latin", n) for n in range(60))]
+    new, copy = letter("Latin", 100), letter("Latin", 3).replace(b"sender3", b"other")
+    with trained(map(ham, range(100)), spams) as model:
+        doubted = [model.classify(raw).score for raw in (new, copy)]
+        monkeypatch.setattr("nbfilter.bayes.weights.MOST_DOUBTED", 0)
+        assert doubted[0] < model.classify(new).score - 3
+        assert doubted[1] == model.classify(copy).score
 
 
 @pytest.mark.parametrize(

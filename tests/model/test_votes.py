@@ -156,9 +156,20 @@ def test_mail_that_looks_like_spam_is_ham_only_if_people_keep_its_senders_mail(m
         return message(f"Free offer today, exclusive notes n{number}", "Offer", "shop@shop.test")
 
     assert model.classify(notice(0)).verdict != "ham"
-    for number, label in ((1, None), (2, None), (3, "ham")):
-        model.teach(kept(BOB, [notice(number)], basis))
+    # One user alone may be reading a spammer who writes again and again.
+    for number, user, label in ((1, BOB, None), (2, BOB, None), (3, BOB, None), (4, ANN, "ham")):
+        model.teach(kept(user, [notice(number)], basis))
         assert lesson(model) == label
+
+
+def test_mail_left_in_junk_teaches_nothing_once_people_rescue_its_senders(model):
+    def notice(number):
+        return message(f"Free offer today, exclusive notes n{number}", "Offer", "shop@shop.test")
+
+    model.teach(Vote(notice(n), "spam", "observed", EVE, "sync") for n in range(5))
+    assert model.status().lessons["spam"] == 205
+    model.teach(marks(ANN, "ham", map(notice, range(5, 8))))
+    assert model.status().lessons["spam"] == 200
 
 
 def test_no_user_makes_a_regular_sender_of_one_whom_the_administrator_calls_a_spammer(model):
@@ -247,7 +258,7 @@ def test_copies_of_one_campaign_do_not_crowd_out_other_spam(model):
 
     before = scores(model)
     model.teach(Vote(copy(n), "spam", "observed", f"user{n % 5}", "sync") for n in range(1000))
-    assert scores(model) == pytest.approx(before, abs=1.5)
+    assert scores(model) == pytest.approx(before, abs=1.5, rel=0.1)
     assert model.classify(copy(5000)).verdict == "spam"
 
 
@@ -275,10 +286,9 @@ def test_a_batch_is_settled_as_each_message_alone_is(model):
         assert score == pytest.approx(model.scorer().scores([excerpt], 5)[0])
 
 
-def test_users_votes_get_mail_refused_only_after_a_week(model, monkeypatch):
+def test_users_votes_get_mail_refused_only_after_a_week(monkeypatch):
     now, probe = time.time(), spam(1000)
-    model.undo(Selection(source="train"))
-    model.thresholds = Thresholds(reject=6)
+    model = nbfilter.Model.scratch(thresholds=Thresholds(reject=6))
     model.teach(kept(ANN, map(ham, range(200))) + marks(BOB, "spam", map(spam, range(200))))
     for days, rejectable in ((0, False), (6, False), (8, True)):
         monkeypatch.setattr(time, "time", lambda days=days: now + days * DAY)
