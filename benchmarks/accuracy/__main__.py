@@ -13,8 +13,7 @@ from benchmarks.accuracy.regimes import REGIMES, Judged
 from benchmarks.mail import Mail
 from benchmarks.markdown import figure, print_head, print_row
 from benchmarks.peers.processes import leave_the_network
-from nbfilter.bayes.ranking import one_minus_roca_percent
-from nbfilter.report.measures import Confusion
+from nbfilter.report.measures import Confusion, one_minus_roca_percent
 from nbfilter.values import LABELS
 
 COLUMNS = (

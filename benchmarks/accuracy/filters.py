@@ -10,7 +10,7 @@ from typing import NamedTuple
 from benchmarks.mail import Mail
 from benchmarks.peers import bogofilter, rspamd
 from nbfilter.model import Model
-from nbfilter.report.evaluation import REPLAY_GROWTH
+from nbfilter.report.evaluation import Pupil
 from nbfilter.settings import ModelSettings, Thresholds
 from nbfilter.values import Verdict, Vote
 
@@ -30,22 +30,13 @@ class Filter(NamedTuple):
 
 @contextmanager
 def _nbfilter(settings: ModelSettings, _work: Path) -> Iterator[Filter]:
-    learned = fitted = 0
-
-    def train(mails: Sequence[Mail]) -> None:
-        """It fits as `evaluate --replay` does."""
-        nonlocal learned, fitted
-        model.teach((Vote(mail.raw, mail.label) for mail in mails), fit=False)
-        if (learned := learned + len(mails)) > REPLAY_GROWTH * fitted:
-            model.fit()
-            fitted = learned
-
     def judge(mails: Sequence[Mail]) -> list[Judgement]:
         results = model.classify_many(mail.raw for mail in mails)
         return [Judgement(result.verdict, result.score, result.rejectable) for result in results]
 
     with Model.scratch(settings, Thresholds()) as model:
-        yield Filter(train, judge)
+        pupil = Pupil(model)
+        yield Filter(lambda mails: pupil.teach([Vote(m.raw, m.label) for m in mails]), judge)
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""From people's votes to lessons, and from lessons to weights. lessons.py has the theory."""
+"""From people's votes to lessons, and from lessons to weights. guards.py has the theory."""

@@ -14,12 +14,12 @@ from nbfilter.bayes.sections import as_a_lesson
 from nbfilter.bayes.snapshot import Findings, Snapshot
 from nbfilter.bayes.standing import StandingView
 from nbfilter.errors import DamagedModelError, StoreError
+from nbfilter.learn.guards import fresh_until, guard, is_heeded
 from nbfilter.learn.history import sender_of
-from nbfilter.learn.lessons import fresh_until, guard, is_heeded
 from nbfilter.learn.revision import Revision
 from nbfilter.learn.sample import Case, Lesson, Sample, lessons_by
 from nbfilter.learn.standing import fit_standing
-from nbfilter.learn.votes import words_on
+from nbfilter.learn.votes import stances_on
 from nbfilter.store.database import Database
 from nbfilter.store.ledger import Hold, Ledger, Summary
 from nbfilter.store.snapshots import Head, Snapshots, pack
@@ -77,8 +77,8 @@ class Fitter:
         trusted, cases = frozenset(summary.trusted_users), []
         for message in self._ledger.messages():
             sender = sender_of(message, summary.authserv_ids)
-            words = words_on(message, trusted)
-            cases.append(Case(message.id, message.key, sender, message.dated, words))
+            stances = stances_on(message, trusted)
+            cases.append(Case(message.id, message.key, sender, message.dated, stances))
         return sorted(cases, key=attrgetter("key"))
 
     def _fit(self, cases: Sequence[Case], summary: Summary) -> _Fit:
@@ -91,7 +91,7 @@ class Fitter:
         if leftovers.dump() != unguarded.dump():
             sample = self._sample(cases, leftovers, summary)
         weights, _ = sample.fit(lessons)
-        aged = lessons_by(cases, lambda _, word: not word.held and fresh_until(word) <= now)
+        aged = lessons_by(cases, lambda _, stance: not stance.held and fresh_until(stance) <= now)
         settled = weights if aged == lessons else sample.fit(aged)[0]
 
         def count(some: Sequence[Lesson]) -> tuple[int, int]:
@@ -103,7 +103,7 @@ class Fitter:
         findings = Findings(
             count(lessons), count(aged), observed, leftovers.dump(), telltales, standing
         )
-        ends = (fresh_until(word) for case in cases for word in case.words if not word.held)
+        ends = (fresh_until(stance) for case in cases for stance in case.stances if not stance.held)
         return _Fit(
             pack(Snapshot(findings, weights, settled).dump()),
             {hold for case in cases for hold in _holds(case)},
@@ -165,7 +165,12 @@ class Fitter:
 
 
 def _holds(case: Case) -> Iterator[Hold]:
-    return ((case.id, id, word.held) for word in case.words if word.held for id in word.vote_ids)
+    return (
+        (case.id, id, stance.held)
+        for stance in case.stances
+        if stance.held
+        for id in stance.vote_ids
+    )
 
 
 def _is_wanted(head: Head, in_turn: bool) -> bool:

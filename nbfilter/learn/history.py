@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import fingerprint
-from nbfilter.learn.votes import Word, words_on
+from nbfilter.learn.votes import Stance, stances_on
 from nbfilter.mail.authentication import Identity, identity, site_checks
 from nbfilter.mail.origin import network_of
 from nbfilter.store.database import Database, Row
@@ -96,37 +96,39 @@ class History:
 
     def _rows(self, message: Message) -> Iterator[tuple[Table[Any], Row]]:
         # Mail that the administrator trained on is nobody's own, and says nothing of its sender.
-        words = [w for w in words_on(message, self._trusted) if w.mark_turn or w.user != SITE]
-        if not words:
+        stances = [
+            one for one in stances_on(message, self._trusted) if one.mark_turn or one.user != SITE
+        ]
+        if not stances:
             return
         known_as = identity(site_checks(message.checks(), self._authserv_ids))
         way = known_as, message.network
-        for word in words:
-            if word.mark_turn:
-                mark = word.user, message.sender, *way, word.label, word.mark_turn
+        for stance in stances:
+            if stance.mark_turn:
+                mark = stance.user, message.sender, *way, stance.label, stance.mark_turn
                 yield MARKS, (message.fingerprint, *mark)
-        for owner, fate in _fates(message, words, known_as) if message.sender else ():
+        for owner, fate in _fates(message, stances, known_as) if message.sender else ():
             yield HISTORY, (message.sender, owner, *way, *fate)
 
 
 def _fates(
-    message: Message, words: Sequence[Word], known_as: Identity
+    message: Message, stances: Sequence[Stance], known_as: Identity
 ) -> Iterator[tuple[str, _Fate]]:
     """What the message adds to each user's history of its sender, and to the site's."""
     for_site = []
-    for word in words:
-        if word.label == "ham" and word.mark_turn:
+    for stance in stances:
+        if stance.label == "ham" and stance.mark_turn:
             fate = _RESCUED
-        elif word.label == "ham" and known_as != "failed" and not word.held:
+        elif stance.label == "ham" and known_as != "failed" and not stance.held:
             fate = _KEPT
-        elif word.label == "spam" and word.basis == "deliberate":
-            fate = _Fate(junked=1, junked_at=int(word.since))
+        elif stance.label == "spam" and stance.basis == "deliberate":
+            fate = _Fate(junked=1, junked_at=int(stance.since))
         else:  # Such as tagged mail that stays in Junk, which would only confirm our own verdict.
             continue
-        if word.user != ADMINISTRATOR:
-            yield word.user, fate
-        if word.label == message.label and not word.held:
+        if stance.user != ADMINISTRATOR:
+            yield stance.user, fate
+        if stance.label == message.label and not stance.held:
             # For the whole site, only the administrator can rescue.
-            for_site.append(_KEPT if fate.rescued and word.user != ADMINISTRATOR else fate)
+            for_site.append(_KEPT if fate.rescued and stance.user != ADMINISTRATOR else fate)
     if for_site:
         yield SITE, min(for_site)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nbfilter.batches import batched
 from nbfilter.bayes.fingerprint import header_digest
-from nbfilter.learn.votes import Word, words_on
+from nbfilter.learn.votes import Stance, stances_on
 from nbfilter.mail.addresses import addresses
 from nbfilter.store.database import Database
 from nbfilter.store.ledger import Ledger, Message, Voter
@@ -21,7 +21,7 @@ class Opinion(NamedTuple):
     """All that is said of one message."""
 
     excerpt: Excerpt
-    words: list[Word]
+    stances: list[Stance]
     lesson: Label | None
 
 
@@ -34,9 +34,9 @@ class Opinions:
     def labels(
         self, since: float, marks_only: bool, heeded_only: bool = False
     ) -> dict[int, dict[str, Label]]:
-        """By header digest, each person's word on mail that has come since then.
+        """By header digest, each person's stance on mail that has come since then.
 
-        Users who are set aside have no word. With `heeded_only`, no vote that is held back is one.
+        Users who are set aside have none. With `heeded_only`, no vote that is held back counts.
         """
         rows = self._query(
             "SELECT message_id, message_key, user_id, votes.label, held"
@@ -49,10 +49,10 @@ class Opinions:
         digests = self._header_digests({key: id for id, key, *_ in rows})
         labels: dict[int, dict[str, Label]] = {}
         for _, key, user, label, held in rows:
-            words = labels.setdefault(digests.get(key, 0), {})
-            words[user] = label
+            stances = labels.setdefault(digests.get(key, 0), {})
+            stances[user] = label
             if held == "voter" or (held and heeded_only):
-                del words[user]
+                del stances[user]
         labels.pop(0, None)
         return labels
 
@@ -126,7 +126,7 @@ class Opinions:
         trusted = self._ledger.summary().trusted_users
         for message in messages:
             if excerpt := next(self._ledger.excerpts([message.id])):
-                yield Opinion(excerpt, words_on(message, trusted), message.label)
+                yield Opinion(excerpt, stances_on(message, trusted), message.label)
 
     def _header_digests(self, ids: dict[bytes, int]) -> dict[bytes, int]:
         """By key, for these messages at least. Each excerpt is read only once."""

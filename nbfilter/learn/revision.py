@@ -7,7 +7,7 @@ from typing import get_args
 from nbfilter.batches import batched
 from nbfilter.bayes import hashing
 from nbfilter.learn.history import History, describe
-from nbfilter.learn.votes import Word, heeded, label_by, pool, words_on
+from nbfilter.learn.votes import Stance, heeded, label_by, pool, stances_on
 from nbfilter.store.ledger import Held, Ledger, Message, Pool, StoredVote, Summary
 from nbfilter.values import Basis
 
@@ -113,9 +113,9 @@ class Revision:
             self._pools[message.pool] += 1
         self._ledger.save(messages)
 
-    def _derive(self, message: Message) -> list[Word]:
+    def _derive(self, message: Message) -> list[Stance]:
         """Sets the columns that follow from the message's votes."""
-        if words := words_on(message, self._trusted):
-            message.pool, message.label = pool(words), label_by(heeded(words))
+        if stances := stances_on(message, self._trusted):
+            message.pool, message.label = pool(stances), label_by(heeded(stances))
             message.dated = max(vote.dated for vote in message.votes)
-        return words
+        return stances

@@ -19,7 +19,7 @@ from nbfilter.bayes import hashing
 from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Labels, fit
 from nbfilter.bayes.layout import TEXT, Features
 from nbfilter.bayes.weights import Weights
-from nbfilter.learn.votes import Word, label_by, pool
+from nbfilter.learn.votes import Stance, label_by, pool
 from nbfilter.values import LABELS, Excerpt, Label
 
 SAMPLE = 20_000
@@ -38,13 +38,13 @@ class Case(msgspec.Struct, gc=False, eq=False):
     key: bytes
     sender: str
     dated: float
-    words: list[Word]
+    stances: list[Stance]
     features: Features | None = None
     """Only in the sample."""
 
     @property
     def is_passive(self) -> bool:
-        return all(word.is_passive for word in self.words)
+        return all(stance.is_passive for stance in self.stances)
 
 
 class Lesson(NamedTuple):
@@ -52,9 +52,11 @@ class Lesson(NamedTuple):
     label: Label
 
 
-def lessons_by(cases: Iterable[Case], counts: Callable[[Case, Word], bool]) -> list[Lesson]:
-    """What these cases teach, if only some of the words count."""
-    labels = ((one, label_by([word for word in one.words if counts(one, word)])) for one in cases)
+def lessons_by(cases: Iterable[Case], counts: Callable[[Case, Stance], bool]) -> list[Lesson]:
+    """What these cases teach, if only some of the stances count."""
+    labels = (
+        (one, label_by([stance for stance in one.stances if counts(one, stance)])) for one in cases
+    )
     return [Lesson(case, label) for case, label in labels if label]
 
 
@@ -152,7 +154,7 @@ def _newest(cases: Sequence[Case]) -> list[Case]:
     taken: Counter[object] = Counter()
     places = {}
     for case in sorted(cases, key=attrgetter("dated"), reverse=True):
-        sort = label_by(case.words), pool(case.words)
+        sort = label_by(case.stances), pool(case.stances)
         taken[sort] += 1
         places[case] = taken[sort]
     return sorted(cases, key=places.__getitem__)[:SAMPLE]

@@ -1,4 +1,4 @@
-"""From the votes on one message to each person's word, and from the words to a label."""
+"""From the votes on one message to each person's stance, and from the stances to a label."""
 
 from collections.abc import Container, Sequence
 
@@ -10,7 +10,7 @@ from nbfilter.values import ADMINISTRATOR, Basis, Label
 STRENGTH: dict[Basis, int] = {"read": 0, "kept": 1, "deliberate": 2}
 
 
-class Word(msgspec.Struct, gc=False):
+class Stance(msgspec.Struct, gc=False):
     """What one person says of one message, over all their votes since they last said otherwise."""
 
     user: str
@@ -30,19 +30,19 @@ class Word(msgspec.Struct, gc=False):
 
     @property
     def is_mark(self) -> bool:
-        """A user's deliberate word, for which the administrator does not vouch."""
+        """A user's deliberate stance, for which the administrator does not vouch."""
         return self.basis == "deliberate" and not self.vouched
 
 
-def words_on(message: Message, trusted: Container[str]) -> list[Word]:
+def stances_on(message: Message, trusted: Container[str]) -> list[Stance]:
     by_user: dict[str, list[StoredVote]] = {}
     for vote in message.votes:
         by_user.setdefault(vote.user, []).append(vote)
-    return [_word(standing_votes(votes), trusted) for votes in by_user.values()]
+    return [_stance(standing_votes(votes), trusted) for votes in by_user.values()]
 
 
 def standing_votes(votes: list[StoredVote]) -> list[StoredVote]:
-    """Of one person's votes on a message, those that make up their word."""
+    """Of one person's votes on a message, those that make up their stance."""
     if len(votes) < 2:
         return votes
     deciding = [vote for vote in votes if vote.basis == "deliberate"] or votes
@@ -51,7 +51,7 @@ def standing_votes(votes: list[StoredVote]) -> list[StoredVote]:
     return [vote for vote in votes if vote.label == label and vote.id > changed]
 
 
-def _word(votes: list[StoredVote], trusted: Container[str]) -> Word:
+def _stance(votes: list[StoredVote], trusted: Container[str]) -> Stance:
     first = votes[0]
     basis, trained, mark_turn = first.basis, False, 0
     for vote in votes:
@@ -60,30 +60,30 @@ def _word(votes: list[StoredVote], trusted: Container[str]) -> Word:
         mark_turn = max(mark_turn, vote.turn) if vote.kind == "mark" else mark_turn
     user, ids = first.user, tuple(vote.id for vote in votes)
     vouched = trained or user == ADMINISTRATOR or (user in trusted and basis == "deliberate")
-    return Word(user, first.label, basis, vouched, mark_turn, first.cast_at, votes[-1].held, ids)
+    return Stance(user, first.label, basis, vouched, mark_turn, first.cast_at, votes[-1].held, ids)
 
 
-def label_by(words: Sequence[Word]) -> Label | None:
+def label_by(stances: Sequence[Stance]) -> Label | None:
     """The administrator decides, or else those who are vouched for, or else all: by two thirds."""
-    if len(words) == 1:
-        return words[0].label
+    if len(stances) == 1:
+        return stances[0].label
     deciding = (
-        [word for word in words if word.user == ADMINISTRATOR]
-        or [word for word in words if word.vouched]
-        or words
+        [stance for stance in stances if stance.user == ADMINISTRATOR]
+        or [stance for stance in stances if stance.vouched]
+        or stances
     )
-    spam = sum(word.label == "spam" for word in deciding)
+    spam = sum(stance.label == "spam" for stance in deciding)
     ham = len(deciding) - spam
     if not deciding or max(ham, spam) < 2 * min(ham, spam):
         return None
     return "spam" if spam > ham else "ham"
 
 
-def heeded(words: Sequence[Word]) -> list[Word]:
-    return [word for word in words if not word.held]
+def heeded(stances: Sequence[Stance]) -> list[Stance]:
+    return [stance for stance in stances if not stance.held]
 
 
-def pool(words: Sequence[Word]) -> Pool:
-    if label := label_by([word for word in words if word.vouched]):
+def pool(stances: Sequence[Stance]) -> Pool:
+    if label := label_by([stance for stance in stances if stance.vouched]):
         return label
-    return "mark" if any(word.basis == "deliberate" for word in words) else "observed"
+    return "mark" if any(stance.basis == "deliberate" for stance in stances) else "observed"

@@ -60,6 +60,20 @@ class Specimen(NamedTuple):
 Labelled = Iterable[tuple[Label, Message | Specimen]]
 
 
+class Pupil:
+    """The model of a replay, which is fitted only now and then."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._learned, self._fitted = model, 0, 0
+
+    def teach(self, votes: list[Vote]) -> None:
+        self._model.teach(votes, fit=False)
+        self._learned += len(votes)
+        if self._learned > REPLAY_GROWTH * self._fitted:
+            self._model.fit()
+            self._fitted = self._learned
+
+
 class _Dated(NamedTuple):
     date: float
     place: int
@@ -175,17 +189,14 @@ class ScoredSet:
 
     def replay(self, scratch: Model, mail: Labelled, learn: Replay) -> None:
         """Score each message, then learn it. An unsure verdict counts as an error to learn from."""
-        learned = fitted = 0
+        pupil = Pupil(scratch)
         for label, message in mail:
             excerpt = read_original(message.raw)
             (assessment,) = scratch.assess([excerpt])
             if self._is_new(label, assessment):
                 self._add(scratch, label, message.source, excerpt, assessment)
                 if learn == "all" or assessment.result.verdict != label:
-                    scratch.teach([Vote(excerpt, label)], fit=False)
-                    if (learned := learned + 1) > REPLAY_GROWTH * fitted:
-                        scratch.fit()
-                        fitted = learned
+                    pupil.teach([Vote(excerpt, label)])
         scratch.fit()
         self._note_state(scratch)
 

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbfilter.bayes.ranking import one_minus_roca_percent
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Label, Result, Verdict
 
@@ -248,3 +247,12 @@ class Scores:
 
 def day(when: float) -> str:
     return time.strftime("%-d %b %Y", time.localtime(when))
+
+
+def one_minus_roca_percent(ham_scores: ArrayLike, spam_scores: ArrayLike) -> float | None:
+    """The percentage of ham/spam pairs that are ranked in the wrong order; a tie counts half."""
+    ham, spam = np.asarray(ham_scores), np.sort(spam_scores)
+    if not (ham.size and spam.size):
+        return None
+    twice_wrong = spam.searchsorted(ham, "left").sum() + spam.searchsorted(ham, "right").sum()
+    return float(50 * twice_wrong / (ham.size * spam.size))

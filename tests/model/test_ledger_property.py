@@ -12,7 +12,6 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import nbfilter
 from harness.mail import ham, spam
 from nbfilter.batches import batched
-from nbfilter.learn import lessons
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mailboxes.folders import Item
 from nbfilter.mailboxes.sync import Sync
@@ -182,7 +181,7 @@ VOTES = st.builds(
 
 def test_the_order_and_the_batches_leave_no_trace(monkeypatch):
     """With the guards at work, which the few lessons above are not enough for."""
-    monkeypatch.setattr(lessons, "ENOUGH_TO_JUDGE", 4)
+    monkeypatch.setattr("nbfilter.learn.sample.ENOUGH_TO_JUDGE", 4)
     probes = [make(n) for make in (ham, spam) for n in range(901, 906)]
 
     @settings(max_examples=6, phases=UNSHRUNK)

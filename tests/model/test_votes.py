@@ -184,7 +184,7 @@ def test_a_judge_that_knows_little_leaves_a_large_mailbox_its_new_kinds(model, m
     votes = kept(BOB, (message(f"{offer}{n}", "Nowość", f"{n}@nowy.test") for n in range(40)))
     model.teach(votes)
     assert model.status().withheld == 40
-    monkeypatch.setattr("nbfilter.learn.lessons.VERSED_SHARE", 20)
+    monkeypatch.setattr("nbfilter.learn.guards.VERSED_SHARE", 20)
     model.retrain()
     assert model.status().withheld == 0
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from nbfilter.bayes.ranking import one_minus_roca_percent
-from nbfilter.report.measures import Confusion, Rate, sweep
+from nbfilter.report.measures import Confusion, Rate, one_minus_roca_percent, sweep
 
 # Few distinct values, so that most samples hold ties within and across the classes.
 scores = st.lists(st.integers(-4, 8).map(float) | st.floats(-50, 50), min_size=1, max_size=40)

@@ -2,37 +2,37 @@
 
 Theory of operation
 
-    votes -> words -> guards -> lessons -> fit -> snapshot
+    votes -> stances -> guards -> lessons -> fit -> snapshot
 
 The model is a function of the votes. A fit reads them all and gives a snapshot, which is never
 changed, only replaced. So the route, the order and the batches of the votes leave no trace, and to
 undo a vote is to delete it. What must hold at once, a mark on a text or a sender's record, is
 personal and lives beside the snapshot.
 
-1. A vote is one person's label for one message. Each person has one word on a message: their
+1. A vote is one person's label for one message. Each person has one stance on a message: their
    latest deliberate vote or, if they have none, their latest passive one.
-2. The guards below hold some words back. Such a word holds for its voter only.
-3. The words that remain give the label (votes.py). A message with a label is a lesson, and counts
+2. The guards below hold some stances back. Such a stance holds for its voter only.
+3. The stances that remain give the label (votes.py). A message with a label is a lesson, and counts
    once, however many people have it.
 4. The fit weighs all lessons together (bayes/fit.py), so that each is checked by the others.
 
-The guards rest on one idea, the same for ham and for spam: a user's words are judged by other
+The guards rest on one idea, the same for ham and for spam: a user's stances are judged by other
 people's model. The voters are split in two halves. The judge of each half learns from the
-administrator and from the other half's passive words. It learns from no user's marks, as wrong
+administrator and from the other half's passive stances. It learns from no user's marks, as wrong
 marks vouch for each other, and passive ham only from senders who write again, as a stranger's
 message may be spam that was archived. Only a class of which it would know too little is learned
-from all the others' words. Where even those are too few, a user's words stand: that user is the
+from all the others' stances. Where even those are too few, a user's stances stand: that user is the
 site.
 
-- A word that the judge firmly contradicts is held back.
+- A stance that the judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
   of one label than it is narrowly against, all are held back, and the administrator is told.
-- Passive words say little, since people open and archive spam and overlook good mail in Junk. So
+- Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the model agrees. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So the more people keep a sender's mail, the less agreement it
   needs, and leaving such mail in Junk does not count.
 
-Refusing mail cannot be undone. So a second fit leaves out users' words for spam of the last week,
+Refusing mail cannot be undone. So a second fit leaves out users' stances for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
 """
 
@@ -41,12 +41,12 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from nbfilter.learn.sample import Case, Lesson, Sample, lacking, lessons_by
-from nbfilter.learn.votes import Word
+from nbfilter.learn.votes import Stance
 from nbfilter.values import Label
 
 # Its lessons, as a share of those that it judges, before a judge may doubt passive ham narrowly.
 VERSED_SHARE = 0.2
-# These are margins against the word's label.
+# These are margins against the stance's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
 # The most that passive ham may have against it, if none, one or more people keep its sender's mail.
 BY_KEEPERS = HARDLY_FOR, AGAINST, CONTRADICTED
@@ -61,12 +61,12 @@ FRESH_DAYS = 7
 
 
 def guard(cases: Sequence[Case], sample: Sample) -> None:
-    """Sets `held` of every word."""
+    """Sets `held` of every stance."""
     regular, kept = _senders(cases)
     for case in cases:
-        for word in case.words:
-            is_overlooked = word.is_passive and word.label == "spam" and case.sender in kept
-            word.held = "vote" if is_overlooked else None
+        for stance in case.stances:
+            is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
+            stance.held = "vote" if is_overlooked else None
     # Both judges are chosen first, so that neither half's verdicts sway the other's.
     for half, lessons in [(half, _of_others(sample, half, regular)) for half in _halves(cases)]:
         if half and not lacking(lessons):
@@ -74,15 +74,15 @@ def guard(cases: Sequence[Case], sample: Sample) -> None:
     _doubt_passive_ham(cases, sample, kept)
 
 
-def is_heeded(_: Case, word: Word) -> bool:
-    return not word.held
+def is_heeded(_: Case, stance: Stance) -> bool:
+    return not stance.held
 
 
-def fresh_until(word: Word) -> float:
+def fresh_until(stance: Stance) -> float:
     """It is a midnight, so that the passing of time asks for one fit a day at most."""
-    if word.label == "ham" or word.vouched:
+    if stance.label == "ham" or stance.vouched:
         return 0
-    return (math.floor(word.since / DAY) + 1 + FRESH_DAYS) * DAY
+    return (math.floor(stance.since / DAY) + 1 + FRESH_DAYS) * DAY
 
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
@@ -92,24 +92,26 @@ def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
     junked: Counter[str] = Counter()
     spammers = set()
     for case in cases:
-        if any(word.label == "spam" and word.vouched for word in case.words):
+        if any(stance.label == "spam" and stance.vouched for stance in case.stances):
             spammers.add(case.sender)
         elif case.sender:
-            users = {w.user for w in case.words if w.label == "ham"}
+            users = {one.user for one in case.stances if one.label == "ham"}
             keepers[case.sender] |= users
             kept[case.sender] += bool(users)
-            junked[case.sender] += any(w.label == "spam" and not w.is_passive for w in case.words)
+            junked[case.sender] += any(
+                one.label == "spam" and not one.is_passive for one in case.stances
+            )
     regular = {sender for sender, count in kept.items() if count >= REGULAR_MESSAGES} - spammers
     return regular, {one: len(keepers[one]) for one in regular if kept[one] >= 2 * junked[one]}
 
 
 def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
-    """Each half has about as many passive words. Who has none gets the better judge."""
+    """Each half has about as many passive stances. Who has none gets the better judge."""
     passive: Counter[str] = Counter()
     for case in cases:
-        for word in case.words:
-            if not word.vouched:
-                passive[word.user] += word.is_passive
+        for stance in case.stances:
+            if not stance.vouched:
+                passive[stance.user] += stance.is_passive
     halves: tuple[set[str], set[str]] = set(), set()
     loads = [0, 0]
     for user in sorted(passive, key=lambda user: (-passive[user], user)):
@@ -123,11 +125,11 @@ def _of_others(sample: Sample, half: Container[str], regular: Container[str]) ->
     """What the judge of this half learns."""
 
     def lessons(scarce: Container[Label]) -> list[Lesson]:
-        def counts(case: Case, word: Word) -> bool:
-            if word.vouched or word.held or word.user in half:
-                return word.vouched
-            is_strangers_ham = word.label == "ham" and case.sender and case.sender not in regular
-            return word.label in scarce or not (word.is_mark or is_strangers_ham)
+        def counts(case: Case, stance: Stance) -> bool:
+            if stance.vouched or stance.held or stance.user in half:
+                return stance.vouched
+            is_strangers_ham = stance.label == "ham" and case.sender and case.sender not in regular
+            return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
 
         return lessons_by(sample.cases, counts)
 
@@ -142,38 +144,38 @@ def _judge(
     lessons: Sequence[Lesson],
     kept: Mapping[str, int],
 ) -> None:
-    def theirs(case: Case) -> list[Word]:
-        return [word for word in case.words if word.user in half and not word.vouched]
+    def theirs(case: Case) -> list[Stance]:
+        return [stance for stance in case.stances if stance.user in half and not stance.vouched]
 
     judge, _ = sample.fit(lessons, rough=True)
     # A judge that knows far less mail than it judges would keep whole kinds of good mail unlearned.
     is_versed = len(lessons) >= VERSED_SHARE * sum(bool(theirs(case)) for case in sample.cases)
-    suspect: dict[tuple[str, Label], list[Word]] = defaultdict(list)
+    suspect: dict[tuple[str, Label], list[Stance]] = defaultdict(list)
     firm_less_narrow: Counter[tuple[str, Label]] = Counter()
     for case, margin in sample.margins(judge, filter(theirs, cases)):
-        for word in theirs(case):
-            against = margin if word.label == "ham" else -margin
+        for stance in theirs(case):
+            against = margin if stance.label == "ham" else -margin
             most = CONTRADICTED
-            if word.is_passive and word.label == "ham" and is_versed:
+            if stance.is_passive and stance.label == "ham" and is_versed:
                 most = BY_KEEPERS[min(kept.get(case.sender, 0), len(BY_KEEPERS) - 1)]
             if against > most:
-                word.held = "vote"
-            if word.is_mark or against > AGAINST:
-                suspect[word.user, word.label].append(word)
-            if word.is_mark and against > AGAINST:
-                firm_less_narrow[word.user, word.label] += 1 if against > FIRMLY_AGAINST else -1
+                stance.held = "vote"
+            if stance.is_mark or against > AGAINST:
+                suspect[stance.user, stance.label].append(stance)
+            if stance.is_mark and against > AGAINST:
+                firm_less_narrow[stance.user, stance.label] += 1 if against > FIRMLY_AGAINST else -1
     for voter, lead in firm_less_narrow.items():
         if lead >= CLEARLY_MORE:
-            for word in suspect[voter]:
-                word.held = "voter"
+            for stance in suspect[voter]:
+                stance.held = "voter"
 
 
 def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[str]) -> None:
     """Users' own marks show best which spam they open, so here the whole model is the judge."""
 
-    def passive(case: Case) -> list[Word]:
-        hams = (word for word in case.words if word.label == "ham" and not word.held)
-        return [word for word in hams if word.is_passive or word.basis == "read"]
+    def passive(case: Case) -> list[Stance]:
+        hams = (stance for stance in case.stances if stance.label == "ham" and not stance.held)
+        return [stance for stance in hams if stance.is_passive or stance.basis == "read"]
 
     doubted = [case for case in cases if case.sender not in kept and passive(case)]
     if not doubted or lacking(lessons := lessons_by(sample.cases, is_heeded)):
@@ -181,6 +183,6 @@ def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[st
     weights, margins = sample.fit(lessons, rough=True)
     margins |= sample.margins(weights, [case for case in doubted if case not in margins])
     for case in doubted:
-        for word in passive(case) if case in margins else ():
-            if margins[case] > (HARDLY_FOR if word.basis == "read" else AGAINST):
-                word.held = "vote"
+        for stance in passive(case) if case in margins else ():
+            if margins[case] > (HARDLY_FOR if stance.basis == "read" else AGAINST):
+                stance.held = "vote"
