@@ -24,6 +24,7 @@ _CONFIG = """\
 server:
   ip-address: {host}@{port}
   username: ""
+  database: ""
   zonesdir: {folder}
   logfile: {folder}/log
   pidfile: ""
