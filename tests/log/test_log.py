@@ -15,11 +15,12 @@ from harness.postgres import Postgres
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.key import key_of
 from nbfilter.mail.stamp import other_verdict
-from nbfilter.store.log import storage
 from nbfilter.store.log.entry import LogSettings, Search
 from nbfilter.store.log.reader import DAY, MessageLog
+from nbfilter.store.log.storage import MIGRATIONS, LogFile
 from nbfilter.store.log.writer import LogWriter
 from nbfilter.store.opening import connect
+from nbfilter.store.postgres import LogTables
 from nbfilter.values import Step
 
 NOW = time.time()
@@ -98,7 +99,7 @@ def test_every_search_finds_what_reading_all_rows_finds(log, model):
     left = [one for one in rows[700:] if one.recipients == ["ann@example.org"]]
     assert ids(log, verdict="ham") == [one.id for one in reversed(left) if one.verdict == "ham"]
     for table in ("log_search", "log_recipients"):
-        assert log._query(f"SELECT count(*) FROM {table}") == [(len(left),)]
+        assert log.database.query(f"SELECT count(*) FROM {table}") == [(len(left),)]
 
 
 def test_any_part_of_a_name_or_kept_subject_is_found_as_people_type_it(log, model):
@@ -123,20 +124,33 @@ def test_any_part_of_a_name_or_kept_subject_is_found_as_people_type_it(log, mode
     assert (ids(log, text="größe"), ids(log, text="bücher")) == ([], ["wanted"])
 
 
-def test_the_log_of_release_2_opens_whole(location, model, tmp_path, monkeypatch):
-    rows = [entry(model, spam(1000, subject="Größe"), ["bob"]), entry(model, ham(1001), ["a@b.c"])]
+def test_the_log_of_release_2_opens_whole(location, model, tmp_path):
+    steps = (Step("copy", "a step that only that release took", 1.5),)
+    rows = [
+        entry(model, spam(1000, subject="Größe"), ["bob"]),
+        entry(model, ham(1001), ["a@b.c"], steps=steps),
+    ]
     with MessageLog.open(str(tmp_path / "other"), create=True) as source:
         LogWriter(source).add(rows)
-        with monkeypatch.context() as patch:
-            patch.setattr(storage, "_MIGRATIONS", storage._MIGRATIONS[:1])
-            old = storage.open_log(location, 1, True, lambda _: None)
+        is_file = "://" not in location
+        old = LogFile(f"{location}-messages", True, 1) if is_file else LogTables(location, 1)
+        old.migrate(MIGRATIONS[:1], lambda _: None)
         with old.writing():
-            old.insert("log", source._query("SELECT * FROM log"))
-            old.insert("log_texts", [row[:6] for row in source._query("SELECT * FROM log_texts")])
+            old.insert("log", source.database.query("SELECT * FROM log"))
+            texts = source.database.query("SELECT * FROM log_texts")
+            old.insert("log_texts", [row[:6] for row in texts])
         old.close()
         with MessageLog.open(location, "example.com") as log:
             assert list(log.search(Search())) == list(source.search(Search()))
+            assert next(log.search(Search())).steps == steps
             assert ids(log, text="größe", recipient="bob@example.com") == [rows[0].id]
+
+
+@pytest.mark.parametrize("damaged", [b"\xc1", b"\x01", b"\x92\x01\x02", b"\x80", b"\xa1\xff"])
+def test_a_damaged_text_costs_no_row(log, model, damaged):
+    LogWriter(log).add([entry(model, spam(1000), id="damaged")])
+    log.database.query("UPDATE log_texts SET excerpt = ?", [damaged])
+    assert [(one.id, one.excerpt) for one in log.search(Search())] == [("damaged", None)]
 
 
 def test_a_sender_cannot_take_an_id_by_choosing_it_as_message_id(log, model):
@@ -155,7 +169,7 @@ def test_text_goes_after_14_days_and_the_row_after_30(log, model):
     assert sum(count for _, _, count in log.counts(["spam"], 0)) == 3
     tidy(log, days=0)
     for table in ("log", "log_texts", "log_search", "log_recipients"):
-        assert log._query(f"SELECT * FROM {table}") == []
+        assert log.database.query(f"SELECT * FROM {table}") == []
     LogWriter(log).add([entry(model, spam(1000), id="next")])
     assert ids(log, verdict="spam") == ["next"]
 
@@ -189,11 +203,26 @@ def test_erasing_a_user_leaves_nothing_of_theirs(log, model, location):
     assert LogWriter(log).erase("zed") == 4
     assert (ids(log), ids(log, recipient="ann@example.com")) == (["other", "both"], ["both"])
     tables = ("log", "log_search", "log_recipients", "log_texts", "log_counts", "log_reports")
-    stored = repr([log._query(f"SELECT * FROM {table}") for table in tables]).encode()
+    stored = repr([log.database.query(f"SELECT * FROM {table}") for table in tables]).encode()
     stored += b"".join(path.read_bytes() for path in Path("/").glob(f"{location[1:]}-messages*"))
     assert b"zed@" not in stored.lower() and b"secretword" not in stored
     with pytest.raises(nbfilter.NbfilterError, match="one user"):
         LogWriter(log).erase("@example.com")
+
+
+@pytest.mark.parametrize("typed", ["zed@bücher.example", "zed@xn--bcher-kva.example"])
+@pytest.mark.parametrize("sent_to", ["zed@bücher.example", "zed@xn--bcher-kva.example"])
+def test_a_user_is_erased_in_both_spellings_of_their_domain(log, model, typed, sent_to):
+    steps = (
+        Step("allowed", "allow @x.org for zed@xn--bcher-kva.example"),
+        Step("recipients", f"one copy serves all, and {sent_to} has the mildest verdict"),
+    )
+    shared = entry(model, ham(1000), [sent_to, "ann@example.com"], user=sent_to, steps=steps)
+    LogWriter(log).add([shared])
+    LogWriter(log).add_report(NOW, "warning", "Set aside", [sent_to], sent_to)
+    assert LogWriter(log).erase(typed) == 1
+    for table in ("log", "log_search", "log_recipients", "log_counts", "log_reports"):
+        assert "zed@" not in repr(log.database.query(f"SELECT * FROM {table}")), table
 
 
 def test_neither_waits_for_the_other_and_backups_leave_the_log_out(log, model, location, tmp_path):

@@ -143,7 +143,7 @@ def test_a_logged_excerpt_with_an_ending_opens(model, model_path):
     logged.log(model_path, entry := logged.entry(model, spam(1000)))
     with MessageLog.open(str(model_path)) as log:
         packed = msgspec.msgpack.encode([*entry.excerpt, b"the last words"])
-        log._query("UPDATE log_texts SET excerpt = ?", [packed])
+        log.database.query("UPDATE log_texts SET excerpt = ?", [packed])
         assert [row.excerpt for row in log.search(Search())] == [entry.excerpt]
 
 

@@ -19,7 +19,8 @@ _ROWS_AT_ONCE = 100
 _BLOCK_ROWS = 10_000
 _MOST_COPIES = 100
 _NUMBERS_AT_ONCE = 500
-_STEPS = msgspec.json.Decoder(tuple[Step, ...])
+# A step may have a name that only an earlier release gave.
+_STEPS = msgspec.json.Decoder(list[tuple[Any, str, float]])
 _ENTRIES = "SELECT log.*, excerpt, joined_subject FROM log LEFT JOIN log_texts USING (number)"
 
 
@@ -208,15 +209,20 @@ class MessageLog:
 
 def _entry(row: tuple[Any, ...]) -> Entry:
     number, _, *plain, recipients, steps, packed, joined_subject = row
-    entry = Entry(*plain, recipients.split("\n") if recipients else [], _STEPS.decode(steps))  # type: ignore[call-arg]
+    steps = tuple(map(Step._make, _STEPS.decode(steps)))
+    entry = Entry(*plain, recipients.split("\n") if recipients else [], steps)  # type: ignore[call-arg]
     entry.number, entry.excerpt = number, _excerpt(packed) if packed else None
     entry.joined_subject = joined_subject or ""
     return entry
 
 
-def _excerpt(packed: bytes) -> Excerpt:
-    """Release 2.0 wrote one more field, the last words of a long text."""
-    return msgspec.convert(msgspec.msgpack.decode(packed)[: len(Excerpt._fields)], Excerpt)
+def _excerpt(packed: bytes) -> Excerpt | None:
+    """None if it is damaged. Release 2.0 wrote one more field, the last words of a long text."""
+    try:
+        fields = msgspec.msgpack.decode(packed, type=list)
+        return msgspec.convert(fields[: len(Excerpt._fields)], Excerpt)
+    except ValueError:
+        return None
 
 
 def _places(values: Sequence[object]) -> str:

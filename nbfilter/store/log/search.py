@@ -113,11 +113,11 @@ def _joined(word: str, parts: list[Condition]) -> Condition:
 
 
 def _addresses(*groups: Iterable[str]) -> str:
-    return _lines(form for group in groups for one in group for form in _spellings(one))
+    return _lines(form for group in groups for one in group for form in spellings(one))
 
 
 @lru_cache(maxsize=4096)
-def _spellings(address: str) -> list[str]:
+def spellings(address: str) -> list[str]:
     """As DNS has it and as people read it, with its +detail and without."""
     address = address.strip("<>").lower()
     whole = _as_in_dns(address)

@@ -157,7 +157,7 @@ def _format_2(database: Database) -> None:
         database.query(statement.format_map(database.types))
 
 
-_MIGRATIONS = [_format_1, _format_2]
+MIGRATIONS = [_format_1, _format_2]
 
 
 def open_log(
@@ -179,8 +179,8 @@ def open_log(
         database = LogFile(path, create, wait)
     try:
         version = database.schema_version()
-        if version < len(_MIGRATIONS) and (version or create):
-            database.migrate(_MIGRATIONS, lambda _: upgrade(database))
+        if version < len(MIGRATIONS) and (version or create):
+            database.migrate(MIGRATIONS, lambda _: upgrade(database))
     except BaseException:
         database.close()
         raise

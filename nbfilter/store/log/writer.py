@@ -87,17 +87,18 @@ class LogWriter:
         log, query = self._log, self._database.query
         with self._database.writing():
             name = search.recipient_name(user, self._domain)
+            names = {user, *search.spellings(name)}
             sent = set(log.numbers(search.sent_by(user)))
             erased = sent.union(log.numbers(search.sent_to([name], self._database)))
             for entry in log.with_numbers(erased):
-                self._replace(entry, None if entry.number in sent else self._without(name, entry))
-            ending = f" for {user}"
-            query(
-                "DELETE FROM log_counts WHERE substr(name, length(name) - ? + 1) = ?",
-                [len(ending), ending],
-            )
+                self._replace(entry, None if entry.number in sent else self._without(names, entry))
+            for ending in [f" for {one}" for one in names]:
+                query(
+                    "DELETE FROM log_counts WHERE substr(name, length(name) - ? + 1) = ?",
+                    [len(ending), ending],
+                )
             for made_at, users in query("SELECT made_at, users FROM log_reports"):
-                if user in users.split("\n"):
+                if names.intersection(users.split("\n")):
                     query("DELETE FROM log_reports WHERE made_at = ?", [made_at])
         return len(erased)
 
@@ -152,15 +153,16 @@ class LogWriter:
             self._database.query(f"{change} WHERE number IN ({due})", [going[-1], oldest, least])
         return len(going) < _ROWS_AT_ONCE // 2
 
-    def _without(self, user: str, entry: Entry) -> Entry | None:
+    def _without(self, names: set[str], entry: Entry) -> Entry | None:
+        """`names` are the spellings of one user."""
         others = [
-            one for one in entry.recipients if search.recipient_name(one, self._domain) != user
+            one for one in entry.recipients if search.recipient_name(one, self._domain) not in names
         ]
         if not others:
             return None
-        name = re.compile(rf"(?<![\w.+@-]){re.escape(user)}(?!\.?[\w@-])")
+        name = re.compile(rf"(?<![\w.+@-])(?:{'|'.join(map(re.escape, names))})(?!\.?[\w@-])")
         steps = tuple(step._replace(text=name.sub(ERASED, step.text)) for step in entry.steps)
-        deciding = ERASED if entry.user == user else entry.user
+        deciding = ERASED if entry.user in names else entry.user
         return replace(entry, recipients=others, steps=steps, user=deciding)
 
     def _replace(self, entry: Entry, rest: Entry | None) -> None:
