@@ -22,7 +22,7 @@ from nbfilter.protocols.backend import Observer
 
 log = logging.getLogger("nbfilter")
 
-MOST_DEFAULT_WORKERS = 4
+MOST_DEFAULT_WORKERS = 8
 # In seconds:
 TICK, IDLE_TICK = 0.1, 0.5
 IDLE_AFTER = 15  # Without a signal or a new model. It is longer than any pause before a restart.
@@ -37,11 +37,6 @@ def check_listeners(config: Config) -> None:
     """Raises ConfigError where a worker would fail to start."""
     for listener in config.listeners:
         protocol_factory(listener, backend_of(config, Observer()))
-
-
-def _default_workers() -> int:
-    """No more than are needed, as each new connection wakes them all."""
-    return min(max(len(os.sched_getaffinity(0)) // 2, 1), MOST_DEFAULT_WORKERS)
 
 
 class Notifier:
@@ -133,7 +128,7 @@ class Supervisor:
     def _apply(self, config: Config) -> None:
         """Put a config in force, with new workers, or raise and change nothing."""
         check_listeners(config)
-        count = config.serve.workers or _default_workers()
+        count = config.serve.workers or min(len(os.sched_getaffinity(0)), MOST_DEFAULT_WORKERS)
         free = sorted(set(range(FITTER + 1, ROWS)) - {worker.number for worker in self._workers})
         if len(free) < count:
             raise ConfigError("too many workers are still finishing; try again in a minute")

@@ -39,6 +39,13 @@ def mapped_models(pid):
     return {line.split()[4] for line in lines if "nbfilter-model" in line}
 
 
+def test_by_default_each_core_has_a_worker(model_path):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    on_them = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    with Daemon(model_path, prefix=on_them, workers=0) as daemon:
+        assert len(daemon.children("worker")) == len(cores)
+
+
 def test_workers_share_one_copy_of_the_model_and_let_go_of_old_ones(model_path, sink):
     with Daemon(model_path, next_hop=sink.address, workers=3) as daemon:
         workers = daemon.children("worker")
