@@ -24,7 +24,7 @@ from nbfilter.mailboxes.settings import FeedbackSettings, SyncSettings
 from nbfilter.protocols.settings import Limits, Listener, ServeSettings
 from nbfilter.report.settings import ReportSettings
 from nbfilter.settings import ModelSettings, Section, Thresholds
-from nbfilter.store.location import is_url
+from nbfilter.store.database import is_url
 from nbfilter.store.log.entry import LogSettings
 
 if TYPE_CHECKING:

@@ -23,9 +23,8 @@ from nbfilter.decide.scorer import Scorer
 from nbfilter.decide.settings import Rulebook
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.settings import ModelSettings, Thresholds
-from nbfilter.store.database import WAIT, Database
+from nbfilter.store.database import WAIT, Database, is_url, redact
 from nbfilter.store.ledger import Ledger, stored_user
-from nbfilter.store.location import is_url, redact
 from nbfilter.store.opening import connect, create
 from nbfilter.store.records import Records
 from nbfilter.store.snapshots import Head, Snapshots

@@ -17,7 +17,7 @@ from nbfilter.mailboxes.dovecot import FOLDER, VERSIONS, snippet
 from nbfilter.mailboxes.spool import spool_path
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
-from nbfilter.store.location import redact
+from nbfilter.store.database import redact
 from nbfilter.values import printable
 
 # What the guides show, for when no such listener is configured yet.

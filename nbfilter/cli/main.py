@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from nbfilter.errors import NbfilterError
-from nbfilter.store.location import redact
+from nbfilter.store.database import redact
 
 # Verb: (module that defines `<verb>_command`, summary), in the order that --help shows.
 VERBS = {

@@ -13,7 +13,7 @@ from nbfilter.errors import StoreError
 from nbfilter.learn.audit import describe_damage, describe_set_aside
 from nbfilter.model import Model
 from nbfilter.store.backups import back_up
-from nbfilter.store.location import redact
+from nbfilter.store.database import redact
 from nbfilter.store.opening import connect_to_backup, stored_format
 from nbfilter.store.schema import VERSION
 

@@ -19,7 +19,7 @@ from nbfilter.setup.checks import Diagnosis, examine_timers, failure
 from nbfilter.setup.doctor import examine
 from nbfilter.setup.follow import follow
 from nbfilter.setup.programs import has_units_for
-from nbfilter.store.location import redact
+from nbfilter.store.database import redact
 from nbfilter.values import printable
 
 _DIFF_COLOURS = {"+": "green", "-": "red"}

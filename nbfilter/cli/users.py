@@ -25,7 +25,7 @@ from nbfilter.mailboxes.users import erase, in_words, names_of, profile, remaini
 from nbfilter.model import Model
 from nbfilter.report import digest
 from nbfilter.report.digest import Junked, Sent
-from nbfilter.store.location import is_url
+from nbfilter.store.database import is_url
 from nbfilter.store.log.entry import Search
 from nbfilter.store.log.reader import MessageLog
 from nbfilter.store.log.writer import LogWriter

@@ -33,7 +33,7 @@ from nbfilter.mailboxes.spool import Spool, spool_path
 from nbfilter.model import Model
 from nbfilter.ownership import read_file, replace_file
 from nbfilter.report.measures import latest_figures
-from nbfilter.store.location import is_url, redact
+from nbfilter.store.database import is_url, redact
 from nbfilter.values import Verdict
 
 log = logging.getLogger("nbfilter")

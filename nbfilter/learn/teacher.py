@@ -14,8 +14,7 @@ from nbfilter.learn.batch import Batch
 from nbfilter.learn.revision import Revision
 from nbfilter.settings import ModelSettings
 from nbfilter.store.database import Database
-from nbfilter.store.ledger import Ledger, Summary, stored_user
-from nbfilter.store.mailboxes import Mailboxes
+from nbfilter.store.ledger import Ledger, Mailboxes, Summary, stored_user
 from nbfilter.store.records import Records
 from nbfilter.store.snapshots import Snapshots
 from nbfilter.values import Holdings, Outcome, Selection, Vote

@@ -13,7 +13,7 @@ from nbfilter.decide.patterns import parse_recipient
 from nbfilter.errors import SetupError
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup.changes import FileEdit, changed, read
-from nbfilter.store.location import is_url
+from nbfilter.store.database import is_url
 
 
 class OwnConfig:

@@ -7,13 +7,11 @@ from contextlib import closing, contextmanager, suppress
 
 from nbfilter.errors import DamagedModelError, StoreError
 from nbfilter.ownership import owner_of, real_path
-from nbfilter.store.database import Database, Migration, Row
-from nbfilter.store.location import is_url
+from nbfilter.store.database import ROWS_AT_ONCE, Database, Migration, Row, is_url, places
 from nbfilter.store.opening import connect_to_backup, create
 from nbfilter.store.schema import TABLES, VERSION
 from nbfilter.store.sqlite import is_model_file
 
-_ROWS_AT_ONCE = 500
 _SUFFIXES = ("", "-wal", "-shm")
 _PARTIAL = re.compile(r".+\.(\d{1,9})\.partial")
 
@@ -144,13 +142,12 @@ def _copy(source: Database, target: Database) -> None:
         for table, key in TABLES[target.schema_version()].items():
             target.query(f"DELETE FROM {table}")
             for rows in _pieces(source, table, key):
-                places = ", ".join("?" * len(rows[0]))
-                target.execute_many(f"INSERT INTO {table} VALUES ({places})", rows)
+                target.execute_many(f"INSERT INTO {table} VALUES ({places(rows[0])})", rows)
 
 
 def _pieces(source: Database, table: str, key: str | None) -> Iterator[list[Row]]:
     """The key is the table's first column."""
-    order = f"ORDER BY {key} LIMIT {_ROWS_AT_ONCE}" if key else ""
+    order = f"ORDER BY {key} LIMIT {ROWS_AT_ONCE}" if key else ""
     try:
         rows = source.query(f"SELECT * FROM {table} {order}")
         while rows:

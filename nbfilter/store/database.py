@@ -1,13 +1,22 @@
-"""All that the ledger asks of a database. SQLite and PostgreSQL each provide it."""
+"""Where a database is, and all that is asked of it. SQLite and PostgreSQL each provide that."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from nbfilter.batches import batched
+
+T = TypeVar("T")
 Row = tuple[Any, ...]
 
 # Seconds to wait for another writer: longer than it needs to migrate a full ledger.
 WAIT = 600.0
+ROWS_AT_ONCE = 500
+
+_URL = re.compile(r"://|^postgres(?:ql)?:|\bpassword\s*=", re.I)
+_URL_PASSWORD = re.compile(r"(:/*[^:/]*:).*@", re.S)
+_QUERY_PASSWORD = re.compile(r"(password\s*=).*?(?=&\w+=|\Z)", re.I | re.S)
 
 
 class Database(Protocol):
@@ -40,3 +49,24 @@ class Database(Protocol):
 
 
 Migration = Callable[[Database], None]
+
+
+def is_url(location: str) -> bool:
+    """Also a mistyped one, or libpq's `key=value` form: as a path its password would be shown."""
+    return _URL.search(location) is not None
+
+
+def redact(location: str) -> str:
+    """The location without its password, even one that should have been percent-encoded."""
+    if not is_url(location):
+        return location
+    return _URL_PASSWORD.sub(r"\1***@", _QUERY_PASSWORD.sub(r"\1***", location))
+
+
+def places(values: Sized) -> str:
+    return ", ".join("?" * len(values))
+
+
+def in_pieces(values: Iterable[T], size: int = ROWS_AT_ONCE) -> Iterator[tuple[list[T], str]]:
+    """For `IN (...)`: a few at a time, with their places."""
+    return ((piece, places(piece)) for piece in batched(values, size))

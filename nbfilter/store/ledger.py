@@ -4,16 +4,15 @@ Each struct's fields are its table's columns, in their order.
 """
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from sys import intern
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
 
-from nbfilter.batches import batched
 from nbfilter.errors import DamagedModelError
-from nbfilter.store.database import Database, Row
+from nbfilter.store.database import ROWS_AT_ONCE, Database, Row, in_pieces
 from nbfilter.values import (
     ADMINISTRATOR,
     Basis,
@@ -29,7 +28,7 @@ from nbfilter.values import (
 
 T = TypeVar("T")
 
-_ROWS_AT_ONCE = 500
+_PASSIVE_HAM = "user_id = ? AND votes.label = 'ham' AND basis <> 'deliberate'"
 _DECODER = msgspec.msgpack.Decoder(Excerpt)
 
 # Each pool ages by itself, so that a flood of one sort of mail never pushes out another.
@@ -166,21 +165,21 @@ class Ledger:
 
     def messages(self) -> Iterator[Message]:
         last = 0
-        while found := self._messages(f"id > ? ORDER BY id LIMIT {_ROWS_AT_ONCE}", [last]):
+        while found := self._messages(f"id > ? ORDER BY id LIMIT {ROWS_AT_ONCE}", [last]):
             yield from found
             last = found[-1].id
 
     def with_keys(self, keys: Iterable[bytes]) -> Iterator[Message]:
-        for piece, places in _pieces(keys):
+        for piece, places in in_pieces(keys):
             yield from self._messages(f"message_key IN ({places})", piece)
 
     def with_ids(self, ids: Iterable[int]) -> Iterator[Message]:
-        for piece, places in _pieces(ids):
+        for piece, places in in_pieces(ids):
             yield from self._messages(f"id IN ({places})", piece)
 
     def without_votes(self, ids: Iterable[int]) -> Iterator[Message]:
         """Only to be looked at. A message can have a vote from every user."""
-        for piece, places in _pieces(ids):
+        for piece, places in in_pieces(ids):
             for row in self._query(f"SELECT * FROM messages WHERE id IN ({places})", piece):
                 yield Message(*row)
 
@@ -203,7 +202,7 @@ class Ledger:
 
     def excerpts(self, ids: Iterable[int]) -> Iterator[Excerpt | None]:
         """One for each id, in their order: None where it is damaged."""
-        for piece, places in _pieces(ids):
+        for piece, places in in_pieces(ids):
             sql = f"SELECT id, excerpt FROM excerpts WHERE id IN ({places})"
             packed: dict[int, bytes] = dict(self._query(sql, piece))
             yield from (unpack(packed.get(id, b"")) for id in piece)
@@ -243,7 +242,7 @@ class Ledger:
         sql = (
             "SELECT votes.* FROM votes JOIN messages ON messages.id = message_id"
             f" WHERE {' AND '.join([*conditions, 'votes.id < ?'])}"
-            f" ORDER BY votes.id DESC LIMIT {_ROWS_AT_ONCE}"
+            f" ORDER BY votes.id DESC LIMIT {ROWS_AT_ONCE}"
         )
         last = 2**62
         while rows := self._query(sql, [*values, last]):
@@ -297,11 +296,50 @@ class Ledger:
             message = messages[row[0]] = Message(*row)
             message.pool, message.label = _word(message.pool), _word(message.label)
             message.checked, message.network = _word(message.checked), _word(message.network)
-        for piece, places in _pieces(messages):
+        for piece, places in in_pieces(messages):
             sql = f"SELECT * FROM votes WHERE message_id IN ({places}) ORDER BY id"
             for vote in map(_vote, self._query(sql, piece)):
                 messages[vote.message_id].votes.append(vote)
         return list(messages.values())
+
+
+class Mailboxes:
+    """Which of the mail that was passively learned as ham is still in its mailbox."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def note(self, user: str, held: Container[bytes], now: float) -> None:
+        """`held` has the keys of the messages that are there now."""
+        query = self._database.query
+        [(last_seen,)] = query("SELECT max(synced_at) FROM mailboxes WHERE user_id = ?", [user])
+        votes = query(
+            "SELECT votes.id, message_key, left_at FROM votes"
+            f" JOIN messages ON messages.id = message_id WHERE {_PASSIVE_HAM}",
+            [user],
+        )
+        self._database.execute_many(
+            "UPDATE votes SET left_at = ? WHERE id = ?",
+            [
+                (None if key in held else last_seen or now, id)
+                for id, key, left_at in votes
+                if (key in held) != (left_at is None)
+            ],
+        )
+        self._remove(user)
+        query("INSERT INTO mailboxes VALUES (?, ?)", [user, now])
+
+    def close(self, user: str, now: float) -> None:
+        """All its mail has left, and nothing else is kept of it."""
+        self.note(user, (), now)
+        self._remove(user)
+
+    def not_seen_since(self, time: float) -> list[str]:
+        sql = "SELECT user_id FROM mailboxes WHERE synced_at < ?"
+        return [user for (user,) in self._database.query(sql, [time])]
+
+    def _remove(self, user: str) -> None:
+        self._database.query("DELETE FROM mailboxes WHERE user_id = ?", [user])
 
 
 def _word(text: T) -> T:
@@ -311,11 +349,6 @@ def _word(text: T) -> T:
 
 def _vote(row: Row) -> StoredVote:
     return StoredVote(*row[:2], *map(intern, row[2:7]), *row[7:])
-
-
-def _pieces(items: Iterable[T]) -> Iterator[tuple[list[T], str]]:
-    for piece in batched(items, _ROWS_AT_ONCE):
-        yield piece, ", ".join("?" * len(piece))
 
 
 def _conditions(selection: Selection) -> tuple[list[str], list[Any]]:

@@ -3,8 +3,7 @@
 from contextlib import closing, suppress
 
 from nbfilter.errors import MissingModelError, StoreError
-from nbfilter.store.database import WAIT, Database, Migration
-from nbfilter.store.location import is_url, redact
+from nbfilter.store.database import WAIT, Database, Migration, is_url, redact
 from nbfilter.store.schema import MIGRATIONS, VERSION
 
 

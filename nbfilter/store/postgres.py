@@ -8,8 +8,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from nbfilter.errors import MissingModelError, StoreError
-from nbfilter.store.database import Migration, Row
-from nbfilter.store.location import redact
+from nbfilter.store.database import Migration, Row, redact
 from nbfilter.store.schema import TABLES, VERSION
 
 # A server that vanishes must be noticed in seconds. The URL can override each of these.

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbfilter.bayes.layout import Buffer
 from nbfilter.errors import DamagedModelError, StoreError
-from nbfilter.store.database import Database
+from nbfilter.store.database import Database, places
 
 # Read in pieces, a snapshot is in memory once instead of three times.
 _PIECE_BYTES = 256 * 1024
@@ -65,7 +65,7 @@ class Snapshots:
 
     def set_head(self, head: Head) -> None:
         self._query("DELETE FROM fit")
-        self._query(f"INSERT INTO fit VALUES ({', '.join('?' * len(head))})", head)
+        self._query(f"INSERT INTO fit VALUES ({places(head)})", head)
 
     def fall_behind(self, messages: int) -> None:
         """The votes on so many messages have changed."""

@@ -12,9 +12,8 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from nbfilter.batches import batched
 from nbfilter.mail.authentication import Identity
-from nbfilter.store.database import Database, Row
+from nbfilter.store.database import Database, Row, in_pieces
 from nbfilter.values import Label
 
 R = TypeVar("R", bound=Row)
@@ -24,7 +23,6 @@ ListName = Literal["allow", "block"]
 SITE = ""
 """The owner of what holds for everyone."""
 
-_KEYS_AT_ONCE = 500
 _ROWS_AT_ONCE = 100_000
 # The sequence counts changed keys, and this many more for each commit.
 _COMMIT = 100
@@ -114,8 +112,8 @@ class StoredTables:
 
     def get_many(self, table: Table[R], keys: Iterable[Key]) -> Found:
         found: Found = dict.fromkeys(keys, ())
-        for piece in batched({key[0] for key in found}, _KEYS_AT_ONCE):
-            more = self._find(table, f"IN ({', '.join('?' * len(piece))})", piece)
+        for piece, places in in_pieces({key[0] for key in found}):
+            more = self._find(table, f"IN ({places})", piece)
             found |= {key: rows for key, rows in more.items() if key in found}
         return found
 

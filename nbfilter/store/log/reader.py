@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from nbfilter.batches import batched
+from nbfilter.store.database import in_pieces, places
 from nbfilter.store.log.entry import Entry, Search
 from nbfilter.store.log.search import Condition, bare_id, condition, id_sought, index
 from nbfilter.store.log.storage import LogDatabase, open_log
@@ -136,8 +136,8 @@ class MessageLog:
         return list(islice(others, _MOST_COPIES)) or newest
 
     def with_numbers(self, numbers: Iterable[int]) -> Iterator[Entry]:
-        for piece in batched(numbers, _ROWS_AT_ONCE):
-            rows = self._query(f"{_ENTRIES} WHERE number IN ({_places(piece)})", piece)
+        for piece, some in in_pieces(numbers, _ROWS_AT_ONCE):
+            rows = self._query(f"{_ENTRIES} WHERE number IN ({some})", piece)
             found = {row[0]: row for row in rows}
             yield from (_entry(found[number]) for number in piece if number in found)
 
@@ -165,13 +165,13 @@ class MessageLog:
             yield from map(Brief._make, self._query(sql, span))
 
     def briefs_of(self, header_digests: Iterable[int]) -> Iterator[Brief]:
-        for piece in batched(header_digests, 500):
-            sql = f"{_BRIEFS} AND header_digest IN ({_places(piece)})"
+        for piece, some in in_pieces(header_digests):
+            sql = f"{_BRIEFS} AND header_digest IN ({some})"
             yield from map(Brief._make, self._query(sql, piece))
 
     def counts(self, names: Sequence[str], since: float) -> list[tuple[str, int, int]]:
         """The name, the start of the hour, and the number of messages."""
-        sql = f"SELECT * FROM log_counts WHERE name IN ({_places(names)}) AND hour >= ?"
+        sql = f"SELECT * FROM log_counts WHERE name IN ({places(names)}) AND hour >= ?"
         rows = self._query(sql, [*names, int(since // HOUR)]) if names else []
         return [(name, hour * HOUR, count) for name, hour, count in rows]
 
@@ -223,7 +223,3 @@ def _excerpt(packed: bytes) -> Excerpt | None:
         return msgspec.convert(fields[: len(Excerpt._fields)], Excerpt)
     except ValueError:
         return None
-
-
-def _places(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

@@ -13,8 +13,7 @@ from typing import Any, Protocol
 
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.ownership import real_path
-from nbfilter.store.database import Database
-from nbfilter.store.location import is_url
+from nbfilter.store.database import Database, is_url, places
 from nbfilter.store.sqlite import SQLite
 
 # The mail queue and the model may be on this disk, and need the last of it more.
@@ -56,7 +55,7 @@ class LogFile(SQLite):
             raise StoreError(f"the disk of {self.location} is nearly full; free some disk space")
         if rows:
             self._has_added |= table == "log"
-            self.execute_many(f"INSERT INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
+            self.execute_many(f"INSERT INTO {table} VALUES ({places(rows[0])})", rows)
 
 
 class LogDatabase(Database, Protocol):
