@@ -9,9 +9,8 @@ from nbfilter.bayes.fingerprint import fingerprint
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.people import add_entry
 from nbfilter.console.reading import outlook, reading
-from nbfilter.decide.patterns import matching
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mail.addresses import as_address, list_names
+from nbfilter.mail.addresses import as_address, list_names, matching
 from nbfilter.mailboxes.users import widened
 from nbfilter.store.log.entry import Entry, Search, shown_subject
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote

@@ -26,11 +26,11 @@ the settled model together with the administrator's rules. Nothing that a user d
 
 import math
 import os
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple, get_args
 
-from nbfilter.decide import correspondents, history, lists, recipients
+from nbfilter.decide import correspondents, history, lists
 from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
 from nbfilter.decide.scorer import Score, Scorer
@@ -63,6 +63,13 @@ _NOT_REFUSED = Step(
     "reject", "not refused: only rules, and the model without users' recent votes, count for that"
 )
 _UNREADY = Step("model", "it has not learned enough to tag mail")
+_SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
+
+# They must be reachable by anyone, also to report spam (RFC 5321, 4.5.1; RFC 2142).
+_NEVER_REFUSED = ("postmaster", "abuse")
+_MILDEST_FIRST = get_args(Action)
+# A row of the log has no room for a thousand recipients' entries.
+_MOST_NAMED = 100
 
 
 class _Ruling(NamedTuple):
@@ -132,13 +139,23 @@ class Decider:
                 message.score = score
 
     def decide(self, message: Incoming | None, envelope: Envelope) -> Decision:
-        """For one copy that serves all the recipients.
+        """For one copy that serves all the recipients: the mildest of their decisions.
 
         Without a message, as when it could not be read, the verdict is `unscored`.
         """
-        if len(envelope.recipients) > 1:
-            return recipients.for_all(envelope, partial(self.decide_each, message))
-        return self._for_recipient(message, envelope, "".join(envelope.recipients))
+        if len(envelope.recipients) < 2:
+            return self._for_recipient(message, envelope, "".join(envelope.recipients))
+        decisions = self.decide_each(message, envelope)
+        # Or else a spammer could add postmaster, whom a policy may spare, to spare everyone.
+        others = [one for one in decisions if not _is_never_refused(one.user)]
+        chosen, notes = min(others or decisions, key=_severity), []
+        if chosen.action == "reject" and len(others) < len(decisions):
+            kept = envelope._replace(recipients=[one.user for one in others], may_reject=False)
+            chosen, notes = min(self.decide_each(message, kept), key=_severity), [_SPARED]
+        elif len({_severity(one)[:2] for one in decisions}) > 1:
+            text = f"one copy serves all, and {chosen.user} has the mildest verdict"
+            notes = [Step("recipients", text)]
+        return with_entries(chosen._replace(steps=(*chosen.steps, *notes)), decisions)
 
     def decide_each(self, message: Incoming | None, envelope: Envelope) -> list[Decision]:
         """For a copy of their own for each of the recipients."""
@@ -147,7 +164,7 @@ class Decider:
     def _for_recipient(self, message: Incoming | None, envelope: Envelope, name: str) -> Decision:
         user = self.user(name)
         found = [self._for_mailbox(message, envelope, user, one) for one in self.mailboxes(user)]
-        return found[0] if len(found) == 1 else recipients.for_an_alias(found)
+        return found[0] if len(found) == 1 else with_entries(min(found, key=_severity), found)
 
     def _for_mailbox(
         self, message: Incoming | None, envelope: Envelope, user: str, mailbox: str
@@ -165,9 +182,9 @@ class Decider:
             names = (user,) if mailbox == user else (mailbox, user)
             result = self._judge(message, envelope, names, thresholds, steps)
 
-        if result.rejectable and recipients.is_never_refused(user):
+        if result.rejectable and _is_never_refused(user):
             result = result._replace(rejectable=False)
-            steps.append(recipients.SPARED)
+            steps.append(_SPARED)
         elif envelope.may_reject and not result.rejectable and result.verdict == "spam":
             steps += [_NOT_REFUSED] * (result.score >= thresholds.reject)
         action = _action(result, envelope, treatment)
@@ -289,6 +306,33 @@ def verdict(score: float, thresholds: Thresholds) -> Verdict:
     if score >= thresholds.tag:
         return "spam"
     return "unsure" if score >= thresholds.unsure else "ham"
+
+
+def with_entries(chosen: Decision, decisions: Iterable[Decision]) -> Decision:
+    """Where one decision stands for several, it also names the entries that the others met."""
+    named = {step.text for step in chosen.steps}
+    others = {
+        step._replace(points=0.0): None
+        for one in decisions
+        for step in one.steps
+        if step.is_entry and step.text not in named
+    }
+    return chosen._replace(steps=(*chosen.steps, *islice(others, _MOST_NAMED)))
+
+
+def _severity(decision: Decision) -> tuple[int, bool, bool, float, str]:
+    result = decision.result
+    return (
+        _MILDEST_FIRST.index(decision.action),
+        result.verdict == "spam",
+        result.verdict != "ham",
+        result.score - decision.required,
+        decision.user,
+    )
+
+
+def _is_never_refused(user: str) -> bool:
+    return user.partition("@")[0] in _NEVER_REFUSED
 
 
 def _reason(steps: Sequence[Step], total: float, thresholds: Thresholds) -> Reason:

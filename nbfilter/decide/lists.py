@@ -7,15 +7,19 @@ from typing import Literal, NamedTuple
 
 from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
-from nbfilter.decide.patterns import (
+from nbfilter.errors import ConfigError
+from nbfilter.mail.addresses import (
+    as_address,
+    as_list_id,
     covering,
+    domain_of,
+    is_free_mail,
     is_public_suffix,
     matching,
     parse_recipient,
     parse_sender,
+    registered_name,
 )
-from nbfilter.errors import ConfigError
-from nbfilter.mail.addresses import as_address, as_list_id, domain_of, is_free_mail, registered_name
 from nbfilter.mail.authentication import NOT_NAMED, vouchers
 from nbfilter.store.database import Database
 from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables

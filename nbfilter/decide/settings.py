@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from nbfilter.decide.aliases import Aliases, shared
-from nbfilter.decide.patterns import covering, parse_recipient
+from nbfilter.mail.addresses import covering, parse_recipient
 from nbfilter.mail.headers import FieldFinder, decode_value
 from nbfilter.mail.stamp import check_subject_tag
 from nbfilter.settings import Section, Thresholds

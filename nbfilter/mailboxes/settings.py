@@ -33,8 +33,7 @@ class FeedbackSettings(Section, frozen=True):
 
     def owner(self, text: str) -> str:
         """A user or an @domain, as people type them. `john.doe` is a login, and `doe.org` not."""
-        from nbfilter.decide.patterns import is_public_suffix
-        from nbfilter.mail.addresses import as_copied
+        from nbfilter.mail.addresses import as_copied, is_public_suffix
 
         name = as_copied(text)
         rest, _, last = name.rpartition(".")

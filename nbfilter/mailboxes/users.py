@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from nbfilter.decide import lists
 from nbfilter.decide.message import BOUNCERS
-from nbfilter.decide.patterns import matching
 from nbfilter.decide.settings import Policies, Rulebook, Treatment
 from nbfilter.learn.audit import describe_set_aside
-from nbfilter.mail.addresses import as_copied
+from nbfilter.mail.addresses import as_copied, matching
 from nbfilter.mailboxes import notes
 from nbfilter.model import Model
 from nbfilter.store.log.entry import Entry, Search

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from nbfilter.decide.recipients import with_entries
+from nbfilter.decide.decide import with_entries
 from nbfilter.mail.authentication import login_in
 from nbfilter.mail.stamp import Stamp
 from nbfilter.protocols.admission import Admission

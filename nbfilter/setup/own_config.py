@@ -9,8 +9,8 @@ import tomlkit
 
 from nbfilter import config
 from nbfilter.config import Config
-from nbfilter.decide.patterns import parse_recipient
 from nbfilter.errors import SetupError
+from nbfilter.mail.addresses import parse_recipient
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup.changes import FileEdit, changed, read
 from nbfilter.store.database import is_url
