@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 
 Decorator = Callable[[Any], Any]
+
+_TIME_FORMS = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S"]
+_TIME_FORMS += [f"%Y-%m-%dT%H:%M:%S{rest}" for rest in ("", "%z", ".%f", ".%f%z")]
 
 
 class Invocation:
@@ -69,18 +72,18 @@ def _sender(context: click.Context, option: click.Parameter, value: str | None) 
     return value
 
 
-def _time(context: click.Context, option: click.Parameter, value: datetime | None) -> float | None:
-    try:
-        return value.timestamp() if value else None
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _time(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """It reads the times that `log` prints, too."""
+    if text is None:
+        return None
+    for form in _TIME_FORMS:
+        with suppress(ValueError):
+            return datetime.strptime(text, form).timestamp()
+    raise click.BadParameter(f"{text!r} is no time; write 2027-01-31, or '2027-01-31 14:00'.")
 
 
 def time_option(name: str, help: str) -> Decorator:
-    """It reads the times that `log` prints, too."""
-    forms = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S"]
-    forms += [f"%Y-%m-%dT%H:%M:%S{rest}" for rest in ("", "%z", ".%f", ".%f%z")]
-    return click.option(name, metavar="DATE", type=click.DateTime(forms), callback=_time, help=help)
+    return click.option(name, metavar="DATE", callback=_time, help=help)
 
 
 def require_one(id: str | None, sources: object) -> None:

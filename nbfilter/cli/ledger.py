@@ -188,6 +188,9 @@ def _list_command(name: ListName, summary: str) -> click.Command:
             raise click.BadParameter("it is empty.", param_hint="--user")
         owner = invocation.config().feedback.owner(user or "")
         entries = [parse_entry(name, pattern, owner) for pattern in _expanded(patterns)]
+        if not entries:
+            note("Nothing was changed, as standard input holds no pattern.")
+            return
         with invocation.model() as model:
             changes = model.lists.remove(entries) if remove else model.lists.add(entries)
             believes_nobody = invocation.config().dns == "off" and not model.authserv_ids()

@@ -107,7 +107,7 @@ def excerpt_to_mark(invocation: Invocation, id: str) -> tuple[str, Excerpt]:
         return f"id {kept[0].id}", excerpt
     click.echo("\n".join(account(entries[0])))
     why = invocation.config().log.why_no_text(entries[0])
-    raise SourceError(f"cannot mark {entries[0].id}, as {why}")
+    raise SourceError(f"cannot mark {entries[0].id} without its file, as {why}")
 
 
 def give_back(invocation: Invocation, id: str, user: str | None) -> None:

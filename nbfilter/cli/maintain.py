@@ -59,14 +59,14 @@ def status_command(invocation: Invocation, as_json: bool, user: str | None) -> N
     rows = {
         "Model": f"{status.location} ({status.size_bytes / 1e6:.1f} MB)",
         "Ready": f"no: {status.not_ready_reason}" if status.not_ready_reason else "yes",
-        "Lessons": f"{status.lessons['ham']} ham, {status.lessons['spam']} spam",
-        "Withheld": f"{status.withheld} messages, which are disputed or held back by a guard",
+        "Learned": f"{status.lessons['ham']} ham, {status.lessons['spam']} spam",
+        "Not learned": f"{status.withheld} messages, as it is in doubt whether they are spam",
         "Votes": status.votes,
         "Marks": status.marks,
         "Users": status.users,
         "Set aside": "; ".join(describe_set_aside(held)) if held else "nobody's votes",
         "Fitted": when(status.fitted_at) + "; newer votes wait" * bool(status.behind_since),
-        "Last lesson": when(status.last_lesson),
+        "Last vote": when(status.last_lesson),
         "Last mark": when(status.last_mark),
         "Thresholds": f"unsure {points.unsure}, tag {points.tag}, reject {points.reject}",
     }
@@ -84,7 +84,7 @@ def retrain_command(invocation: Invocation, force: bool) -> None:
     """Rebuild the model from its votes, while mail flows."""
     with invocation.model() as model:
         damaged = model.retrain(drop_damaged=force)
-        say(f"Rebuilt {model.location} from {sum(model.status().lessons.values())} lessons.")
+        say(f"Rebuilt {model.location} from {sum(model.status().lessons.values())} messages.")
     if force:
         for entry in damaged:
             say(f"Dropped the damaged {entry.label} from {entry.sender} (key {entry.key.hex()}).")

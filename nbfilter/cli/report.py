@@ -238,7 +238,7 @@ def _keep_for_the_console(evaluation: Evaluation, part: str, config: Config) -> 
         with config.open_log(create=True) as log:
             LogWriter(log).add_report(evaluation.time, found.state, found.headline, users, part)
     except StoreError as error:
-        note(f"Warning: the console will _show only this report's figures: {error}.")
+        note(f"Warning: the console will show only this report's figures: {error}.")
 
 
 def mail_server(config: Config) -> "MailServer":

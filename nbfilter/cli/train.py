@@ -64,7 +64,9 @@ def _train(model: Model, labelled: Iterable[tuple[Label, Mail]], reader: Reader)
     status = model.status()
     say(f"{tally(outcomes)}.")
     if outcomes["skipped"]:
-        note("Skipped are those given as both ham and spam, or older than all of a full ledger.")
+        note(
+            "Skipped are those given as both ham and spam, or older than all mail in a full model."
+        )
     ham, spam = status.lessons.values()
     say(f"{model.location} now knows {ham} ham and {spam} spam.")
     note_findings(status)

@@ -178,3 +178,13 @@ def test_mark_says_when_a_mark_teaches_nobody_else(model_path, tmp_path):
     (file := tmp_path / "good.eml").write_bytes(ham(1000))
     assert "does not heed 1 of these" in mark("spam", "--user", "bob@example.com")
     assert "Note" not in mark("ham", "--user", "bob@example.com") + mark("spam")
+
+
+def test_a_time_that_cannot_be_read_gets_an_example(nb):
+    result = nb("history", "--since", "01.03.2026")
+    assert result.exit_code == 2 and "write 2027-01-31" in result.stderr
+    assert nb("history", "--since", "2026-3-1 4:05", "--limit", 1).stdout
+
+
+def test_an_empty_list_of_senders_is_not_passed_over_in_silence(nb):
+    assert "holds no pattern" in nb("allow", "-", input="# nobody\n").stderr
