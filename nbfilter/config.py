@@ -162,6 +162,9 @@ def _read(file: Path) -> dict[str, Any]:
     except OSError as error:
         raise ConfigError(f"cannot read the config file {file}: {error.strerror}") from None
     except ValueError as error:
+        if twice := re.match(r"Cannot declare \('(\w+)',\) twice(.*)", str(error)):
+            cause = f"{file} has a second [{twice[1]}]{twice[2]}"
+            raise ConfigError(f"{cause}; move its keys under the first") from None
         raise ConfigError(f"{file} is not TOML in UTF-8: {error}") from None
     _convert(values, str(file))
     # To take the line out of the file ends the trust.
@@ -175,8 +178,8 @@ def _read(file: Path) -> dict[str, Any]:
     return values
 
 
-def _environment() -> dict[str, Any]:
-    """NBFILTER_DB sets `db`; NBFILTER_THRESHOLDS_TAG sets `tag` in `[thresholds]`."""
+def _known_keys() -> dict[str, object]:
+    """The type of each `key` and `section.key`, outside the tables that can be repeated."""
     known: dict[str, object] = {}
     for field in msgspec.structs.fields(Config):
         if isinstance(field.default, Section):
@@ -184,8 +187,13 @@ def _environment() -> dict[str, Any]:
             known |= {f"{field.name}.{key.name}": key.type for key in keys}
         elif isinstance(field.default, str):
             known[field.name] = str
+    return known
+
+
+def _environment() -> dict[str, Any]:
+    """NBFILTER_DB sets `db`; NBFILTER_THRESHOLDS_TAG sets `tag` in `[thresholds]`."""
     found: dict[str, Any] = {}
-    for name, kind in known.items():
+    for name, kind in _known_keys().items():
         if value := os.environ.get("NBFILTER_" + name.replace(".", "_").upper()):
             is_list = tuple in map(get_origin, (kind, *get_args(kind)))
             found[name] = value.replace(",", " ").split() if is_list else value
@@ -202,7 +210,18 @@ def _convert(values: Mapping[str, Any], where: str) -> Config:
     except ValueError as error:
         problem = str(error).replace("Object contains unknown field", "unknown key")
         problem = problem.replace(" - at `$.", " at `")
-        raise ConfigError(f"bad setting in {where}: {problem}; see docs/configuration.md") from None
+        remedy = _where_it_belongs(problem) or "see docs/configuration.md"
+        raise ConfigError(f"bad setting in {where}: {problem}; {remedy}") from None
+
+
+def _where_it_belongs(problem: str) -> str:
+    """A line that is added at the end of the file lands in whatever table is last."""
+    unknown = re.match(r"unknown key `(\w+)`", problem)
+    names = (name.rpartition(".") for name in _known_keys().keys() - {"model.authserv_ids"})
+    tables = sorted(table for table, _, key in names if unknown and key == unknown[1])
+    if len(tables) != 1 or tables == ["serve"]:  # A listener's keys may belong in [[listener]].
+        return ""
+    return f"move it under [{tables[0]}]" if tables[0] else "move it to the top of the file"
 
 
 def _absolute(location: str, base: Path = Path()) -> str:
