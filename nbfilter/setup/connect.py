@@ -258,8 +258,9 @@ class Connecting:
     def _connect_dovecot(self, dovecot: Dovecot, learn: Callable[[], None]) -> tuple[Stage, Stage]:
         own = self._own
         # Later, a domain would part users from the marks that they have made.
-        if self._postfix and dovecot.has_system_users and not dovecot.settings_file().exists():
-            own.set_default("feedback", "domain", self._postfix.domain)
+        is_new = not dovecot.settings_file().exists()
+        if self._postfix and is_new and (domain := _domain_of_logins(self._postfix, dovecot)):
+            own.set_default("feedback", "domain", domain)
         if source := dovecot.sync_source():
             own.set_default("sync", "sources", [source])
         elif not own.has("sync", "sources"):
@@ -323,6 +324,16 @@ class Connecting:
         for unit in lacking:
             self._plan.journal.note_unit(unit)
         return [_switching(unit, "Turn it on.", turn_on, turn_off) for unit in lacking]
+
+
+def _domain_of_logins(postfix: Postfix, dovecot: Dovecot) -> str:
+    """If people log in as `bob` and can get mail in only one domain. Their marks need it."""
+    if dovecot.has_system_users:
+        return postfix.domain
+    if not (logins := dovecot.users()) or any("@" in login for login in logins):
+        return ""
+    domains = ",".join(words(postfix.value("virtual_mailbox_domains"))) or postfix.domain
+    return domains if re.fullmatch(r"[\w.-]+", domains) else ""
 
 
 def _is_free(host: str, port: int) -> bool:

@@ -85,6 +85,18 @@ def test_from_no_filter_to_filed_spam_and_back(model_path):
         dovecot.wait(3, BOB)
 
 
+@pytest.mark.parametrize(
+    ("domains", "user"), [("example.test", BOB), ("example.test, other.test", "bob")]
+)
+def test_a_login_without_a_domain_marks_as_its_only_address(model_path, domains, user):
+    dovecot, config = Dovecot(["bob"]), f"virtual_mailbox_domains = {domains}\n"
+    with Site(model_path, config, dovecot=dovecot, settings=listener()) as site:
+        with site.enter_context(dovecot).imap("bob") as imap:
+            imap.append("Junk", r"\Seen", 1e9, spam(2000))
+        site.run("setup", "--yes")
+        assert f" {user}  from" in site.run("history", "--source", "sync")
+
+
 def test_a_failure_rolls_everything_back(model_path):
     with with_dovecot(model_path) as site:
         site.enter_context(site.dovecot)
