@@ -53,25 +53,14 @@ def postfix_command(invocation: Invocation, position: str | None) -> None:
     _print(invocation, snippets.postfix, *([position] if position else _POSITIONS))
 
 
-@config_command.command("milter")
-@click.pass_obj
-def milter_command(invocation: Invocation) -> None:
-    """Print Postfix's settings for the milter."""
-    _print(invocation, snippets.milter, "milter")
+def _add_snippet(name: str, snippet: Callable[[Listener], str], kind: str, help: str) -> None:
+    command = click.pass_obj(lambda invocation: _print(invocation, snippet, kind))
+    config_command.command(name, help=help)(command)
 
 
-@config_command.command("exim")
-@click.pass_obj
-def exim_command(invocation: Invocation) -> None:
-    """Print Exim's settings for the spamd listener."""
-    _print(invocation, snippets.exim, "spamd")
-
-
-@config_command.command("spamc")
-@click.pass_obj
-def spamc_command(invocation: Invocation) -> None:
-    """Print spamc's settings for the spamd listener."""
-    _print(invocation, snippets.spamc, "spamd")
+_add_snippet("milter", snippets.milter, "milter", "Print Postfix's settings for the milter.")
+_add_snippet("exim", snippets.exim, "spamd", "Print Exim's settings for the spamd listener.")
+_add_snippet("spamc", snippets.spamc, "spamd", "Print spamc's settings for the spamd listener.")
 
 
 def _print(invocation: Invocation, snippet: Callable[[Listener], str], *kinds: str) -> None:

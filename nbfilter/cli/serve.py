@@ -22,7 +22,7 @@ from nbfilter.protocols.settings import Listener, Protocol
 @click.option("--protocol", type=click.Choice(get_args(Protocol)), help="Default: smtp.")
 @click.option("--reject", is_flag=True, default=None, help="Refuse the surest spam with 550.")
 @click.option("--trial", is_flag=True, default=None, help="Add X-Nbfilter; change nothing else.")
-@click.option("--workers", type=int, metavar="N", help="Default: one for two cores, up to 4.")
+@click.option("--workers", type=int, metavar="N", help="Default: one for each core, up to 8.")
 @click.option("--metrics", metavar="ADDR", help="Serve /metrics and /health over HTTP.")
 @click.pass_obj
 def serve_command(invocation: Invocation, /, **flags: object) -> None:

@@ -1,25 +1,16 @@
 """The verb that learns from users' mailboxes."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import get_args
 
 import click
 
 from nbfilter.cli.invocation import Invocation
 from nbfilter.cli.printing import note, note_findings, progress
-from nbfilter.config import Config
-from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mailboxes.folders import Account
+from nbfilter.errors import SourceError
+from nbfilter.mailboxes.sources import PASSWORD_VARIABLE, Mailboxes
 from nbfilter.mailboxes.sync import Sync
 from nbfilter.model import Model
 from nbfilter.values import LABELS, Kind, printable, user_id
-
-Opening = AbstractContextManager[Account] | SourceError
-
-PASSWORD_VARIABLE = "NBFILTER_SYNC_PASSWORD"
 
 
 @click.command("sync")
@@ -60,22 +51,21 @@ def sync_command(
     expects_mail = bool(sources)
     if not (sources := sources or config.sync.sources):
         raise click.UsageError("Name `dovecot:`, Maildirs or an IMAP URL, or set [sync] sources.")
-    accounts = [account for source in sources for account in accounts_in(source, config)]
-    if user is not None and (len(accounts) > 1 or not user_id(user)):
-        raise click.UsageError("--user takes an address, and fits a single mailbox only.")
-
-    with invocation.model() as model:
-        sync = Sync(model, training, again)
-        with progress(accounts, "mailboxes", len(accounts), lambda: f", {sync.read:,} new") as each:
-            opened = each_opened(each, sync.failures.append)
-            sync.run((config.feedback.user(user or one.login), one) for one in opened)
-        if expects_mail and not (sync.found_mail or sync.failures):
+    mailboxes = Mailboxes(sources, config.sync, config.feedback.dovecot_config)
+    with mailboxes, invocation.model() as model:
+        if user is not None and (len(mailboxes) + len(mailboxes.failures) > 1 or not user_id(user)):
+            raise click.UsageError("--user takes an address, and fits a single mailbox only.")
+        sync, total = Sync(model, training, again), len(mailboxes)
+        with progress(mailboxes, "mailboxes", total, lambda: f", {sync.read:,} new") as each:
+            sync.run((config.feedback.user(user or one.login), one) for one in each)
+        failures = mailboxes.failures + sync.failures
+        if expects_mail and not (sync.found_mail or failures):
             raise SourceError("the sources hold no mail outside Trash and Drafts; check them")
-        for error in sync.failures:
+        for error in failures:
             note(f"Error: {error}")
         if sync.accounts:
             _summarise(sync, model)
-    if sync.failures:
+    if failures:
         raise SystemExit(1)
 
 
@@ -98,52 +88,3 @@ def _summarise(sync: Sync, model: Model) -> None:
     elif sync.has_voted and not status.votes:
         note("To learn mail whose votes were undone, use --again.")
     note_findings(status)
-
-
-def accounts_in(source: str, config: Config) -> Iterator[Opening]:
-    """A failure is yielded, so that one mailbox does not keep the others from being read."""
-    try:
-        if source.startswith("dovecot:"):
-            from nbfilter.mailboxes.doveadm import find_accounts
-
-            doveadm, found = find_accounts(source, config.feedback.dovecot_config)
-            click.get_current_context().call_on_close(doveadm.close)
-            yield from map(_as_opening, found)
-        elif "://" in source:
-            from nbfilter.mailboxes.imap import connect
-
-            yield connect(source, _password(config.sync.password_file), config.sync.ca_file)
-        else:
-            from nbfilter.mailboxes.maildirs import find_maildirs
-
-            yield from map(_as_opening, find_maildirs(source))
-    except (ConfigError, SourceError) as error:
-        yield SourceError(error)
-
-
-def each_opened(
-    openings: Iterable[Opening], fail: Callable[[SourceError], None]
-) -> Iterator[Account]:
-    for opening in openings:
-        try:
-            if isinstance(opening, SourceError):
-                raise opening
-            with opening as account:
-                yield account
-        except SourceError as error:
-            fail(error)
-
-
-def _as_opening(found: Account | SourceError) -> Opening:
-    return found if isinstance(found, SourceError) else nullcontext(found)
-
-
-def _password(file: str) -> str:
-    try:
-        text = Path(file).read_text("utf-8-sig") if file else os.environ.get(PASSWORD_VARIABLE, "")
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "it is not UTF-8")
-        raise SourceError(f"cannot read the password file {file}: {cause}") from None
-    if not (password := text.partition("\n")[0]):
-        raise SourceError(f"no IMAP password: put it in --password-file or {PASSWORD_VARIABLE}")
-    return password

@@ -12,7 +12,6 @@ from nbfilter.cli.invocation import Invocation, one_user
 from nbfilter.cli.log import described, log_line
 from nbfilter.cli.printing import note, say, say_rows
 from nbfilter.cli.report import mail_server
-from nbfilter.cli.sync import accounts_in, each_opened
 from nbfilter.config import Config
 from nbfilter.decide.settings import Policies
 from nbfilter.dialing import MailServer, compose, send_mail
@@ -20,11 +19,13 @@ from nbfilter.errors import NbfilterError, SourceError
 from nbfilter.mail.authentication import OWN_MAIL, own_seal
 from nbfilter.mailboxes.folders import Account
 from nbfilter.mailboxes.notes import note_name
+from nbfilter.mailboxes.sources import Mailboxes
 from nbfilter.mailboxes.spool import Spool, spool_path
-from nbfilter.mailboxes.users import erase, in_words, names_of, profile, remaining
+from nbfilter.mailboxes.users import erase, names_of, remaining
 from nbfilter.model import Model
 from nbfilter.report import digest
 from nbfilter.report.digest import Junked, Sent
+from nbfilter.report.profile import in_words, profile
 from nbfilter.store.database import is_url
 from nbfilter.store.log.entry import Search
 from nbfilter.store.log.reader import MessageLog
@@ -126,10 +127,12 @@ class _Digests:
             yield from ((user, None) for user in own)
             return
         users = set()
-        openings = (one for source in sources for one in accounts_in(source, config))
-        for account in each_opened(openings, self._fail):
-            users.add(user := config.feedback.user(account.login))
-            yield user, account
+        with Mailboxes(sources, config.sync, config.feedback.dovecot_config) as mailboxes:
+            for account in mailboxes:
+                users.add(user := config.feedback.user(account.login))
+                yield user, account
+        for error in mailboxes.failures:
+            self._fail(error)
         if only and only not in users and not self.failures:
             raise SourceError(f"{only} has no mailbox in {', '.join(sources)}; check the address")
 

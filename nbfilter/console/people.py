@@ -12,7 +12,7 @@ from nbfilter.errors import ConfigError
 from nbfilter.learn.audit import describe_set_aside
 from nbfilter.mail.addresses import as_copied, as_pattern, readable_address
 from nbfilter.mailboxes.settings import unaddressed
-from nbfilter.mailboxes.users import in_words, profile
+from nbfilter.report.profile import in_words, profile
 from nbfilter.store.log.reader import DAY
 from nbfilter.values import ADMINISTRATOR, LABELS, SOURCES, Kind, Selection
 

@@ -8,7 +8,7 @@ import shutil
 import socket
 import subprocess
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -235,10 +235,10 @@ class Doveadm:
 
 
 class DovecotAccount:
-    def __init__(self, doveadm: Doveadm, login: str, entry: dict[str, str]) -> None:
+    def __init__(self, doveadm: Doveadm, login: str) -> None:
         self.login = login
         self._doveadm = doveadm
-        self._has_own_attributes = any("special_use" in key for key in entry)
+        self._has_own_attributes = any("special_use" in key for key in doveadm.entry(login))
 
     def items(self, skip: Container[Role | None]) -> Iterator[Item]:
         return self._items(skip, "all")
@@ -320,20 +320,20 @@ class DovecotAccount:
 
 
 def find_accounts(
-    source: str, config_file: str = ""
-) -> tuple[Doveadm, list[DovecotAccount | SourceError]]:
-    """`dovecot:[LOGIN][/SOCKET]`, where the login may hold `*`. Close the connection after use."""
+    doveadm: Doveadm, source: str, fail: Callable[[SourceError], None]
+) -> list[DovecotAccount]:
+    """`dovecot:[LOGIN][/SOCKET]`, where the login may hold `*`."""
     name = source.removeprefix(SCHEME).partition("/")[0]
-    found: list[DovecotAccount | SourceError] = []
-    with closing(Doveadm(socket_in([source], config_file))) as doveadm:
-        for login in [name] if name and "*" not in name else doveadm.logins(name or "*"):
-            try:
-                found.append(DovecotAccount(doveadm, login, doveadm.entry(login)))
-            except RefusedError as error:
-                found.append(error)
-    if not found:
+    if not (logins := [name] if name and "*" not in name else doveadm.logins(name or "*")):
         raise SourceError(f"Dovecot lists no user for {source}; check its userdb")
-    return doveadm, found
+    found = []
+    with closing(doveadm):  # It would be idle while other sources are read.
+        for login in logins:
+            try:
+                found.append(DovecotAccount(doveadm, login))
+            except RefusedError as error:
+                fail(error)
+    return found
 
 
 def find_socket(config_file: str = "") -> str:
@@ -377,7 +377,7 @@ def move_to_inbox(
     for login in dict.fromkeys([user, user.removesuffix(f"@{domain.lower()}")]):
         with closing(Doveadm(socket)) as doveadm:
             try:
-                account = DovecotAccount(doveadm, login, doveadm.entry(login))
+                account = DovecotAccount(doveadm, login)
             except RefusedError:
                 continue
             if copies := list(account.with_header("X-Nbfilter", f"id={id}", since)):

@@ -27,7 +27,6 @@ from nbfilter.mailboxes.folders import (
     noted_in_header,
     role_of,
 )
-from nbfilter.mailboxes.formats import ASK_DOVECOT, GUID, archive_kind, refuse_if_known
 from nbfilter.values import LABELS, Label
 
 T = TypeVar("T")
@@ -50,6 +49,33 @@ _FOLDER_FILE = re.compile(r"[^.]+(\.(mbox|mbx))?(\.gz)?", re.IGNORECASE)
 _CONTRARY = {
     "ham": ("junk", "trash", "drafts"),
     "spam": ("inbox", "archive", "sent", "trash", "drafts"),
+}
+
+ASK_DOVECOT = "let Dovecot read it, with `nbfilter sync dovecot:`"
+GUID = re.compile("[0-9a-f]{32}")
+"""What folders are called on disk under Dovecot's LAYOUT=index."""
+
+_UNPACK = f"unpack it or, if it is Dovecot's, {ASK_DOVECOT}"
+_PST = "an Outlook data file", "convert it with `readpst -r` (Debian: pst-utils)"
+
+_BY_START = {
+    b"\x28\xb5\x2f\xfd": ("compressed with zstd", _UNPACK),
+    b"Dovecot-LZ4": ("compressed with lz4", ASK_DOVECOT),
+    b"\x04\x22\x4d\x18": ("compressed with lz4", _UNPACK),
+    b"BZh": ("compressed with bzip2", _UNPACK),
+    b"\xfd7zXZ": ("compressed with xz", _UNPACK),
+    b"CRYPTED": ("encrypted", ASK_DOVECOT),
+    b"2 M1e ": ("in Dovecot's dbox format", ASK_DOVECOT),
+    b"!BDN": _PST,
+}
+# A .msg begins as any old Office file does, and as Thumbs.db.
+_BY_ENDING = {
+    "msg": (
+        "an Outlook message",
+        "convert it with `msgconvert` (Debian: libemail-outlook-message-perl)",
+    ),
+    "pst": _PST,
+    "ost": _PST,
 }
 
 
@@ -77,7 +103,7 @@ class Reader:
     def _all(self, src: str, label: Label | None) -> Iterator[Message]:
         if src != "-" and os.path.isdir(src):
             return self._folder(src, label, set())
-        if src != "-" and (kind := archive_kind(src)):
+        if src != "-" and (kind := _archive_kind(src)):
             found = _in_archive(src, kind, lambda top: ((label, m) for m in self._all(top, label)))
             return (message for _, message in found)
         return self._file(src, label, named=True)
@@ -112,7 +138,7 @@ class Reader:
 
     def labelled_folder(self, path: str) -> Iterator[tuple[Label, Message]]:
         """The messages of `ham` and `spam` in a folder; `Ham` or `spam.mbox` will do too."""
-        if kind := archive_kind(path):
+        if kind := _archive_kind(path):
             return self._some(path, _in_archive(path, kind, lambda top: self._both(_inmost(top))))
         return self._some(path, self._both(path))
 
@@ -209,6 +235,28 @@ class Reader:
             self.skipped += 1
 
 
+def _archive_kind(path: str) -> str:
+    """`zip`, `tar`, or empty."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return ""
+    with open(path, "rb") as file:
+        head = file.read(262)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "zip"
+    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or head[257:] == b"ustar":
+        from nbfilter.mailboxes.archives import is_tar  # Slow to import.
+
+        return "tar" * is_tar(path)
+    return ""
+
+
+def _refuse_if_known(path: str, head: bytes) -> None:
+    """For a file that does not begin as mail does."""
+    known = next((each for start, each in _BY_START.items() if head.startswith(start)), None)
+    if known := known or _BY_ENDING.get(path.rpartition(".")[2].lower()):
+        raise SourceError(f"{_name(path)} is {known[0]}; {known[1]}")
+
+
 def _in_archive(
     path: str, kind: str, read: Callable[[str], Iterator[tuple[T, Message]]]
 ) -> Iterator[tuple[T, Message]]:
@@ -284,7 +332,7 @@ def _contents(stream: IO[bytes], path: str, single: bool) -> Iterator[bytes | No
     apple = _APPLE_LENGTH.match(head)
     start = prefix.end() if (prefix := envelope or apple) else 0
     if not _MAIL.match(head, start):
-        refuse_if_known(path, head)
+        _refuse_if_known(path, head)
         return iter([])
     if envelope and not single:
         return mbox.split(chain([head], chunks), MAX_MESSAGE_BYTES)

@@ -6,14 +6,20 @@ Users may control these folders while we read with more rights, so links are nev
 import os
 import pwd
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from nbfilter.errors import SourceError
-from nbfilter.mailboxes.files import READ_ERRORS, is_maildir, read_message, unreadable
+from nbfilter.mailboxes.files import (
+    ASK_DOVECOT,
+    GUID,
+    READ_ERRORS,
+    is_maildir,
+    read_message,
+    unreadable,
+)
 from nbfilter.mailboxes.folders import Item, Role, maildir_letters, role_of
-from nbfilter.mailboxes.formats import ASK_DOVECOT, GUID
 from nbfilter.ownership import open_plain
 
 _OWN_FOLDERS = ("cur", "new", "tmp")
@@ -76,8 +82,8 @@ class Maildir:
     glance = fetch
 
 
-def find_maildirs(root: str) -> list[Maildir | SourceError]:
-    """The Maildirs at or below `root`, and an error for each part that cannot be searched."""
+def find_maildirs(root: str, fail: Callable[[SourceError], None]) -> Iterator[Maildir]:
+    """Those at or below `root`. `fail` is told of each part that cannot be searched."""
     top = Path(os.path.abspath(root))
     if not os.path.isdir(top):
         raise SourceError(f"{root} is not a folder: name a tree of Maildirs or an IMAP URL")
@@ -89,7 +95,11 @@ def find_maildirs(root: str) -> list[Maildir | SourceError]:
         )
     if not (found := list(_search(top, top=True))):
         raise SourceError(f"{root} holds no Maildir; {ASK_DOVECOT}, or sync over IMAP")
-    return found
+    for one in found:
+        if isinstance(one, SourceError):
+            fail(one)
+        else:
+            yield one
 
 
 def _search(folder: Path, top: bool = False) -> Iterator[Maildir | SourceError]:

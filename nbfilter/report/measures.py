@@ -209,13 +209,13 @@ class Run(msgspec.Struct, frozen=True):
         return Confusion(self.tp, self.fp, self.spam - self.tp, self.ham - self.fp)
 
 
-def past_runs(model: "Model", limit: int = 52) -> list[Run]:
+def past_runs(model: Model, limit: int = 52) -> list[Run]:
     """Oldest first."""
     reports = model.records.reports(limit)
     return [msgspec.json.decode(report, type=Run) for _, report in reversed(reports)]
 
 
-def latest_figures(model: "Model") -> dict[str, float]:
+def latest_figures(model: Model) -> dict[str, float]:
     """For metrics. Empty before the first report; an undefined figure is absent, never 0."""
     return {
         name: float(figure)

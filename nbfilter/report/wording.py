@@ -48,6 +48,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def messages(number: int) -> str:
+    return count(number, "message")
+
+
 def share(rate: Rate) -> str:
     return f"{rate.hits:,} of {rate.trials:,}"
 

@@ -1,12 +1,10 @@
 import json
 import os
-import pty
 import subprocess
-from contextlib import suppress
 
 import pytest
 
-from harness.cli import NBFILTER, run
+from harness.cli import NBFILTER, on_a_terminal, run
 from harness.mail import ham, message, spam
 from nbfilter.decide.scorer import Scorer
 
@@ -55,16 +53,8 @@ def test_from_nothing_to_verdicts(tmp_path, folder):
 
 
 def test_train_shows_progress_on_a_terminal(model_path, folder):
-    ours, theirs = pty.openpty()
-    command = [*NBFILTER, "--db", model_path, "train", "--ham", folder("ham", map(ham, range(3)))]
-    shown = b""
-    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
-        os.close(theirs)
-        with suppress(OSError):
-            while chunk := os.read(ours, 4096):
-                shown += chunk
-    os.close(ours)
-    assert b"3 messages" in shown
+    hams = folder("ham", map(ham, range(3)))
+    assert "3 messages" in on_a_terminal("--db", model_path, "train", "--ham", hams)
 
 
 def test_train_without_mail_is_an_error(nb, folder):

@@ -9,13 +9,15 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 import nbfilter
-from harness.cli import run
+from harness.cli import on_a_terminal, run
 from harness.dovecot import Dovecot, version
 from harness.mail import ham, spam
 from harness.mail_server import connect
 from nbfilter.errors import SourceError
 from nbfilter.mail.excerpt import read_excerpt
-from nbfilter.mailboxes.doveadm import SYNC_SOCKET, Doveadm, find_accounts
+from nbfilter.mailboxes.doveadm import SYNC_SOCKET, Doveadm
+from nbfilter.mailboxes.settings import SyncSettings
+from nbfilter.mailboxes.sources import Mailboxes
 from nbfilter.values import Selection
 
 # Each user has the way of storing that their name says.
@@ -186,9 +188,9 @@ def test_the_timers_socket_only_reads_and_is_closed_to_the_daemon():
         fill(dovecot, "bob")
         with pytest.raises(SourceError, match=r"stopped answering|cannot read"):
             list(Doveadm(str(path)).rows("bob", 1, "expunge", "mailbox", "Junk", "all"))
-        doveadm, [account] = find_accounts(f"dovecot:{path}")
-        assert len(list(account.fetch(list(account.items(()))))) == len(SITE)
-        doveadm.close()
+        with Mailboxes([f"dovecot:{path}"], SyncSettings(), "") as mailboxes:
+            [account] = mailboxes
+            assert len(list(account.fetch(list(account.items(()))))) == len(SITE)
 
         client = "use IO::Socket::UNIX; IO::Socket::UNIX->new(Peer => shift) or exit 1"
         daemon = pwd.getpwnam("daemon")
@@ -226,8 +228,6 @@ def test_train_refuses_folders_whose_names_are_hidden(dovecot, empty_model_path)
     assert result.exit_code == 1 and "sync dovecot:" in result.stderr
 
 
-def test_a_terminal_shows_progress(dovecot, sync, monkeypatch):
-    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
-    monkeypatch.setenv("TERM", "xterm")
-    shown = sync(f"dovecot:mdbox*{dovecot.socket}").stderr
+def test_a_terminal_shows_progress(dovecot, empty_model_path):
+    shown = on_a_terminal("--db", empty_model_path, "sync", f"dovecot:mdbox*{dovecot.socket}")
     assert "Reading" in shown and "2 of 2 mailboxes" in shown
