@@ -202,6 +202,8 @@ def erase_command(invocation: Invocation, user: str, yes: bool) -> None:
         waiting = Spool(spool_path(config.state_dir)).waiting()
         removed = erase(model, log, names)
         remains = list(remaining(model, log, config.rulebook, names))
+    if not removed.total():
+        note(f"Warning: no vote, entry or logged mail of {user} was found; check the address.")
     say(f"Erased {who}:")
     say(f"  Votes: {removed['votes']:,}, and the excerpts on which nobody else has voted.")
     say(f"  Entries on the lists: {removed['entries']:,}.")

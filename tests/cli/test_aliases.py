@@ -58,6 +58,11 @@ def test_erasing_a_user_takes_it_but_leaves_what_others_got(verb):
     assert ids(verb) == ["eve", "shared"]
 
 
+def test_erasing_a_mistyped_address_warns(verb):
+    assert "check the address" in verb("erase", "--yes", "bbo@example.com").stderr
+    assert not verb("erase", "--yes", BOB).stderr
+
+
 @pytest.mark.parametrize("other", ["robert@example.com", "bob-smith@example.com"])
 @pytest.mark.parametrize("kind", range(3), ids=["vote", "entry", "correspondent"])
 def test_erasing_leaves_what_another_name_owns(verb, model, tmp_path, other, kind):
