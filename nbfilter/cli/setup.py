@@ -131,7 +131,7 @@ def _show_change(change: FileEdit, in_full: bool) -> None:
 
 def _learn(config_file: str) -> None:
     """Mail is already being filtered, so a failure here is no reason to roll back."""
-    from nbfilter.cli.sync import sync_command
+    from nbfilter.cli.learn import sync_command
 
     try:
         sync_command.main([], obj=Invocation(config_file, None), standalone_mode=False)
