@@ -59,7 +59,7 @@ def tagger_of(raw: bytes) -> Tagger:
     return "ordered" if any(f"reason={one}" in ours for one in ORDERED) else "nbfilter"
 
 
-class Filing(NamedTuple):
+class State(NamedTuple):
     """One message, over all its copies."""
 
     in_junk: bool
@@ -73,7 +73,7 @@ class Filing(NamedTuple):
     answered: bool = False
 
     @classmethod
-    def of(cls, copies: list[Item], now: float) -> "Filing":
+    def of(cls, copies: list[Item], now: float) -> "State":
         junk = [item for item in copies if item.role == "junk"]
         copies = junk or copies
         return cls(
@@ -101,7 +101,7 @@ class Inference(NamedTuple):
 
 
 def infer(
-    now: Filing, before: Filing | None, taught: Inference | None, tagger: Tagger, was_filed: bool
+    now: State, before: State | None, taught: Inference | None, tagger: Tagger, was_filed: bool
 ) -> Inference | None:
     """What the change from `before` teaches beyond what was `taught` then.
 
@@ -134,32 +134,32 @@ def infer(
 
 
 def _at_rest(
-    filing: Filing, before: Filing | None, tagger: Tagger, was_filed: bool
+    state: State, before: State | None, tagger: Tagger, was_filed: bool
 ) -> Inference | None:
-    if filing.in_junk:
+    if state.in_junk:
         if not tagger:
             return Inference("spam", True)
-        has_stood = filing.read or filing.has_waited or tagger == "other"
+        has_stood = state.read or state.has_waited or tagger == "other"
         return Inference("spam", False) if has_stood else None
     if tagger == "other":
         # A sender can write that tag, so only a move out of Junk that we see is a rescue.
-        return Inference("ham", False) if filing.kept else None
+        return Inference("ham", False) if state.kept else None
     if tagger:
         # A rescue is something that the user did. Their own rule may file tagged mail in any
         # folder. And where nothing files spam, they open it in their inbox and mean nothing.
-        was_archived = filing.kept and before is not None and not before.kept
-        was_taken_out = filing.in_inbox and filing.read and was_filed
-        return Inference("ham", True) if filing.answered or was_archived or was_taken_out else None
-    return Inference("ham", False, not filing.kept) if filing.read or filing.kept else None
+        was_archived = state.kept and before is not None and not before.kept
+        was_taken_out = state.in_inbox and state.read and was_filed
+        return Inference("ham", True) if state.answered or was_archived or was_taken_out else None
+    return Inference("ham", False, not state.kept) if state.read or state.kept else None
 
 
-class Trace(msgspec.Struct, array_like=True, gc=False):
+class Seen(msgspec.Struct, array_like=True, gc=False):
     """What is remembered of one delivered message. New fields go at the end."""
 
     tagger: Tagger
     was_filed: bool = False
     """It is believed to have been delivered to Junk."""
-    filing: Filing | None = None
+    state: State | None = None
     taught: Inference | None = None
     spooled_at: int = 0
     """The time of the last mark through the spool that has been taken into account."""
@@ -175,7 +175,7 @@ class Memory(msgspec.Struct):
     """Of late, the tagged mail that turned up in Junk less that which turned up elsewhere."""
     digests: dict[int, int] = msgspec.field(default={}, name="fingerprints")
     """From a place in a folder to the message there, which saves reading it again."""
-    traces: dict[int, Trace] = {}
+    messages: dict[int, Seen] = msgspec.field(default={}, name="traces")
     day: int = 0
     """Of the last run, so that the ledger hears each day that the mailbox is still there."""
     sent: list[int] = msgspec.field(default=[], name="letters")
@@ -229,8 +229,8 @@ class Sync:
                 self._holdings[user] = Holdings(user, set(), set())
             return
         self.accounts += 1
-        self.has_voted |= any(trace.taught for trace in memory.traces.values())
-        self.found_mail |= bool(items or memory.traces)
+        self.has_voted |= any(seen.taught for seen in memory.messages.values())
+        self.found_mail |= bool(items or memory.messages)
         holdings = self._note_departures(user, copies, memory)
         if (encoded := msgspec.msgpack.encode(memory)) != stored:
             self._notes[name], self._holdings[user] = encoded, holdings
@@ -257,7 +257,7 @@ class Sync:
         known, memory.digests = memory.digests, {}
         copies: dict[int, list[Item]] = defaultdict(list)
         new = []
-        tagged: list[tuple[Trace, bool]] = []
+        tagged: list[tuple[Seen, bool]] = []
         for item in items:
             if (place := _place(item)) in known:
                 memory.digests[place] = known[place]
@@ -274,62 +274,62 @@ class Sync:
             self.read += 1
             digest = memory.digests[_place(item)] = notes.short_hash(content)
             copies[digest].append(item)
-            if digest not in memory.traces:
-                trace = Trace(tagger_of(content), arrived=int(item.arrived // _DAY))
-                memory.traces[digest] = trace
+            if digest not in memory.messages:
+                seen = Seen(tagger_of(content), arrived=int(item.arrived // _DAY))
+                memory.messages[digest] = seen
                 # Where a user's own rule has put it shows nothing of the server's.
                 is_telling = is_new_mail and item.role in ("inbox", "junk")
-                if trace.tagger not in (None, "unfiled") and is_telling:
-                    tagged.append((trace, item.role == "junk"))
+                if seen.tagger not in (None, "unfiled") and is_telling:
+                    tagged.append((seen, item.role == "junk"))
         self.unreadable += unreadable
         if unreadable > len(copies) // 10 + _STRAY_FILES * bool(copies):
             cause = f"{unreadable} messages of {account.login} cannot be read as mail"
             self.failures.append(SourceError(f"{cause}; check their rights and encryption"))
         balance = memory.files_spam + sum(1 if in_junk else -1 for _, in_junk in tagged)
         memory.files_spam = max(-_FILING_MEMORY, min(balance, _FILING_MEMORY))
-        for trace, _ in tagged:
+        for seen, _ in tagged:
             # A sender can write another filter's tag, of a kind that nothing here files.
-            trace.was_filed = balance >= 0 and trace.tagger in OURS
+            seen.was_filed = balance >= 0 and seen.tagger in OURS
         return copies
 
     def _votes(
         self, user: str, account: Account, copies: dict[int, list[Item]], memory: Memory
     ) -> Iterator[Vote]:
-        wanted: dict[Item, tuple[Trace, Filing, Inference | None]] = {}
+        wanted: dict[Item, tuple[Seen, State, Inference | None]] = {}
         for digest, items in copies.items():
-            trace, filing = memory.traces[digest], Filing.of(items, self._now)
+            seen, state = memory.messages[digest], State.of(items, self._now)
             inferred = None
-            if filing != trace.filing or self._again:
-                inferred = infer(filing, trace.filing, trace.taught, trace.tagger, trace.was_filed)
-            if inferred or (trace.taught and (self._again or not trace.key)):
-                wanted[items[0]] = trace, filing, inferred
+            if state != seen.state or self._again:
+                inferred = infer(state, seen.state, seen.taught, seen.tagger, seen.was_filed)
+            if inferred or (seen.taught and (self._again or not seen.key)):
+                wanted[items[0]] = seen, state, inferred
             else:
-                trace.filing = filing
+                seen.state = state
         if not wanted:
             return
         spooled, secret = notes.spooled_marks(self._model, user), self._model.records.secret()
         # The same mail is new to us if its files are rewritten, or it is read by another way.
-        said = {(trace.key, trace.taught) for trace in memory.traces.values()}
+        said = {(seen.key, seen.taught) for seen in memory.messages.values()}
         for item, raw in account.fetch(list(wanted)):
             if not raw:
                 continue
-            trace, filing, inferred = wanted[item]
+            seen, state, inferred = wanted[item]
             if is_own(raw, secret):  # A digest quotes spam, so to read it must not teach.
-                trace.filing = filing
+                seen.state = state
                 continue
             original = unwrap(raw)
             excerpt = read_excerpt(original)
-            is_act = bool(inferred and inferred.deliberate and trace.filing)
+            is_act = bool(inferred and inferred.deliberate and seen.state)
             is_news = inferred is not None and (is_act or (excerpt.key, inferred) not in said)
-            trace.key, trace.filing, trace.taught = excerpt.key, filing, inferred or trace.taught
-            assert trace.taught
-            inferred = trace.taught
+            seen.key, seen.state, seen.taught = excerpt.key, state, inferred or seen.taught
+            assert seen.taught
+            inferred = seen.taught
             mark = spooled.get(excerpt.key)
-            if mark and mark.time_ns != trace.spooled_at:
-                trace.spooled_at = mark.time_ns
+            if mark and mark.time_ns != seen.spooled_at:
+                seen.spooled_at = mark.time_ns
                 is_news &= inferred.deliberate and mark.label != inferred.label
             if is_news or self._again:
-                kind = self._kind(inferred, trace.tagger)
+                kind = self._kind(inferred, seen.tagger)
                 self.votes[inferred.label, kind] += 1
                 arrived = None if is_act else item.arrived
                 mail = excerpt if original is raw else raw  # The ledger must hear of a wrapper.
@@ -342,18 +342,18 @@ class Sync:
     ) -> Holdings:
         today = memory.day = int(self._now // _DAY)
         _, held, discarded = self._holdings.get(user) or Holdings(user, set(), set())
-        for digest, trace in list(memory.traces.items()):
+        for digest, seen in list(memory.messages.items()):
             if digest in copies:
-                trace.gone_since = None
-                held.add(trace.key)
-            elif not trace.gone_since:
-                trace.gone_since = today
-                was_read = trace.taught and trace.taught.merely_read
-                if was_read and today - trace.arrived <= _DISCARD_DAYS:
-                    discarded.add(trace.key)
-                    trace.filing = trace.taught = None
-            elif today - trace.gone_since > _REMEMBER_DAYS:
-                del memory.traces[digest]
+                seen.gone_since = None
+                held.add(seen.key)
+            elif not seen.gone_since:
+                seen.gone_since = today
+                was_read = seen.taught and seen.taught.merely_read
+                if was_read and today - seen.arrived <= _DISCARD_DAYS:
+                    discarded.add(seen.key)
+                    seen.state = seen.taught = None
+            elif today - seen.gone_since > _REMEMBER_DAYS:
+                del memory.messages[digest]
         return Holdings(user, held, discarded - held)
 
     def _kind(self, inferred: Inference, tagger: Tagger) -> Kind:

@@ -3,7 +3,7 @@
 import pytest
 
 from nbfilter.mailboxes.folders import Item
-from nbfilter.mailboxes.sync import Filing, infer, tagger_of
+from nbfilter.mailboxes.sync import State, infer, tagger_of
 
 
 def votes(*states, tagger=None):
@@ -11,7 +11,7 @@ def votes(*states, tagger=None):
     before, taught, cast = None, None, []
     for state in states:
         role, *flags = state.lower().split()
-        now = Filing.of([Item(role, role, "1", "1", frozenset(flags), 0)], now=0)
+        now = State.of([Item(role, role, "1", "1", frozenset(flags), 0)], now=0)
         if view := infer(now, before, taught, tagger, was_filed=False):
             cast.append(f"{view.label} {'mark' if view.deliberate else 'observed'}")
         before, taught = now, view or taught
