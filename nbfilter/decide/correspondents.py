@@ -1,6 +1,6 @@
 """Whom each user wrote to, under which Message-IDs, and which mail answers those letters.
 
-An answer is wanted because it knows a Message-ID that only its sender was told. What goes to a
+An answer is trusted because it knows a Message-ID that few people were told. What goes to a
 mailing list is public, so neither a list's address nor mail that came through one can answer.
 
 A row names its user, but has only a digest of the rest. So the table lists nobody's contacts.

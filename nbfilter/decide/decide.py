@@ -11,11 +11,11 @@ that settles the verdict ends it. For mail to an alias, that is another name of 
    that a forger tries, so allowing does not cover mail that its domain disowns.
 4. A bounce of the user's own letter is wanted, however many forged ones they have junked.
 5. A mark on a near copy from this sender is a person's verdict on this very mail.
-6. An answer to a private letter is wanted if it is from the person to whom the letter went, until
-   the user junks their mail.
+6. An answer is wanted if it is verified to be from the person to whom the letter went, until the
+   user junks their mail. Others may have seen the letter, so any other answer only earns points.
 7. The history of a verified sender who speaks for one author settles the verdict where it is clear.
 8. A spam mark on a near copy from anyone, unless this sender has a good history.
-9. Else the model decides, with points from any other history, DMARC, DNS lists and the rules.
+9. Else the model decides, with points from other answers and histories, DMARC, DNS lists and rules.
 
 Each step adds points, and the verdict always follows from their sum and the recipient's thresholds.
 A step that settles the verdict adds what it takes to be clear of the threshold.
@@ -63,6 +63,9 @@ _NOT_REFUSED = Step(
     "reject", "not refused: only rules, and the model without users' recent votes, count for that"
 )
 _UNREADY = Step("model", "it has not learned enough to tag mail")
+_ANSWER = Step(
+    "reply", "it answers a letter that was sent to this sender", history.WRITTEN_TO_POINTS
+)
 _SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
 
 # They must be reachable by anyone, also to report spam (RFC 5321, 4.5.1; RFC 2142).
@@ -242,8 +245,9 @@ class Decider:
         marks = history.marks_on_copies(tables, names, message)
         if label := history.marked_for_sender(marks, message):
             return _Ruling(label, "marked", f"a copy from this sender was marked as {label}")
-        if correspondents.is_answer(tables, names, message):
-            return _Ruling("ham", "reply", "it answers a letter that was sent to this sender")
+        is_answer = correspondents.is_answer(tables, names, message)
+        if is_answer and message.identity == "verified":
+            return _Ruling("ham", "reply", _ANSWER.text)
 
         past = None
         if self._rulebook.site.sender_records:
@@ -251,13 +255,16 @@ class Decider:
             past = history.weigh(tables, names, message, wrote)
         if past and past.label:
             return _Ruling(past.label, "record", past.text)
+        trust = past and Step("record", past.text, past.points)
+        if is_answer and not (trust and trust.points < _ANSWER.points):
+            trust = _ANSWER
         if history.is_spam_from_another(marks, message):
             # Phishing copies real mail, so a mark on one must not tag the original.
             is_original = message.identity == "verified" and _sum(steps) < 0
-            if not (is_original or (past and past.points < 0)):
+            if not (is_original or (trust and trust.points < 0)):
                 return _Ruling("spam", "marked", "a copy from another sender was marked as spam")
-        if past:
-            steps.append(Step("record", past.text, past.points))
+        if trust:
+            steps.append(trust)
         return None
 
     def _score(self, message: Incoming) -> Score:

@@ -6,7 +6,7 @@ import nbfilter
 from harness.mail import ham, message, spam
 from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.settings import Rulebook, SiteSettings
-from tests.decide.test_decide import BOB, keep, outcome, record_points
+from tests.decide.test_decide import BOB, keep, last_step, outcome, record_points
 
 ROBERT, SHOP = "robert@example.com", "shop@example.net"
 
@@ -31,7 +31,7 @@ def test_a_letter_that_was_sent_as_the_alias_may_be_answered(site):
     letter = read_letter(message(sender=ROBERT, To=SHOP, Message_ID="<1@example.com>"))
     site.correspondents.remember([letter])
     answer = spam(1000, sender=SHOP, In_Reply_To="<1@example.com>")
-    assert outcome(site, answer, ROBERT) == ("pass", "reply")
+    assert last_step(site, answer, ROBERT) == "reply"
 
 
 def test_spam_that_claims_to_be_from_the_alias_gains_nothing_from_the_users_own_notes(site):

@@ -12,7 +12,7 @@ from nbfilter.decide.aliases import MAX_NAMES, Aliases
 from nbfilter.decide.lists import parse_entry
 from nbfilter.decide.settings import Policy, Rulebook, SiteSettings
 from nbfilter.setup import programs
-from tests.decide.test_decide import ANN, BOB, CAROL, decide, outcome, write
+from tests.decide.test_decide import ANN, BOB, CAROL, decide, last_step, outcome, write
 
 ROBERT, SALES = "robert@example.com", "sales@example.com"
 VIRTUAL = """\
@@ -141,7 +141,7 @@ def test_a_rescue_and_a_letter_hold_for_the_alias(site):
     answer = spam(1002, sender=ANN, In_Reply_To="<1@example.com>")
     site.mark(spam(1000, sender="shop@example.net"), "ham", BOB)
     for raw, reason in ((spam(1001, sender="shop@example.net"), "record"), (answer, "reply")):
-        assert outcome(site, raw, ROBERT) == outcome(site, raw, SALES) == ("pass", reason)
+        assert last_step(site, raw, ROBERT) == last_step(site, raw, SALES) == reason
         assert decide(site, raw, CAROL).result.verdict == "spam"
 
 

@@ -33,6 +33,10 @@ def outcome(*args, **flags):
     return decision.action, decision.result.reason
 
 
+def last_step(model, raw, *recipients):
+    return [step.name for step in decide(model, raw, *recipients).steps if step.points][-1]
+
+
 def record_points(model, raw, user=BOB):
     return sum(step.points for step in decide(model, raw, user).steps if step.name == "record")
 
@@ -125,9 +129,9 @@ def test_an_answer_holds_for_its_user_and_its_recipients_alone(site):
     write(site, f"Ann <{ANN}>", Cc="dan@example.net")
     answer = {"In_Reply_To": "<1@example.com>"}
     for sender in (ANN, "dan+list@example.net"):
-        assert outcome(site, spam(1000, sender=sender, **answer), BOB) == ("pass", "reply")
+        assert last_step(site, spam(1000, sender=sender, **answer), BOB) == "reply"
     raw = spam(1000, sender=ANN, **answer)
-    assert outcome(site, raw) == ("pass", "reply")  # Its To field names Bob.
+    assert outcome(site, checked(raw, "pass")) == ("pass", "reply")  # Its To field names Bob.
     assert outcome(site, raw, CAROL) == ("reject", "model")
     assert decide(site, checked(raw, "fail"), BOB).result.verdict == "spam"
     assert outcome(site, spam(1000, sender="eve@example.net", **answer), BOB)[0] == "reject"
@@ -136,7 +140,7 @@ def test_an_answer_holds_for_its_user_and_its_recipients_alone(site):
 def test_references_count_in_the_first_line_too(site):
     write(site)  # A milter is shown no Received line above it.
     raw = b"References: <1@example.com>\n" + spam(1000, sender=ANN)
-    assert outcome(site, raw, BOB) == ("pass", "reply")
+    assert last_step(site, raw, BOB) == "reply"
 
 
 def test_a_correspondents_other_mail_is_trusted_as_far_as_it_is_verified(site):

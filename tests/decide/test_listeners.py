@@ -88,7 +88,7 @@ def test_exim_names_the_recipients_and_the_login(model, model_path):
         letter = message(sender="eve@b.test", To="ann@example.net", Message_ID="<1@b.test>")
         assert b"X-Nbfilter" not in exim.send(letter, logged_in=True)[1]
         answer = spam(1000, sender="ann@example.net", In_Reply_To="<1@b.test>")
-        wait_for(lambda: fate("eve@b.test", raw=answer) == "inbox", daemon.log)
+        wait_for(lambda: fate("eve@b.test", raw=answer) != "refused", daemon.log)
 
         queued = on_trial.send(b"X-Spam-Status: No\nX-Nbfilter: forged\n" + spam(1000))[1]
         assert (queued.count(b"X-Spam"), queued.count(b"X-Nbfilter")) == (1, 1)

@@ -10,6 +10,7 @@ from harness.cli import run
 from harness.mail import message, spam
 from nbfilter.decide.correspondents import read_letter
 from nbfilter.values import Selection
+from tests.decide.test_decide import last_step
 
 BOB, ANN = "bob@example.test", "ann@example.net"
 LETTER = message(sender=BOB, To=ANN, Message_ID="<1@example.test>")
@@ -35,21 +36,21 @@ def sync(model_path, tmp_path):
 @pytest.mark.parametrize(("days_old", "step"), [(0, "reply"), (100, "record"), (400, "model")])
 def test_sent_mail_makes_correspondents_for_a_while(sync, model, days_old, step):
     assert sync(LETTER, ".Sent/cur/1:2,S", days_old) == []
-    assert model.decide(ANSWER, nbfilter.Envelope([BOB])).steps[-1].name == step
+    assert last_step(model, ANSWER, BOB) == step
 
 
 def test_mail_from_outside_in_sent_makes_none(sync, model):
     sync(b"Received: from a by mx with ESMTP\n" + LETTER, ".Sent/cur/1:2,S")
-    assert model.classify(ANSWER, BOB).reason == "model"
+    assert last_step(model, ANSWER, BOB) == "model"
 
 
 def test_undo_keeps_correspondents_and_erased_ones_stay_away(sync, model):
     sync(LETTER, ".Sent/cur/1:2,S")
     model.undo(Selection(user=BOB))
-    assert model.classify(ANSWER, BOB).reason == "reply"
+    assert last_step(model, ANSWER, BOB) == "reply"
     model.correspondents.erase(BOB)
     sync(LETTER, ".Sent/cur/1:2,S")
-    assert model.classify(ANSWER, BOB).reason == "model"
+    assert last_step(model, ANSWER, BOB) == "model"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_undo_keeps_correspondents_and_erased_ones_stay_away(sync, model):
 def test_a_bare_logins_correspondents_are_erased_by_either_name(model, model_path, erased, reason):
     model.correspondents.remember([read_letter(LETTER, "bob")])
     assert run("--db", model_path, "erase", "--yes", erased).exit_code == 0
-    assert {model.classify(ANSWER, name).reason for name in ("bob", BOB)} == {reason}
+    assert {last_step(model, ANSWER, name) for name in ("bob", BOB)} == {reason}
 
 
 @pytest.mark.parametrize(

@@ -142,14 +142,19 @@ def test_a_forged_pass_does_not_verify_a_domain_without_dmarc(site):
 
 
 def test_the_answer_to_a_users_letter_arrives(site):
-    user, ann = USERS["answer"], "ann@example.net"
-    answer = spam(1003, sender=ann, In_Reply_To="<question@example.test>")
+    user, ann = USERS["answer"], "ann@firm.example"
+    answer, strangers = (
+        site.checkers.signed(
+            spam(1003, sender=one, In_Reply_To="<question@example.test>"), "firm.example"
+        )
+        for one in (ann, "eve@firm.example")
+    )
     assert site.fate(answer, user) == "refused"
     site.send(message(sender=user, To=ann, Message_ID="<question@example.test>"), ann, login=user)
     assert b"X-Nbfilter" not in site.outside.wait(1, site.postfix.log)[0].data
     wait_for(lambda: site.fate(answer, user) == "INBOX", site.daemon.log)
     assert b"reason=reply" in site.dovecot.messages(user)[-1]
-    assert site.fate(answer.replace(b"ann@", b"eve@"), user) == "refused"
+    assert site.fate(strangers, user) == "refused"
 
 
 def test_an_abuse_report_reaches_postmaster_and_shields_nobody(site):

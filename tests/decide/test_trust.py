@@ -65,6 +65,9 @@ class Site:
         steps = self.judge(*args, **options).decision.steps
         return sum(step.points for step in steps if step.name not in ("model", "dmarc"))
 
+    def is_answer(self, *args, **options):
+        return self.judge(*args, **options).decision.steps[-1].name == "reply"
+
     def tagged(self, make, sender, *args, **options):
         mail = (make(number, sender=sender) for number in range(2000, 2050))
         return sum(self.outcome(raw, *args, **options)[0] == "spam" for raw in mail)
@@ -194,14 +197,39 @@ def test_a_bounce_of_the_users_own_letter_arrives(site):
 @pytest.mark.parametrize("sender", [BANK, CLUB])
 def test_junking_a_sender_ends_the_trust_in_their_answers(site, sender, monkeypatch):
     site.write(sender)
-    assert site.outcome(spam(1000, sender=sender, **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=sender, **CITING))
     site.mark([site.deliver(spam(1000, sender=sender, **CITING))], "spam")
     for client in (OWN, ELSEWHERE):
         assert site.outcome(spam(1001, sender=sender, **CITING), client)[0] == "spam"
     later = time.time() + 60
     monkeypatch.setattr(time, "time", lambda: later)
     site.write(sender)
-    assert site.outcome(spam(1001, sender=sender, **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1001, sender=sender, **CITING))
+
+
+@pytest.mark.parametrize("address", [BANK, CLUB])
+def test_an_answer_settles_the_verdict_only_if_it_is_verified(site, address):
+    """Nothing shows that the address is a list's, whose archive tells everyone the Message-ID."""
+    site.write(address)
+    citing = spam(1000, sender=address, **CITING)
+    assert site.outcome(citing, ELSEWHERE) == ("spam", "model")
+    is_verified = site.dns and address == BANK
+    assert site.outcome(citing) == (("ham", "reply") if is_verified else ("spam", "model"))
+
+
+def test_an_unverified_answer_earns_points_wherever_it_comes_from(site):
+    site.keep([site.deliver(ham(1000, sender=CLUB))])
+    site.mark([site.deliver(ham(1001), ELSEWHERE)], "spam")
+    for address in (CLUB, CAROL):
+        site.write(address)
+        answer = ham(1001, sender=address, **CITING)
+        assert site.trust(answer, ELSEWHERE) == history.WRITTEN_TO_POINTS
+
+
+def test_an_unverified_answer_loses_nothing_of_a_rescue(site):
+    site.write(CLUB)
+    site.mark([site.deliver(spam(1000, sender=CLUB))], "ham")
+    assert site.trust(spam(1001, sender=CLUB, **CITING)) == history.RESCUED_POINTS
 
 
 def test_a_failed_forgery_harms_no_correspondent(site):
@@ -210,7 +238,7 @@ def test_a_failed_forgery_harms_no_correspondent(site):
     forgeries = [checked(spam(n, sender=BOSS, **CITING), "fail") for n in (1000, 1001)]
     site.mark([site.deliver(raw, ELSEWHERE) for raw in forgeries], "spam")
     for sender in (BOSS, "ann@firm.example"):
-        assert site.outcome(spam(1002, sender=sender, **CITING)) == ("ham", "reply")
+        assert site.is_answer(spam(1002, sender=sender, **CITING))
         assert site.trust(spam(1002, sender=sender)) < 0
 
 
@@ -259,19 +287,19 @@ def test_a_list_with_any_address_is_known_by_its_posts(site, headers):
 def test_through_a_list_a_correspondent_is_still_one_but_gives_no_private_answer(site):
     site.write(CLUB)
     assert site.trust(spam(1000, sender=CLUB, **CITING, **LIST)) == history.WRITTEN_TO_POINTS
-    assert site.outcome(spam(1000, sender=CLUB, Precedence="bulk", **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=CLUB, Precedence="bulk", **CITING))
 
 
 @pytest.mark.parametrize("address", [BOSS, CLUB])
 def test_kept_mail_that_calls_a_person_a_list_does_not_harm_their_answers(site, address):
     site.write(address)
     site.keep([site.deliver(ham(1000, List_Post=f"<mailto:{address}>"), ELSEWHERE)])
-    assert site.outcome(spam(1000, sender=address, **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=address, **CITING))
 
 
 def test_a_letter_from_a_shared_address_with_a_copy_to_oneself_makes_a_correspondent(site):
     site.write(CLUB, sender="info@example.com", Cc=BOB)
-    assert site.outcome(spam(1000, sender=CLUB, **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=CLUB, **CITING))
 
 
 def results(raw, text):
@@ -344,7 +372,7 @@ def test_only_a_users_own_letter_makes_correspondents(site, headers):
 def test_a_login_cannot_give_a_colleague_correspondents(site):
     site.write(CLUB, sender=CAROL)
     assert site.trust(spam(1000, sender=CLUB, **CITING), to=CAROL) == 0
-    assert site.outcome(spam(1000, sender=CLUB, **CITING)) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=CLUB, **CITING))
 
 
 @pytest.mark.parametrize("allow_tell", [False, True])
@@ -416,5 +444,5 @@ def test_a_junked_phishing_copy_does_not_tag_the_verified_original(site):
 def test_a_user_in_an_international_domain_has_correspondents(site):
     user = "bob@bücher.example"
     site.send(message(sender=user, To=BOSS, Message_ID="<1@example.com>"), BOSS, login=user)
-    assert site.outcome(spam(1000, sender=BOSS, **CITING), to=user) == ("ham", "reply")
+    assert site.is_answer(spam(1000, sender=BOSS, **CITING), to=user)
     assert site.trust(spam(1000, sender=BOSS), to=user) <= history.WRITTEN_TO_POINTS

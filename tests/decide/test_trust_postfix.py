@@ -15,7 +15,7 @@ from harness.sink import Sink
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
 from tests.checks.test_servers import ANY_CLIENT
-from tests.decide.test_trust import BANK, CITING, CLUB, DOMAINS, ELSEWHERE, LIST, OWN, TALK
+from tests.decide.test_trust import BANK, BOSS, CITING, DOMAINS, ELSEWHERE, LIST, OWN, TALK
 
 BOB, CAROL = "bob@example.test", "carol@example.test"
 
@@ -73,15 +73,16 @@ def test_a_junked_forgery_and_a_rescue_each_hold_for_their_own_sender(site):
 
 
 def test_a_letter_lets_in_its_answer_and_its_bounce_until_the_sender_is_junked(site):
-    letter = message(sender=CAROL, To=CLUB, Message_ID="<1@example.com>")
-    site.send(letter, sender=BOB, to=CLUB, login=BOB)
-    answer = spam(1002, sender=CLUB, **CITING)
-    wait_for(lambda: site.outcome(answer, sender=CLUB) == ("arrives", "reply"), site.daemon.log)
-    assert site.outcome(answer, sender=CLUB, to=CAROL) == ("tagged", "model")
-    bounce = spam(1003, sender="mailer-daemon@club.example") + b"\n" + letter
-    assert site.outcome(bounce, sender="") == ("arrives", "reply")
-    site.run("mark", "spam", "--user", BOB, "-", input=site.send(answer, sender=CLUB))
-    assert site.outcome(spam(1004, sender=CLUB, **CITING), sender=CLUB)[0] == "tagged"
+    letter = message(sender=CAROL, To=BOSS, Message_ID="<1@example.com>")
+    site.send(letter, sender=BOB, to=BOSS, login=BOB)
+    answer = spam(1002, sender=BOSS, **CITING)
+    bounce = spam(1003, sender="mailer-daemon@firm.example") + b"\n" + letter
+    wait_for(lambda: site.outcome(bounce, sender="") == ("arrives", "reply"), site.daemon.log)
+    verified = ("arrives", "reply") if site.dns else ("tagged", "model")
+    assert site.outcome(answer, sender=BOSS) == verified
+    assert site.outcome(answer, sender=BOSS, to=CAROL) == ("tagged", "model")
+    site.run("mark", "spam", "--user", BOB, "-", input=site.send(answer, sender=BOSS))
+    assert site.outcome(spam(1004, sender=BOSS, **CITING), sender=BOSS)[0] == "tagged"
 
 
 def test_a_list_is_allowed_only_if_it_is_verified(site):

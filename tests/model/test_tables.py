@@ -52,7 +52,7 @@ def test_lists_and_correspondents_survive_a_backup_and_a_retrain(location, new_l
     probes = answer, ham(1000, sender="a@example.edu"), spam(1002, sender="news@example.net")
 
     def reasons(model):
-        return [result.reason for result in model.classify_many(probes, BOB)]
+        return [model.decide(raw, nbfilter.Envelope([BOB])).steps[-1].name for raw in probes]
 
     with nbfilter.open(location) as model:
         model.lists.add([parse_entry("block", "@example.edu")])
@@ -85,7 +85,7 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
         else:
             model.mark(raw, "ham", BOB)
         reader.tables.index()
-        assert reader.classify(raw, BOB).verdict == "ham"
+        assert reader.decide(raw, nbfilter.Envelope([BOB])).steps[-1].name != "model"
         if erase == "correspondents":
             model.correspondents.erase(BOB)
         elif erase == "forget":
