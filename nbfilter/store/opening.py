@@ -1,10 +1,12 @@
 """From a model's location to its database."""
 
 from contextlib import closing, suppress
+from importlib import import_module
 
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.store.database import WAIT, Database, Migration, is_url, redact
 from nbfilter.store.schema import MIGRATIONS, VERSION
+from nbfilter.store.sqlite import SQLite
 
 
 def connect(location: str, wait: float = WAIT) -> Database:
@@ -50,17 +52,22 @@ def _opened(location: str, wait: float, finish: Migration | None, least: int) ->
 
 
 def _driver(location: str, create: bool, wait: float) -> Database:
-    if not is_url(location):
-        from nbfilter.store.sqlite import SQLite
+    if is_url(location):
+        check_url(location)
+        from nbfilter.store.postgres import Postgres
 
-        return SQLite(location, create, wait)
+        return Postgres(location, wait)
+    return SQLite(location, create, wait)
+
+
+def check_url(location: str) -> None:
+    """Raises MissingModelError unless the PostgreSQL driver can take it."""
     if not location.startswith(("postgresql://", "postgres://")):
         raise MissingModelError(f"{redact(location)} is neither a path nor a postgresql:// URL")
     try:
-        from nbfilter.store.postgres import Postgres
+        import_module("psycopg")
     except ImportError:
         raise MissingModelError(
             "the PostgreSQL driver is missing; install nbfilter with its `postgres` extra: "
             'pip install ".[postgres]" in its checkout'
         ) from None
-    return Postgres(location, wait)

@@ -1,6 +1,7 @@
 """The log itself, in both stores."""
 
 import random
+import sys
 import time
 from itertools import product
 from pathlib import Path
@@ -151,6 +152,21 @@ def test_a_damaged_text_costs_no_row(log, model, damaged):
     LogWriter(log).add([entry(model, spam(1000), id="damaged")])
     log.database.query("UPDATE log_texts SET excerpt = ?", [damaged])
     assert [(one.id, one.excerpt) for one in log.search(Search())] == [("damaged", None)]
+
+
+def test_the_log_of_a_later_release_is_left_alone(log, location):
+    log.database.migrate([*MIGRATIONS, lambda _: None], lambda _: None)
+    with pytest.raises(nbfilter.NbfilterError, match="upgrade nbfilter"):
+        MessageLog.open(location, create=True)
+
+
+@pytest.mark.parametrize(
+    ("url", "said"), [("postgresql://127.0.0.1:1/a", "driver is missing"), ("pg://a", "neither")]
+)
+def test_a_url_that_cannot_be_used_is_explained(url, said, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(nbfilter.NbfilterError, match=said):
+        MessageLog.open(url)
 
 
 def test_a_sender_cannot_take_an_id_by_choosing_it_as_message_id(log, model):

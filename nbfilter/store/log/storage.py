@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from nbfilter.errors import MissingModelError, StoreError
 from nbfilter.ownership import real_path
 from nbfilter.store.database import Database, is_url, places
+from nbfilter.store.opening import check_url
 from nbfilter.store.sqlite import SQLite
 
 # The mail queue and the model may be on this disk, and need the last of it more.
@@ -168,6 +169,7 @@ def open_log(
     """
     database: LogDatabase
     if is_url(model):
+        check_url(model)
         from nbfilter.store.postgres import LogTables
 
         database = LogTables(model, wait)
@@ -178,6 +180,10 @@ def open_log(
         database = LogFile(path, create, wait)
     try:
         version = database.schema_version()
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"the message log at {database.location} is of a later release; upgrade nbfilter"
+            )
         if version < len(MIGRATIONS) and (version or create):
             database.migrate(MIGRATIONS, lambda _: upgrade(database))
     except BaseException:
