@@ -34,12 +34,13 @@ class MailClient(smtplib.SMTP):
     def __init__(self, address: Address, lmtp: bool, timeout: float) -> None:
         self._address = address
         self.ehlo_msg = "lhlo" if lmtp else "ehlo"
-        # The name is for verifying a certificate; _get_socket decides where to connect.
+        # The name is for verifying a certificate; `connect` decides where to connect.
         host = address[0] if isinstance(address, tuple) else "localhost"
         super().__init__(host, 1, socket.gethostname(), timeout)
 
-    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
-        return connect(self._address, timeout)
+    def connect(self, *_: object, **__: object) -> tuple[int, bytes]:
+        self.sock = connect(self._address, self.timeout)
+        return self.getreply()
 
 
 class MailServer(NamedTuple):

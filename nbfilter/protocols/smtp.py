@@ -6,6 +6,7 @@ import math
 import socket
 import ssl
 from collections.abc import Mapping
+from functools import cache
 from io import BytesIO
 from typing import Any, NamedTuple, Self, cast
 
@@ -171,30 +172,36 @@ class Service(NamedTuple):
 
     @classmethod
     def of(cls, listener: Listener, backend: Backend) -> Self:
-        tls = _tls_context(listener)
+        tls = server_context(listener)
         return cls(listener, backend, NextHop(listener), tls, socket.gethostname())
 
 
-class Proxy(aiosmtpd.smtp.SMTP):
-    """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail."""
+@cache
+def _new_session(hostname: str, is_lmtp: bool) -> dict[str, Any]:
+    """What aiosmtpd's constructor sets. It searches the class for hooks, so it is run only once."""
+    ident = "LMTP nbfilter" if is_lmtp else "ESMTP nbfilter"
+    return vars(aiosmtpd.smtp.SMTP(None, hostname=hostname, ident=ident, enable_SMTPUTF8=True))
 
-    # All that the command loop reads. aiosmtpd's own `__init__` would search the class for hooks
-    # and logins at every connection, and make a stream, where we use the transport itself.
+
+class Proxy(aiosmtpd.smtp.SMTP):
+    """One client's session. A mistake in the set-up gets a 4xx, because a 5xx would bounce mail.
+
+    aiosmtpd has no public way to refuse a client before the greeting (`_handle_client`), to read
+    in bulk (`_reader`, `_writer`), to leave out a command (`_smtp_methods`), or to stop its timer
+    while the next hop works (`_reset_timeout`, `_timeout_handle`).
+    """
+
     command_size_limit = COMMAND_BYTES
-    enable_SMTPUTF8 = _tls_handshake_okay = True
-    require_starttls = _enforce_call_limit = False
-    _proxy_timeout = _original_transport = _handler_coroutine = None
-    transport: asyncio.Transport | None = None
+    transport: asyncio.Transport | None
 
     def __init__(self, service: Service) -> None:
+        is_lmtp = service.listener.protocol == "lmtp"
+        self.__dict__ = _new_session(service.hostname, is_lmtp).copy()
         self.loop = asyncio.get_running_loop()
         asyncio.StreamReaderProtocol.__init__(self, cast(Any, None), loop=self.loop)
-        self._service = service
+        self._service, self._is_lmtp = service, is_lmtp
         self._admission = service.backend.admission
         self._fault = service.backend.observer.fault
-        self._is_lmtp = service.listener.protocol == "lmtp"
-        self.hostname = service.hostname
-        self.__ident__ = "LMTP nbfilter" if self._is_lmtp else "ESMTP nbfilter"
         self._smtp_methods = {command: getattr(self, name) for command, name in _METHODS.items()}
         self._relay = Relay(service.next_hop, self._admission, self.loop)
         limits = self._admission.limits
@@ -208,13 +215,14 @@ class Proxy(aiosmtpd.smtp.SMTP):
         self._no_transaction = BAD_SEQUENCE
         """The reply to RCPT or DATA without one: no 5xx, if we deferred or dropped it."""
         self._inbound = Inbound(self.loop)
+        self._commands: asyncio.Task[Any] | None = None
         self._closing_time = math.inf
 
     # The connection
 
     async def _handle_client(self) -> None:
         assert self.session
-        self._reader = cast(Any, self._inbound)
+        self._reader, self._commands = cast(Any, self._inbound), asyncio.current_task()
         refusal = self._admission.enter(self, self._service.listener, self.session.peer)
         if refusal == "untrusted":
             return self._hang_up(b"421 4.7.0 This client is not trusted\r\n")
@@ -291,9 +299,9 @@ class Proxy(aiosmtpd.smtp.SMTP):
     def _hang_up(self, reply: bytes) -> None:
         self._say(reply)
         self._inbound.take_unread()
-        self._writer.close()
-        if self._handler_coroutine:
-            self._handler_coroutine.cancel()
+        self._inbound.transport.close()
+        if self._commands:
+            self._commands.cancel()
 
     # Replies
 
@@ -477,7 +485,7 @@ def _offer(hostname: str, theirs: Mapping[str, str], message_bytes: int) -> str:
     return "250-" + "\r\n250-".join(lines) + "\r\n250 XFORWARD " + " ".join(XFORWARD_NAMES)
 
 
-def _tls_context(listener: Listener) -> ssl.SSLContext | None:
+def server_context(listener: Listener) -> ssl.SSLContext | None:
     if not listener.tls_cert:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
