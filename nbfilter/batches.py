@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import IO, Self, TypeVar
+from typing import Self, TypeVar
 
 from nbfilter.errors import StoreError
 
@@ -26,9 +26,9 @@ class SpillFile:
     """Where bytes wait until they are needed."""
 
     def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
-        self._written = 0
-        self._unwritten = bytearray()
+        from tempfile import SpooledTemporaryFile  # Slow to import, and scoring never needs it.
+
+        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -38,35 +38,22 @@ class SpillFile:
 
     def put(self, data: bytes) -> int:
         """Returns the place at which `get` finds it."""
-        place = (self._written + len(self._unwritten)) * _SIZES + len(data)
-        self._unwritten += data
-        if len(self._unwritten) > IN_MEMORY_BYTES:
-            self._write()
-        return place
-
-    def get(self, place: int) -> bytes:
-        start, size = divmod(place, _SIZES)
-        if self._file and start < self._written:
-            return os.pread(self._file.fileno(), size, start)
-        start -= self._written
-        return bytes(self._unwritten[start : start + size])
-
-    def close(self) -> None:
-        self._unwritten.clear()
-        if self._file:
-            with suppress(OSError):  # It tries again to write what did not fit.
-                self._file.close()
-
-    def _write(self) -> None:
-        from tempfile import TemporaryFile  # Slow to import, and scoring never needs it.
-
         try:
-            self._file = self._file or TemporaryFile()  # noqa: SIM115
-            self._written += self._file.write(self._unwritten)
+            start = self._file.seek(0, os.SEEK_END)
+            self._file.write(data)
             self._file.flush()
         except OSError as error:
             raise StoreError(
                 f"cannot write a temporary file: {error.strerror}; "
                 "set TMPDIR to a folder with more room"
             ) from None
-        self._unwritten.clear()
+        return start * _SIZES + len(data)
+
+    def get(self, place: int) -> bytes:
+        start, size = divmod(place, _SIZES)
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # It tries again to write what did not fit.
+            self._file.close()

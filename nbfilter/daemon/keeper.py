@@ -166,7 +166,9 @@ class Keeper:
 
     def _publish(self, dumps: Mapping[Part, Buffer]) -> None:
         for part, dump in dumps.items():
-            self._replace_file(part, channels.seal(part, dump))
+            old, self._files[part] = self._files.get(part), channels.seal(part, dump)
+            if old is not None:
+                os.close(old)
         reason = self._not_ready_reason
         if "model" in dumps:
             self._row.add("model_loads")
@@ -176,11 +178,6 @@ class Keeper:
         if reason != self._not_ready_reason:
             self._not_ready_reason = reason
             log.warning("%s", reason or "the model has learned enough to tag mail")
-
-    def _replace_file(self, part: Part, fd: int) -> None:
-        old, self._files[part] = self._files.get(part), fd
-        if old is not None:
-            os.close(old)
 
     def _publish_cached(self) -> bool:
         if self._cache is None:

@@ -1,6 +1,5 @@
 """The process that writes the message log. The keeper may have to wait for the model."""
 
-import os
 import select
 import signal
 import socket
@@ -51,33 +50,30 @@ class Recorder:
 
     def run(self) -> None:
         # The channel holds little, so it is emptied even while the store keeps us waiting.
-        stop, stopping = os.pipe()
-        receiver = threading.Thread(target=self._receive, args=[stop], daemon=True)
-        receiver.start()
+        threading.Thread(target=self._listen, daemon=True).start()
         pause = WRITE_SECONDS
         while not signal.sigtimedwait([signal.SIGTERM], pause):
             pause = 0 if self._write() and self._waiting_bytes > _BYTES_AT_ONCE else WRITE_SECONDS
-        os.close(stopping)
-        receiver.join()
+        self._lock.acquire()  # For good: what comes from now on is for the next recorder.
+        self._receive()
         while (self._entries or self._waiting) and self._write():
             pass
         self._drop(len(self._entries) + sum(map(_count, self._waiting)))
         self._close()
 
-    def _receive(self, stop: int) -> None:
+    def _listen(self) -> None:
         ready = select.poll()
-        for end in (self._from_workers, stop):
-            ready.register(end, select.POLLIN)
-        while True:
-            is_stopping = stop in dict(ready.poll())
-            with self._lock:
-                for batch in waiting_batches(self._from_workers):
-                    self._waiting.append(batch)
-                    self._waiting_bytes += len(batch)
-                    while self._waiting_bytes > MOST_WAITING_BYTES:
-                        self._drop(_count(self._take()))
-            if is_stopping:
-                return
+        ready.register(self._from_workers, select.POLLIN)
+        while ready.poll():
+            self._receive()
+
+    def _receive(self) -> None:
+        with self._lock:
+            for batch in waiting_batches(self._from_workers):
+                self._waiting.append(batch)
+                self._waiting_bytes += len(batch)
+                while self._waiting_bytes > MOST_WAITING_BYTES:
+                    self._drop(_count(self._take()))
 
     def _drop(self, rows: int) -> None:
         with self._lock:

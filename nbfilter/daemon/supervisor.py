@@ -16,9 +16,10 @@ from nbfilter.daemon import channels, health, logs
 from nbfilter.daemon.children import Child
 from nbfilter.daemon.health import FITTER, KEEPER, RECORDER, ROWS, SUPERVISOR, SharedCounters
 from nbfilter.daemon.sockets import Sockets, activated_sockets, name_of
-from nbfilter.daemon.worker import Worker, backend_of, protocol_factory
+from nbfilter.daemon.worker import Worker
 from nbfilter.errors import ConfigError, NbfilterError, StoreError
-from nbfilter.protocols.backend import Observer
+from nbfilter.protocols.next_hop import next_hop_context
+from nbfilter.protocols.smtp import server_context
 
 log = logging.getLogger("nbfilter")
 
@@ -36,7 +37,8 @@ KEEPER_SILENCE = 900
 def check_listeners(config: Config) -> None:
     """Raises ConfigError where a worker would fail to start."""
     for listener in config.listeners:
-        protocol_factory(listener, backend_of(config, Observer()))
+        server_context(listener)
+        next_hop_context(listener)
 
 
 class Notifier:

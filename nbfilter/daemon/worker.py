@@ -23,22 +23,13 @@ from nbfilter.decide.decide import Decider
 from nbfilter.decide.index import Index
 from nbfilter.decide.scorer import Scorer
 from nbfilter.mailboxes.spool import ReportAddresses, Spool, spool_path
-from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.backend import Backend
 from nbfilter.protocols.milter import MilterSession
 from nbfilter.protocols.settings import Listener
 from nbfilter.protocols.smtp import Proxy, Service
 from nbfilter.protocols.spamd import SpamdSession
 
 HEARTBEAT = 0.5
-
-
-def backend_of(config: Config, observer: Observer) -> Backend:
-    """Until it is given a model, mail passes unscored."""
-    decider = Decider(None, Index.empty(), config.thresholds, config.rulebook)
-    backend = Backend(decider, config.limits, observer)
-    if config.rulebook.aliases.are_possible:
-        backend.aliases = config.rulebook.aliases
-    return backend
 
 
 class Worker:
@@ -55,7 +46,10 @@ class Worker:
         self._channel = channel
         self._observer = WorkerObserver(row, config, to_recorder)
         self._model_file: int | None = None
-        self._backend = backend_of(config, self._observer)
+        unscored = Decider(None, Index.empty(), config.thresholds, config.rulebook)
+        self._backend = Backend(unscored, config.limits, self._observer)
+        if config.rulebook.aliases.are_possible:
+            self._backend.aliases = config.rulebook.aliases
         self._backend.spool = Spool(spool_path(config.state_dir)).drop
         self._backend.remember = lambda letter: row.add(
             ("fault", "dropped"), send_batches(to_keeper, [msgspec.msgpack.encode(letter)])
@@ -112,17 +106,14 @@ class Worker:
         asyncio.get_running_loop().call_later(HEARTBEAT, self._beat)
 
 
-def protocol_factory(listener: Listener, backend: Backend) -> Callable[[], asyncio.BaseProtocol]:
-    """Needs no event loop. Raises ConfigError if a file that the listener names is unusable."""
-    if listener.relays:
-        return partial(Proxy, Service.of(listener, backend))
-    session = MilterSession if listener.protocol == "milter" else SpamdSession
-    return partial(session, listener, backend)
-
-
 async def listen(sock: socket.socket, listener: Listener, backend: Backend) -> asyncio.Server:
     """To stop, close the server and then await `backend.admission.drain()`."""
-    factory = protocol_factory(listener, backend)
+    factory: Callable[[], asyncio.BaseProtocol]
+    if listener.relays:
+        factory = partial(Proxy, Service.of(listener, backend))
+    else:
+        session = MilterSession if listener.protocol == "milter" else SpamdSession
+        factory = partial(session, listener, backend)
     # Unlike create_unix_server, this leaves a socket's file to whoever bound it.
     return await asyncio.get_running_loop().create_server(
         factory, sock=sock, backlog=socket.SOMAXCONN

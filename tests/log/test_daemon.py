@@ -2,8 +2,8 @@
 
 import json
 import re
+import shutil
 import smtplib
-import socket
 import sqlite3
 from pathlib import Path
 
@@ -17,15 +17,15 @@ from harness.logged import entry
 from harness.mail import ham, logged_in, spam
 from harness.postfix import Postfix
 from harness.postgres import Postgres
-from harness.servers import wait_for
+from harness.servers import PATIENCE, wait_for
 from harness.sink import Sink
 from nbfilter.config import Config
 from nbfilter.daemon import recorder
 from nbfilter.daemon.channels import batch_channel, send_batches
+from nbfilter.daemon.children import Child
 from nbfilter.daemon.health import SharedCounters
 from nbfilter.protocols.settings import Listener
 from nbfilter.setup import snippets
-from nbfilter.store.log import storage
 from nbfilter.store.log.entry import Search
 from nbfilter.store.log.reader import MessageLog
 
@@ -113,26 +113,31 @@ def test_mail_flows_and_rows_wait_while_the_log_is_locked(model_path):
     assert [json.loads(line)["queue_id"] for line in found] == ["4XyZ1k"] * 2
 
 
-async def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
-    model, model_path, monkeypatch
+def test_on_a_full_disk_the_oldest_rows_are_dropped_and_counted(
+    model, model_path, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
-    monkeypatch.setattr(storage, "LEAST_FREE_BYTES", 2**62)
-    monkeypatch.setattr(storage, "LEAST_FREE_SHARE", 1)
-    board, (sending, receiving), (stop, other) = (
-        SharedCounters(),
-        batch_channel(),
-        socket.socketpair(),
+    (is_full := tmp_path / "full").touch()
+    disk = shutil.disk_usage(tmp_path)._replace(free=2**40)
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: disk._replace(free=0) if is_full.exists() else disk
     )
-    with sending, receiving, stop:
-        other.close()
-        writing = recorder.Recorder(Config(str(model_path)), board, receiving)
-        for number in range(50):
-            send_batches(sending, [encode(entry(model, ham(number), id=str(number)))])
-            writing._receive(stop.fileno())
-            assert not writing._write()
-    monkeypatch.undo()
-    assert writing._write() and writing._write()
+    monkeypatch.setattr(recorder, "MOST_WAITING_BYTES", 2000)
+    monkeypatch.setattr(recorder, "WRITE_SECONDS", 0.05)
+    first, *rest = [encode(entry(model, ham(number), id=str(number))) for number in range(50)]
+    model.close()  # No connection to SQLite may cross a fork.
+    board, (sending, receiving), child = SharedCounters(), batch_channel(), Child("recorder")
+    with sending, receiving:
+        child.start(recorder.Recorder(Config(str(model_path)), board, receiving).run)
+        try:
+            send_batches(sending, [first])
+            wait_for(lambda: board.total(("failing", "log")))
+            for item in rest:
+                send_batches(sending, [item])
+            wait_for(lambda: board.total("log_dropped") > 35)
+            is_full.unlink()
+        finally:
+            child.stop(PATIENCE)
+            wait_for(lambda: child.reap() or not child.pid)
     kept = logged(model_path)
     assert (kept[-1].id, len(kept) < 15) == ("49", True)
     with MessageLog.open(str(model_path)) as log:

@@ -11,11 +11,13 @@ from harness.listening import scoring
 from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.servers import wait_for
 from harness.sink import Sink
-from nbfilter.config import Config
 from nbfilter.daemon import worker
-from nbfilter.daemon.worker import backend_of
-from nbfilter.protocols.backend import Observer
-from nbfilter.protocols.settings import Listener
+from nbfilter.decide.decide import Decider
+from nbfilter.decide.index import Index
+from nbfilter.decide.settings import Rulebook
+from nbfilter.protocols.backend import Backend, Observer
+from nbfilter.protocols.settings import Limits, Listener
+from nbfilter.settings import Thresholds
 
 
 @pytest.fixture
@@ -241,7 +243,8 @@ def test_unix_sockets_on_both_sides_and_no_model(tmp_path, monkeypatch):
             client.sendmail("a@x", ["b@x"], MESSAGE)
 
     async def serve(sock):
-        backend = backend_of(Config(), Observer())
+        decider = Decider(None, Index.empty(), Thresholds(), Rulebook())
+        backend = Backend(decider, Limits(), Observer())
         listener = Listener(listen="unix:in", next_hop="unix:out", protocol="lmtp")
         server = await worker.listen(sock, listener, backend)
         await server.get_loop().run_in_executor(None, send)

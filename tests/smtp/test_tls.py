@@ -1,4 +1,5 @@
 import ssl
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -6,7 +7,7 @@ import trustme
 from harness.proxy import MESSAGE, Proxy, unstamped
 from harness.servers import wait_for
 from harness.sink import Sink
-from nbfilter.daemon import worker
+from nbfilter.daemon.supervisor import check_listeners
 from nbfilter.errors import ConfigError
 from nbfilter.protocols.settings import Listener
 
@@ -100,4 +101,4 @@ def test_an_unusable_file_is_named_at_start_up(key, exists, tmp_path):
         (tmp_path / "bad.pem").write_text("no certificate")
     listener = Listener(next_hop_tls=True, **{key: str(tmp_path / "bad.pem")})
     with pytest.raises(ConfigError, match=rf"bad\.pem.*{key}"):
-        worker.protocol_factory(listener, None)
+        check_listeners(SimpleNamespace(listeners=[listener]))
