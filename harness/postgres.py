@@ -43,7 +43,7 @@ class Postgres:
             "UTF8",
         )
         self.start()
-        self._administer(f"CREATE ROLE nbfilter LOGIN PASSWORD '{PASSWORD}'")
+        self.administer(f"CREATE ROLE nbfilter LOGIN PASSWORD '{PASSWORD}'")
         return self
 
     def __exit__(self, *exception):
@@ -66,7 +66,7 @@ class Postgres:
     def new_database(self):
         """The URL, with a password, of an empty database."""
         name = f"model{next(self._numbers)}"
-        self._administer(f"CREATE DATABASE {name} OWNER nbfilter")
+        self.administer(f"CREATE DATABASE {name} OWNER nbfilter")
         return f"postgresql://nbfilter:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     @contextmanager
@@ -88,7 +88,7 @@ class Postgres:
             finally:
                 pgbouncer.kill()
 
-    def _administer(self, sql):
+    def administer(self, sql):
         where = {"host": self._folder, "port": self.port, "user": "postgres"}
         with self._psycopg.connect(**where, autocommit=True) as connection:
             connection.execute(sql)

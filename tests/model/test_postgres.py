@@ -71,7 +71,7 @@ def test_pgbouncer_in_transaction_mode(postgres):
 
 
 def test_a_database_that_cannot_hold_every_address_is_refused(postgres):
-    postgres._administer(
+    postgres.administer(
         "CREATE DATABASE latin OWNER nbfilter ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"
     )
     with pytest.raises(StoreError, match="encoding LATIN1"):

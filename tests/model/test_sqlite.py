@@ -201,14 +201,15 @@ def test_nobody_can_write_between_a_commit_and_the_end_of_its_checkpoint(tmp_pat
     second = kind(str(tmp_path / "link"), create=False, wait=0)
     could_write = []
 
-    def try_to_write(statement):
+    def try_to_write(statement, *values):
         if "wal_checkpoint" in statement:
             with suppress(StoreError), second.writing():
                 could_write.append(True)
             could_write.append(False)
+        return kind.query(first, statement, *values)
 
     with closing(first), closing(second):
-        first._connection.set_trace_callback(try_to_write)
+        first.query = try_to_write
         with first.writing():
             first.query("CREATE TABLE notes (text)")
         assert could_write == [False]

@@ -15,11 +15,16 @@ from nbfilter.decide.correspondents import read_letter
 from nbfilter.decide.lists import parse_entry
 from nbfilter.errors import DamagedModelError
 from nbfilter.store import tables
-from nbfilter.store.opening import create
+from nbfilter.store.opening import connect, create
 from nbfilter.values import Selection
 
 BOB, ANN = "bob@example.com", "ann@example.net"
 PATTERNS = [f"@{number}.example" for number in range(8)]
+
+
+def query(model, sql):
+    with closing(connect(model.location)) as database:
+        return database.query(sql)
 
 
 def test_a_reader_that_is_any_way_behind_catches_up(location, monkeypatch):
@@ -29,8 +34,12 @@ def test_a_reader_that_is_any_way_behind_catches_up(location, monkeypatch):
     monkeypatch.setattr(tables.StoredTables, "erase_changes", lambda _: None)
     names, owners = st.sampled_from(["allow", "block"]), st.sampled_from([None, BOB, "@a.test"])
     entries = st.lists(st.builds(parse_entry, names, st.sampled_from(PATTERNS), owners))
-    with nbfilter.open(location) as writer, nbfilter.open(location) as reader:
-        stored = tables.StoredTables(writer._database)
+    with (
+        nbfilter.open(location) as writer,
+        nbfilter.open(location) as reader,
+        closing(connect(location)) as database,
+    ):
+        stored = tables.StoredTables(database)
 
         @settings(max_examples=30)
         @given(st.lists(st.tuples(entries, entries), max_size=4))
@@ -92,9 +101,7 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
             model.forget(raw, BOB)
         else:
             model.undo(Selection(source="library", kind="mark"))
-        assert {
-            row[0] for row in model._database.query("SELECT changed_keys FROM table_changes")
-        } == {b""}
+        assert {row[0] for row in query(model, "SELECT changed_keys FROM table_changes")} == {b""}
         assert not model.tables.current().in_use
         assert reader.classify(raw, BOB).verdict == "spam"
 
@@ -103,7 +110,7 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
 def test_a_history_that_the_votes_do_not_give_is_found_and_mended(model, change):
     model.mark(spam(1000), "ham", BOB)
     model.fit()
-    model._database.query(f"UPDATE history SET {change}")
+    query(model, f"UPDATE history SET {change}")
     with pytest.raises(DamagedModelError):
         model.verify()
     model.retrain()

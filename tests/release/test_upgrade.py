@@ -21,7 +21,7 @@ from nbfilter.errors import StoreError
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.mail.unwrapping import read_original
 from nbfilter.mailboxes.spool import Spool
-from nbfilter.store import backups
+from nbfilter.store.database import places
 from nbfilter.store.log.entry import Search
 from nbfilter.store.log.reader import MessageLog
 from nbfilter.store.opening import connect_to_backup, create
@@ -47,6 +47,14 @@ def unpacked(name, folder):
     return str(folder / name)
 
 
+def copy_rows(source, target):
+    with target.writing():
+        for table in TABLES[source.schema_version()]:
+            target.query(f"DELETE FROM {table}")
+            if rows := source.query(f"SELECT * FROM {table}"):
+                target.execute_many(f"INSERT INTO {table} VALUES ({places(rows[0])})", rows)
+
+
 @pytest.fixture
 def old(new_location, tmp_path):  # noqa: F811
     """The release's model, in each store in turn."""
@@ -54,7 +62,7 @@ def old(new_location, tmp_path):  # noqa: F811
     if "://" not in location:
         return shutil.move(file, location)
     with closing(connect_to_backup(file)) as source, closing(create(location, version=1)) as target:
-        backups._copy(source, target)
+        copy_rows(source, target)
     return location
 
 
@@ -115,7 +123,7 @@ def test_a_model_of_format_2_opens_whole(new_location, tmp_path, way):  # noqa: 
         votes = source.query("SELECT user_id, label, kind, source FROM votes ORDER BY id DESC")
         if way == "init":
             with closing(create(location, version=2)) as target:
-                backups._copy(source, target)
+                copy_rows(source, target)
     assert run("--db", location, way, *[file] * (way == "restore")).exit_code == 0
     with nbfilter.open(location) as model:
         model.verify()
