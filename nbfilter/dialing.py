@@ -39,6 +39,8 @@ class MailClient(smtplib.SMTP):
         super().__init__(host, 1, socket.gethostname(), timeout)
 
     def connect(self, *_: object, **__: object) -> tuple[int, bytes]:
+        if isinstance(self._address, tuple):
+            return super().connect(*self._address)
         self.sock = connect(self._address, self.timeout)
         return self.getreply()
 

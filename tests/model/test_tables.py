@@ -22,8 +22,8 @@ BOB, ANN = "bob@example.com", "ann@example.net"
 PATTERNS = [f"@{number}.example" for number in range(8)]
 
 
-def query(model, sql):
-    with closing(connect(model.location)) as database:
+def query(location, sql):
+    with closing(connect(str(location))) as database:
         return database.query(sql)
 
 
@@ -101,7 +101,9 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
             model.forget(raw, BOB)
         else:
             model.undo(Selection(source="library", kind="mark"))
-        assert {row[0] for row in query(model, "SELECT changed_keys FROM table_changes")} == {b""}
+        assert {row[0] for row in query(location, "SELECT changed_keys FROM table_changes")} == {
+            b""
+        }
         assert not model.tables.current().in_use
         assert reader.classify(raw, BOB).verdict == "spam"
 
@@ -110,7 +112,7 @@ def test_what_is_erased_does_not_stay_among_the_stored_changes(location, erase):
 def test_a_history_that_the_votes_do_not_give_is_found_and_mended(model, change):
     model.mark(spam(1000), "ham", BOB)
     model.fit()
-    query(model, f"UPDATE history SET {change}")
+    query(model.location, f"UPDATE history SET {change}")
     with pytest.raises(DamagedModelError):
         model.verify()
     model.retrain()
