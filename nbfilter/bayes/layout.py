@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-SLOT_BITS = 20
+SLOT_BITS = 21
 SLOTS = 1 << SLOT_BITS
 # A message is weighed in three views, so that a long text cannot drown who sent it.
 ORIGIN, HEADER, TEXT = range(VIEWS := 3)

@@ -16,8 +16,6 @@ _TAG_MARGIN = 0.41
 _FOR_LITTLE_HAM = 1.5
 # Each feature is first seen in the larger class, so new mail leans towards that.
 _PER_LOG_RATIO = 0.2
-# A model that follows the mailboxes changes with the mail, and needs less room for such change.
-_SPARED_BY_OBSERVING = 0.05
 # Good mail of a new kind can come close to a margin of 1, and must stay below 15 points.
 _SURE_MARGIN, _SURE_POINTS, _STEEPEST = 1.15, 15.0, 20.0
 
@@ -42,12 +40,10 @@ class Scale(NamedTuple):
         return TAG_POINTS + self.slope(margin) * (margin - self.tag_margin)
 
 
-def scale(ham: int, spam: int, observed_share: float) -> Scale:
-    """For so many lessons, of which this share is known only from where users left the mail."""
+def scale(ham: int, spam: int) -> Scale:
+    """For so many lessons."""
     tag = _TAG_MARGIN + _FOR_LITTLE_HAM / math.sqrt(ham) + _PER_LOG_RATIO * math.log(spam / ham)
-    tag = min(
-        max(tag - _SPARED_BY_OBSERVING * observed_share, LOWEST_TAG_MARGIN), _HIGHEST_TAG_MARGIN
-    )
+    tag = min(max(tag, LOWEST_TAG_MARGIN), _HIGHEST_TAG_MARGIN)
     # A model that knows little ham is unsure of a wider band of margins. The band ends at a margin
     # of 0: most good mail of a small site lies not far below that.
     band = min(0.2 + 6 / math.sqrt(ham), tag)

@@ -23,8 +23,6 @@ class Findings(msgspec.Struct, frozen=True):
     lessons: tuple[int, int] = (0, 0)
     """Ham and spam, with the copies that the weights leave out."""
     settled_lessons: tuple[int, int] = (0, 0)
-    observed_share: float = 0.0
-    """Of the lessons: those that are known only from where users left the mail."""
     leftovers: bytes = b""
     """What was stripped from the lessons before their features were drawn."""
     telltales: tuple[str, ...] = ()

@@ -53,8 +53,7 @@ class Scorer:
             ham, spam = weights.totals.ham, weights.totals.spam
             if self.not_ready_reason:
                 return _Weighted(weights, points.guess_scale(ham, spam))
-            scale = points.scale(max(ham, 1), max(spam, 1), findings.observed_share)
-            return _Weighted(weights, scale)
+            return _Weighted(weights, points.scale(max(ham, 1), max(spam, 1)))
 
         self._classifier = classifier(snapshot.weights)
         self._settled: _Weighted | _Textbook | None = None

@@ -99,10 +99,7 @@ class Fitter:
             return labels["ham"], labels["spam"]
 
         standing = self._standing(lessons, leftovers, summary)
-        observed = sum(one.case.is_passive for one in lessons) / max(len(lessons), 1)
-        findings = Findings(
-            count(lessons), count(aged), observed, leftovers.dump(), telltales, standing
-        )
+        findings = Findings(count(lessons), count(aged), leftovers.dump(), telltales, standing)
         ends = (fresh_until(stance) for case in cases for stance in case.stances if not stance.held)
         return _Fit(
             pack(Snapshot(findings, weights, settled).dump()),

@@ -156,15 +156,15 @@ def test_any_damage_to_a_stored_snapshot_is_noticed(model):
 
 @pytest.mark.parametrize(("ham", "spam"), [(25, 25), (100_000, 25), (25, 100_000), (10**5, 10**5)])
 def test_mail_of_which_nothing_is_known_is_ham_or_unsure_at_any_site(ham, spam):
-    scale = points.scale(ham, spam, observed_share=1)
+    scale = points.scale(ham, spam)
     assert scale.points(0.15) < Thresholds().tag
     assert scale.points(1) < Thresholds().reject
 
 
 def test_little_ham_and_much_spam_raise_the_threshold():
-    usual = points.scale(2000, 2000, 0).tag_margin
-    assert points.scale(50, 50, 0).tag_margin > usual > points.scale(2000, 2000, 1).tag_margin
-    assert points.scale(2000, 20_000, 0).tag_margin > usual + 0.3
+    usual = points.scale(2000, 2000).tag_margin
+    assert points.scale(50, 50).tag_margin > usual
+    assert points.scale(2000, 20_000).tag_margin > usual + 0.3
 
 
 def test_unsure_begins_near_even_odds():

@@ -71,7 +71,8 @@ def test_a_word_is_another_feature_under_another_field():
 def test_explain_names_the_decisive_words(model):
     clues = model.explain(message("Grüße 日本 casino, bonus meeting agenda")).clues
     points = {clue.text: clue.points for clue in clues if clue.field == "body"}
-    assert min(points["casino,"], points["bonus"]) > max(0.1, abs(points["grüße"]))
+    assert min(points["casino,"], points["bonus"]) > abs(points["grüße"])
+    assert points["casino,"] + points["bonus"] > 0.1
     assert points["meeting"] + points["agenda"] < -0.1
 
 

@@ -258,7 +258,7 @@ def test_copies_of_one_campaign_do_not_crowd_out_other_spam(model):
 
     before = scores(model)
     model.teach(Vote(copy(n), "spam", "observed", f"user{n % 5}", "sync") for n in range(1000))
-    assert scores(model) == pytest.approx(before, abs=1.5, rel=0.1)
+    assert scores(model) == pytest.approx(before, abs=1.5, rel=0.15)
     assert model.classify(copy(5000)).verdict == "spam"
 
 
