@@ -78,7 +78,9 @@ class Fitter:
         for message in self._ledger.messages():
             sender = sender_of(message, summary.authserv_ids)
             stances = stances_on(message, trusted)
-            cases.append(Case(message.id, message.key, sender, message.dated, stances))
+            cases.append(
+                Case(message.id, message.key, message.fingerprint, sender, message.dated, stances)
+            )
         return sorted(cases, key=attrgetter("key"))
 
     def _fit(self, cases: Sequence[Case], summary: Summary) -> _Fit:
@@ -90,9 +92,9 @@ class Fitter:
         unguarded, (leftovers, telltales) = leftovers, self._examine(lessons)
         if leftovers.dump() != unguarded.dump():
             sample = self._sample(cases, leftovers, summary)
-        weights, _ = sample.fit(lessons)
+        weights = sample.fit(lessons)
         aged = lessons_by(cases, lambda _, stance: not stance.held and fresh_until(stance) <= now)
-        settled = weights if aged == lessons else sample.fit(aged)[0]
+        settled = weights if aged == lessons else sample.fit(aged)
 
         def count(some: Sequence[Lesson]) -> tuple[int, int]:
             labels = Counter(one.label for one in some if one.case.id not in sample.unreadable)
@@ -129,11 +131,13 @@ class Fitter:
         return StandingView()
 
     def _examine(self, lessons: Sequence[Lesson]) -> tuple[Leftovers, tuple[str, ...]]:
-        """It looks at the first of each class, which a few more votes seldom change."""
+        """It looks at the first texts of each class, which a few more votes seldom change."""
         drawn = {}
         for label in LABELS:
-            ids = islice((one.case.id for one in lessons if one.label == label), SAMPLE)
-            drawn[label] = list(filter(None, self._ledger.excerpts(ids)))
+            ids: dict[int, int] = {}
+            for case in (one.case for one in lessons if one.label == label):
+                ids.setdefault(case.fingerprint, case.id)
+            drawn[label] = list(filter(None, self._ledger.excerpts(islice(ids.values(), SAMPLE))))
         for earlier, found in self._examined:
             if earlier == drawn:
                 return found

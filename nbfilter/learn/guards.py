@@ -18,19 +18,20 @@ personal and lives beside the snapshot.
 
 The guards rest on one idea, the same for ham and for spam: a user's stances are judged by other
 people's model. The voters are split in two halves. The judge of each half learns from the
-administrator and from the other half's passive stances. It learns from no user's marks, as wrong
-marks vouch for each other, and passive ham only from senders who write again, as a stranger's
-message may be spam that was archived. Only a class of which it would know too little is learned
-from all the others' stances. Where even those are too few, a user's stances stand: that user is the
-site.
+administrator and from the other half's passive stances, and each text only once. It learns from no
+user's marks, as wrong marks vouch for each other, and passive ham only from senders who write
+again, as a stranger's message may be spam that was archived. Only a class of which it would know
+too little is learned from all the others' stances. Where even those are too few, a user's stances
+stand: that user is the site.
 
 - A stance that the judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
-  of one label than it is narrowly against, all are held back, and the administrator is told.
+  of one label than it is narrowly against, the user is set aside: all those marks are held back,
+  the others are judged again without them, and the administrator is told.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the model agrees. That alone would keep a new kind of good mail
-  unlearned, and tagged for ever. So the more people keep a sender's mail, the less agreement it
-  needs, and leaving such mail in Junk does not count.
+  unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
+  and leaving a kept sender's mail in Junk does not count.
 
 Refusing mail cannot be undone. So a second fit leaves out users' stances for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
@@ -44,12 +45,11 @@ from nbfilter.learn.sample import Case, Lesson, Sample, lacking, lessons_by
 from nbfilter.learn.votes import Stance
 from nbfilter.values import Label
 
-# Its lessons, as a share of those that it judges, before a judge may doubt passive ham narrowly.
-VERSED_SHARE = 0.2
+# A judge's lessons as a share of those that it judges. With less in a class, it learns from marks
+# too. With less of all, it doubts passive ham only firmly.
+KNOWN_SHARE, VERSED_SHARE = 0.5, 0.2
 # These are margins against the stance's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
-# The most that passive ham may have against it, if none, one or more people keep its sender's mail.
-BY_KEEPERS = HARDLY_FOR, AGAINST, CONTRADICTED
 # By how many the firm cases must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
 # A sender is regular if people keep, read or rescue so many of their messages, and the
@@ -62,16 +62,16 @@ FRESH_DAYS = 7
 
 def guard(cases: Sequence[Case], sample: Sample) -> None:
     """Sets `held` of every stance."""
-    regular, kept = _senders(cases)
-    for case in cases:
-        for stance in case.stances:
-            is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
-            stance.held = "vote" if is_overlooked else None
-    # Both judges are chosen first, so that neither half's verdicts sway the other's.
-    for half, lessons in [(half, _of_others(sample, half, regular)) for half in _halves(cases)]:
-        if half and not lacking(lessons):
-            _judge(cases, sample, half, lessons, kept)
-    _doubt_passive_ham(cases, sample, kept)
+    stances = [stance for case in cases for stance in case.stances]
+    for stance in stances:
+        stance.held = None
+    _, copies = sample.sift(lessons_by(sample.cases, is_heeded))
+    distinct = list({one.fingerprint: one for one in sample.cases if one not in copies}.values())
+    kept = _judge_all(cases, sample, distinct)
+    if any(stance.held == "voter" for stance in stances):
+        # What they said has counted against the others, so those are judged again.
+        kept = _judge_all(cases, sample, distinct)
+    _doubt_passive_ham(cases, sample, distinct, kept)
 
 
 def is_heeded(_: Case, stance: Stance) -> bool:
@@ -85,24 +85,44 @@ def fresh_until(stance: Stance) -> float:
     return (math.floor(stance.since / DAY) + 1 + FRESH_DAYS) * DAY
 
 
+def _judge_all(cases: Sequence[Case], sample: Sample, distinct: Sequence[Case]) -> Container[str]:
+    """Who is set aside stays so. Returns the senders whose mail is kept."""
+    regular, kept = _senders(cases)
+    for case in cases:
+        for stance in _not_set_aside(case):
+            is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
+            stance.held = "vote" if is_overlooked else None
+    # Both judges are chosen first, so that neither half's verdicts sway the other's.
+    for half, lessons in [(half, _of_others(distinct, half, regular)) for half in _halves(cases)]:
+        if half and not lacking(lessons):
+            # One that knows little of this mail would keep whole kinds of good mail unlearned.
+            is_versed = len(lessons) >= VERSED_SHARE * _judged(distinct, half).total()
+            _judge(cases, sample, half, lessons, kept, is_versed)
+    return kept
+
+
+def _not_set_aside(case: Case) -> list[Stance]:
+    return [stance for stance in case.stances if stance.held != "voter"]
+
+
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
     """The regular ones, and how many people keep each that is kept twice as often as junked."""
     keepers: dict[str, set[str]] = defaultdict(set)
-    kept: Counter[str] = Counter()
-    junked: Counter[str] = Counter()
+    messages: Counter[str] = Counter()
+    leads: Counter[str] = Counter()
     spammers = set()
     for case in cases:
         if any(stance.label == "spam" and stance.vouched for stance in case.stances):
             spammers.add(case.sender)
         elif case.sender:
-            users = {one.user for one in case.stances if one.label == "ham"}
+            stances = _not_set_aside(case)
+            users = {one.user for one in stances if one.label == "ham"}
+            junked = sum(one.label == "spam" and not one.is_passive for one in stances)
             keepers[case.sender] |= users
-            kept[case.sender] += bool(users)
-            junked[case.sender] += any(
-                one.label == "spam" and not one.is_passive for one in case.stances
-            )
-    regular = {sender for sender, count in kept.items() if count >= REGULAR_MESSAGES} - spammers
-    return regular, {one: len(keepers[one]) for one in regular if kept[one] >= 2 * junked[one]}
+            messages[case.sender] += bool(users)
+            leads[case.sender] += len(users) - 2 * junked
+    regular = {sender for sender, count in messages.items() if count >= REGULAR_MESSAGES} - spammers
+    return regular, {sender: len(keepers[sender]) for sender in regular if leads[sender] >= 0}
 
 
 def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
@@ -121,7 +141,14 @@ def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
     return halves
 
 
-def _of_others(sample: Sample, half: Container[str], regular: Container[str]) -> list[Lesson]:
+def _judged(cases: Sequence[Case], half: Container[str]) -> Counter[Label]:
+    lessons = lessons_by(cases, lambda _, stance: stance.user in half and not stance.vouched)
+    return Counter(lesson.label for lesson in lessons)
+
+
+def _of_others(
+    cases: Sequence[Case], half: Container[str], regular: Container[str]
+) -> list[Lesson]:
     """What the judge of this half learns."""
 
     def lessons(scarce: Container[Label]) -> list[Lesson]:
@@ -131,10 +158,12 @@ def _of_others(sample: Sample, half: Container[str], regular: Container[str]) ->
             is_strangers_ham = stance.label == "ham" and case.sender and case.sender not in regular
             return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
 
-        return lessons_by(sample.cases, counts)
+        return lessons_by(cases, counts)
 
-    sure = lessons(())
-    return lessons(scarce) if (scarce := lacking(sure)) else sure
+    sure, judged = lessons(()), _judged(cases, half)
+    known = Counter(lesson.label for lesson in sure)
+    scarce = {*lacking(sure), *(one for one in judged if known[one] < KNOWN_SHARE * judged[one])}
+    return lessons(scarce) if scarce else sure
 
 
 def _judge(
@@ -143,22 +172,20 @@ def _judge(
     half: Container[str],
     lessons: Sequence[Lesson],
     kept: Mapping[str, int],
+    is_versed: bool,
 ) -> None:
     def theirs(case: Case) -> list[Stance]:
-        return [stance for stance in case.stances if stance.user in half and not stance.vouched]
+        return [one for one in _not_set_aside(case) if one.user in half and not one.vouched]
 
-    judge, _ = sample.fit(lessons, rough=True)
-    # A judge that knows far less mail than it judges would keep whole kinds of good mail unlearned.
-    is_versed = len(lessons) >= VERSED_SHARE * sum(bool(theirs(case)) for case in sample.cases)
+    judge, _ = sample.fit_roughly(lessons)
     suspect: dict[tuple[str, Label], list[Stance]] = defaultdict(list)
     firm_less_narrow: Counter[tuple[str, Label]] = Counter()
     for case, margin in sample.margins(judge, filter(theirs, cases)):
         for stance in theirs(case):
             against = margin if stance.label == "ham" else -margin
-            most = CONTRADICTED
-            if stance.is_passive and stance.label == "ham" and is_versed:
-                most = BY_KEEPERS[min(kept.get(case.sender, 0), len(BY_KEEPERS) - 1)]
-            if against > most:
+            needs_agreement = is_versed and stance.is_passive and stance.label == "ham"
+            is_alone = kept.get(case.sender, 0) < 2
+            if against > (HARDLY_FOR if needs_agreement and is_alone else CONTRADICTED):
                 stance.held = "vote"
             if stance.is_mark or against > AGAINST:
                 suspect[stance.user, stance.label].append(stance)
@@ -170,7 +197,9 @@ def _judge(
                 stance.held = "voter"
 
 
-def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[str]) -> None:
+def _doubt_passive_ham(
+    cases: Sequence[Case], sample: Sample, distinct: Sequence[Case], kept: Container[str]
+) -> None:
     """Users' own marks show best which spam they open, so here the whole model is the judge."""
 
     def passive(case: Case) -> list[Stance]:
@@ -178,9 +207,9 @@ def _doubt_passive_ham(cases: Sequence[Case], sample: Sample, kept: Container[st
         return [stance for stance in hams if stance.is_passive or stance.basis == "read"]
 
     doubted = [case for case in cases if case.sender not in kept and passive(case)]
-    if not doubted or lacking(lessons := lessons_by(sample.cases, is_heeded)):
+    if not doubted or lacking(lessons := lessons_by(distinct, is_heeded)):
         return
-    weights, margins = sample.fit(lessons, rough=True)
+    weights, margins = sample.fit_roughly(lessons)
     margins |= sample.margins(weights, [case for case in doubted if case not in margins])
     for case in doubted:
         for stance in passive(case) if case in margins else ():

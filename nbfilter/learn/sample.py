@@ -17,7 +17,7 @@ import numpy as np
 from nbfilter.batches import batched
 from nbfilter.bayes import hashing
 from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Labels, fit
-from nbfilter.bayes.layout import TEXT, Features
+from nbfilter.bayes.layout import TEXT, Features, Floats
 from nbfilter.bayes.weights import Weights
 from nbfilter.learn.votes import Stance, label_by, pool
 from nbfilter.values import LABELS, Excerpt, Label
@@ -36,6 +36,7 @@ class Case(msgspec.Struct, gc=False, eq=False):
 
     id: int
     key: bytes
+    fingerprint: int
     sender: str
     dated: float
     stances: list[Stance]
@@ -82,40 +83,41 @@ class Sample:
                 case.features = own
         self.cases = [case for case in cases if case.features]
 
-    def fit(
-        self, lessons: Sequence[Lesson], rough: bool = False
-    ) -> tuple[Weights, dict[Case, float]]:
-        """The weights, and the margin that each lesson of the sample has without its own pull.
+    def fit(self, lessons: Sequence[Lesson]) -> Weights:
+        counts, copies = self.sift(lessons)
+        inside = [one for one in lessons if one.case.features and one.case not in copies]
+        return _fit(counts, inside, bool(lacking(inside)), ROUNDS)[0]
 
-        A `rough` fit is only for judging, and does not count what lies outside the sample.
+    def fit_roughly(self, lessons: Sequence[Lesson]) -> tuple[Weights, dict[Case, float]]:
+        """For judging. With the weights comes the margin of each lesson without its own pull.
+
+        The lessons are of the sample, and no copies.
         """
-        inside = [lesson for lesson in lessons if lesson.case.features]
-        counts = Counts()
-        for _, features, is_spam in self._labelled(inside):
-            counts.add(features, is_spam)
+        weights, alone = _fit(self._count(lessons), lessons, True, ROUGH_ROUNDS)
+        return weights, {one.case: m for one, m in zip(lessons, alone.tolist(), strict=True)}
+
+    def sift(self, lessons: Sequence[Lesson]) -> tuple[Counts, set[Case]]:
+        """The counts without the copies that are left out, and those copies."""
+        counts = self._count([lesson for lesson in lessons if lesson.case.features])
         in_sample, copies = deepcopy(counts), set[Case]()
-        for batch, features, is_spam in self._labelled(inside if rough else lessons):
+        for batch, features, is_spam in self._labelled(lessons):
             if not batch[0].features:
                 counts.add(features, is_spam)
             if (is_copy := _are_copies(batch, features, is_spam, in_sample)).any():
                 singles = list(compress(features.split(), is_copy))
                 counts.add(Features.join(singles), is_spam[is_copy], -1)
                 copies.update(compress(batch, is_copy))
-        inside = [lesson for lesson in inside if lesson.case not in copies]
-        is_unjudged = rough or bool(lacking(inside))
-        is_weak = [is_unjudged and one.label == "ham" and one.case.is_passive for one in inside]
-        weights, alone = fit(
-            counts,
-            [one.case.features for one in inside if one.case.features],
-            np.array([lesson.label == "spam" for lesson in inside], bool),
-            np.where(is_weak, UNJUDGED_STRENGTH, 1).astype(np.float32),
-            ROUGH_ROUNDS if rough else ROUNDS,
-        )
-        return weights, {one.case: m for one, m in zip(inside, alone.tolist(), strict=True)}
+        return counts, copies
 
     def margins(self, weights: Weights, cases: Iterable[Case]) -> Iterator[tuple[Case, float]]:
         for batch, features in self._batches(cases):
             yield from zip(batch, weights.margins(features), strict=True)
+
+    def _count(self, lessons: Sequence[Lesson]) -> Counts:
+        counts = Counts()
+        for _, features, is_spam in self._labelled(lessons):
+            counts.add(features, is_spam)
+        return counts
 
     def _labelled(self, lessons: Sequence[Lesson]) -> Iterator[tuple[list[Case], Features, Labels]]:
         is_spam = {lesson.case: lesson.label == "spam" for lesson in lessons}
@@ -134,6 +136,19 @@ class Sample:
             if excerpts := list(filter(None, read.values())):
                 whole = [case for case in batch if read[case]]
                 yield whole, hashing.extract(excerpts, self._authserv_ids)
+
+
+def _fit(
+    counts: Counts, lessons: Sequence[Lesson], is_unjudged: bool, rounds: int
+) -> tuple[Weights, Floats]:
+    is_weak = [is_unjudged and one.label == "ham" and one.case.is_passive for one in lessons]
+    return fit(
+        counts,
+        [one.case.features for one in lessons if one.case.features],
+        np.array([lesson.label == "spam" for lesson in lessons], bool),
+        np.where(is_weak, UNJUDGED_STRENGTH, 1).astype(np.float32),
+        rounds,
+    )
 
 
 def _are_copies(

@@ -34,6 +34,14 @@ def kept(user, raws, basis="kept"):
     return [Vote(raw, "ham", "observed", user, "sync", basis) for raw in raws]
 
 
+def newsletter(number, sender="news@nowy.test"):
+    """Of a kind that the trained model is unsure of. Digits would not make the texts differ."""
+    word = str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+    return message(
+        f"Zupełnie nieznane słowa, nowość i okazja, free offer n{word}", "Nowość", sender
+    )
+
+
 def test_users_alone_teach_a_new_server_to_tag():
     with nbfilter.Model.scratch() as model:
         model.teach(
@@ -180,9 +188,7 @@ def test_no_user_makes_a_regular_sender_of_one_whom_the_administrator_calls_a_sp
 
 
 def test_a_judge_that_knows_little_leaves_a_large_mailbox_its_new_kinds(model, monkeypatch):
-    offer = "Zupełnie nieznane słowa, nowość i okazja, free offer n"
-    votes = kept(BOB, (message(f"{offer}{n}", "Nowość", f"{n}@nowy.test") for n in range(40)))
-    model.teach(votes)
+    model.teach(kept(BOB, (newsletter(n, f"{n}@nowy.test") for n in range(40))))
     assert model.status().withheld == 40
     monkeypatch.setattr("nbfilter.learn.guards.VERSED_SHARE", 20)
     model.retrain()
@@ -260,6 +266,45 @@ def test_copies_of_one_campaign_do_not_crowd_out_other_spam(model):
     model.teach(Vote(copy(n), "spam", "observed", f"user{n % 5}", "sync") for n in range(1000))
     assert scores(model) == pytest.approx(before, abs=1.5, rel=0.15)
     assert model.classify(copy(5000)).verdict == "spam"
+
+
+def test_copies_in_junk_do_not_mislead_the_judge_of_a_site_that_only_syncs():
+    def copy(number):
+        return message(f"{'Zupełnie nieznane słowa, ' * 9} {number:x}", sender=f"{number}@x.test")
+
+    with nbfilter.Model.scratch() as model:
+        for user, numbers in ((ANN, range(0, 300, 2)), (BOB, range(1, 300, 2))):
+            model.teach(kept(user, (ham(n, sender=f"{n % 20}@example.org") for n in numbers)))
+            model.teach(Vote(spam(n), "spam", "observed", user, "sync") for n in numbers)
+        before = model.status().lessons["spam"], [r.verdict for r in model.classify_many(PROBES)]
+        model.teach(Vote(copy(n), "spam", "observed", EVE, "sync") for n in range(2000))
+        assert model.status().lessons["spam"] >= before[0]
+        assert [result.verdict for result in model.classify_many(PROBES)] == before[1]
+
+
+@pytest.fixture
+def busy_site(model):
+    """With one large mailbox, Ann and Bob have the same judge, which learns from neither."""
+    model.teach(kept("large@example.com", map(ham, range(2100, 2140))))
+    return model
+
+
+def test_one_user_who_junks_a_sender_does_not_overrule_two_who_read_it(busy_site):
+    issues = list(map(newsletter, range(12)))
+    busy_site.teach(kept(ANN, issues, "read") + kept(BOB, issues, "read"))
+    busy_site.teach(marks(EVE, "spam", issues))
+    assert busy_site.status().lessons == {"ham": 252, "spam": 200}
+    assert busy_site.classify(newsletter(99), ANN).verdict == "ham"
+
+
+def test_a_user_who_is_set_aside_costs_the_others_no_lesson(busy_site):
+    for user, numbers in ((ANN, range(3)), (BOB, range(3, 6))):
+        busy_site.teach(kept(user, map(newsletter, numbers), "read"))
+    before = scores(busy_site)
+    wrong = [*map(ham, range(2000, 2030)), *map(newsletter, range(6, 12))]
+    busy_site.teach(marks(EVE, "spam", wrong))
+    assert busy_site.status().set_aside == [EVE]
+    assert (busy_site.status().lessons, scores(busy_site)) == ({"ham": 246, "spam": 200}, before)
 
 
 def test_careless_users_are_found_in_a_sites_first_votes():
