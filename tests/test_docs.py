@@ -58,6 +58,14 @@ def test_the_program_names_only_pages_that_exist():
     assert [(path, anchor) for path, anchor in named if not exists(ROOT / path, anchor)] == []
 
 
+def test_the_manual_names_only_source_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/]*\w\.py)`", MANUAL)
+    assert named
+    assert [
+        n for n in named if not (ROOT / n).exists() and not (ROOT / "nbfilter" / n).exists()
+    ] == []
+
+
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme] == []
