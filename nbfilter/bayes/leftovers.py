@@ -49,7 +49,7 @@ _LONG, _SKIPPED_WORDS = 30, 8
 # In an edge, `0` stands for a number, an id, an address or `a=b`, and `*` for a row of stars.
 _VARYING = {"0": r"(?a:(?<![\w.@=-])[A-Za-z_.-]*+[\d@=][\w.@=-]*+)", "*": r"[*+]++"}
 _OPPOSITE = dict(zip("[({<【】>})]", "])}>】【<{([", strict=True))
-_REPLY = r"(?i:(?:re|fwd?|aw|wg|sv|vs|antw|tr|res|enc|rv|odp) ?(?:\[\d+\])?: *)*+"
+_REPLY = r"(?>(?i:re|fwd?|aw|wg|sv|vs|antw|tr|res|enc|rv|odp) ?(?:\[\d+\])?: *)*+"
 
 # A telltale is on nearly all of one class and nearly none of the other, which few messages show.
 _TELLTALE_GAP, _FEWEST_MESSAGES, _ENOUGH_MESSAGES = 0.85, 25, 100

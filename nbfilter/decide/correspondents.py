@@ -59,7 +59,7 @@ _NO_LETTER = {
 _NAMING = b"to", b"cc", b"bcc"
 _FIELDS = FieldFinder(["from", "message-id", *map(bytes.decode, (*_NAMING, *_NO_LETTER))])
 # These are sought in the body too, where a bounce quotes the header of the letter.
-_VALUE = rb"):([^\n]*+(?:\n[ \t][^\n]*+)*+)"
+_VALUE = rb"):([^\n]*+(?>\n[ \t][^\n]*+)*+)"
 _REFERENCES = re.compile(rb"\n[Rr](?i:eferences" + _VALUE)
 _QUOTED_ID = re.compile(rb"\n[Mm](?i:essage-id" + _VALUE)
 _QUOTED_RECIPIENTS = re.compile(

@@ -17,24 +17,24 @@ MAX_FIELD_BYTES = 32 * 1024
 MAX_ADDRESS = 320
 _MAX_DOMAIN, _MAX_LABEL = 253, 63
 
-QUOTED = r'"(?:[^"\\]++|\\.?)*+"?'
+QUOTED = r'"(?>[^"\\]++|\\.?)*+"?'
 """The closing quote is optional, which keeps a search linear."""
 
 _USUAL = re.compile(r'\s*+(?:"[^"\\]*+"|[^"(<,;:]*+)\s*+<([\w.+=-]++@[\w.-]*\w)>\s*+')
-_MAILBOX = re.compile(rf"(?:{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
-_WORD = re.compile(rf"<([^<>]*+)>?|((?:{QUOTED}|[^\s\"<]++)++)", re.S)
+_MAILBOX = re.compile(rf"(?>{QUOTED}|<[^<>]*+>?|[^\"<,;:]++)++", re.S)
+_WORD = re.compile(rf"<([^<>]*+)>?|((?>{QUOTED}|[^\s\"<]++)++)", re.S)
 _ADDRESS = re.compile(rf"({QUOTED}|[^\s\"@]++)@([^\s\"@]++)", re.S)
 
 _ATOM = rb"[\w.!#$%&'*+/=?^`{|}~-]++"
-_BARE = rb"%b@(?:[\w-]{1,63}+\.)*+[\w-]{1,63}+" % _ATOM
+_BARE = rb"%b@(?>[\w-]{1,63}+\.)*+[\w-]{1,63}+" % _ATOM
 _COMMENT = rb'\([^"()\\]*+\)'
-_NAME = rb'(?:[^"(),:;<>\[\]\\]++|"(?:[^"\\]++|\\.)*+"|%b)*+' % _COMMENT
+_NAME = rb'(?>[^"(),:;<>\[\]\\]++|"(?>[^"\\]++|\\.)*+"|%b)*+' % _COMMENT
 _PLAIN = re.compile(rb"(?:%b<(%b)>|\s*+(%b))\s*+(?:%b\s*+)?" % (_NAME, _BARE, _BARE, _COMMENT))
 _MAX_PLAIN_BYTES = 998
 _LAST_BRACKETS = re.compile(rb"<([^<>]*+)>[\s)]*+\Z")
 
 MAX_HOST = 253
-_HOST = re.compile(r"(?:[\w-]{1,63}+\.)++[a-z][\w-]{1,62}", re.A)
+_HOST = re.compile(r"(?>[\w-]{1,63}+\.)++[a-z][\w-]{1,62}", re.A)
 
 _PIECE = re.compile(rf"{QUOTED}|[^\"(]++|\(", re.S)
 _IN_COMMENT = re.compile(r"\\.|[()]", re.S)

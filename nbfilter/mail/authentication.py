@@ -85,17 +85,17 @@ _TOO_MANY = "too_many_results"
 # A DMARC result that is not aligned is for another From address than the one that was read here.
 _UNCHECKABLE = {SEVERAL_AUTHORS[1], _TOO_MANY, *(f"dmarc_{result}" for result in _RESULTS)}
 
-_STATEMENT = re.compile(rf'(?:{QUOTED}|[^";]++)++', re.S)
+_STATEMENT = re.compile(rf'(?>{QUOTED}|[^";]++)++', re.S)
 _ID = re.compile(r'\s*+"?([^\s";=]{1,253})"?(?:\s++1)?\s*+')
 _METHOD = re.compile(r"\s*+([\w-]++)\s*+(?:/\s*+1\s*+)?=\s*+(\w++)")
-_VALUE = rf'(?:{QUOTED}|[^\s"]++)++'
+_VALUE = rf'(?>{QUOTED}|[^\s"]++)++'
 # The last choice steps over whatever is no property, such as a quoted reason, in one piece.
 _PROPERTY = re.compile(rf"(\w++)\s*+\.\s*+([\w-]++)\s*+=\s*+({_VALUE})|{_VALUE}", re.S)
 
 _MAX_DELIVERY_HOPS = 3
 
 # The whole field: cut short, it could end before the server's own clauses.
-_RECEIVED = re.compile(rb"\n(?i:received):([^\n]*+(?:\n[ \t][^\n]*+)*+)")
+_RECEIVED = re.compile(rb"\n(?i:received):([^\n]*+(?>\n[ \t][^\n]*+)*+)")
 _CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++(\S++)\s++with\s++([\w-]++)")
 _BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
 WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")

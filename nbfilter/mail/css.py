@@ -62,14 +62,14 @@ _HINT = re.compile(
 )
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.S)
-_BRACKETS = r"\((?:[^()]++|\([^()]*+\))*+\)|\[[^\[\]]*+\]"
-_BALANCED = re.compile(rf"""(?:[^"'(\[\\]++|\\.|"[^"]*+"|'[^']*+'|{_BRACKETS})*+""")
+_BRACKETS = r"\((?>[^()]++|\([^()]*+\))*+\)|\[[^\[\]]*+\]"
+_BALANCED = re.compile(rf"""(?>[^"'(\[\\]++|\\.|"[^"]*+"|'[^']*+'|{_BRACKETS})*+""")
 _SIMPLE = r"[ \t\n]*+(?=[^,])(?:[a-zA-Z][a-zA-Z\d]*+)?(?:[.#][a-zA-Z_][\w-]*+)?[ \t\n]*+"
-SIMPLE_SELECTORS = re.compile(rf"{_SIMPLE}(?:,{_SIMPLE})*+", re.A)
+SIMPLE_SELECTORS = re.compile(rf"{_SIMPLE}(?>,{_SIMPLE})*+", re.A)
 """Each is a tag, a class or an id, or a tag with one of those."""
 _SUBJECT = re.compile(
     rf"(?<![^\s>+~,])(?=[^\s>+~,])\*?(\w*+)(?=([.#\[][\w-]++|))"
-    rf"(?:[^\s>+~,(\[]++|{_BRACKETS})*+\s*+(?:,|\Z)"
+    rf"(?>[^\s>+~,(\[]++|{_BRACKETS})*+\s*+(?:,|\Z)"
 )
 
 

@@ -32,7 +32,7 @@ _MAX_VALUE_BYTES = 1000
 _HOST = rb"[\w.-]{1,%d}+" % MAX_HOST
 _ADDRESS_OR_URL = re.compile(rb"(?:@|://)(%b)" % _HOST)
 _SIGNER = re.compile(rb";\s*+[dD]\s*+=\s*+(%b)" % _HOST)
-_FROM_AND_BY = re.compile(rb"\s*+from\s++(\S++(?:\s++(?!by\s)\S++)*+)\s++by\s++(?=\S)([\w.-]*+)")
+_FROM_AND_BY = re.compile(rb"\s*+from\s++(\S++(?>\s++(?!by\s)\S++)*+)\s++by\s++(?=\S)([\w.-]*+)")
 _SIGN_OF_A_LOGIN = re.compile(rb"smtps?a")
 _PICKED_UP = re.compile(rb"with(?<=\swith)\s++(?:utf8)?(?:lmtp|imap|pop)")
 # Postfix and Sendmail write `(name [address])`, Exim `name ([address] helo=...)`, and Exchange and

@@ -27,8 +27,8 @@ _EXTENSION_OF = {
 }
 
 # Spaces may stand inside quotes and brackets. Closers are optional, which keeps this linear.
-_QUOTED = r'"(?:[^"\\]++|\\.?)*+"?'
-_PATH = re.compile(rf'[ \t]*((?:<(?:[^">]++|{_QUOTED})*+>?|{_QUOTED}|[^ \t"<]++)++)')
+_QUOTED = r'"(?>[^"\\]++|\\.?)*+"?'
+_PATH = re.compile(rf'[ \t]*((?><(?>[^">]++|{_QUOTED})*+>?|{_QUOTED}|[^ \t"<]++)++)')
 _WORD = re.compile(r"[^ \t]+")
 
 MAX_REPLY_BYTES = 32 * 1024

@@ -30,7 +30,7 @@ _SINGLE = (b"subject", b"content-type")
 _LONG_SPACE = re.compile(rb"\s{64}")
 _SPACES = re.compile(rb"  [ ]*+")
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*", re.A)
-_FIELD = re.compile(rb"^([!-9;-~]++):([^\n]*+\n(?:[ \t][^\n]*+\n)*+)", re.M)
+_FIELD = re.compile(rb"^([!-9;-~]++):([^\n]*+\n(?>[ \t][^\n]*+\n)*+)", re.M)
 
 Validity = Literal["pass", "fail", "policy"]
 """`policy` is for a true signature that proves too little: by SHA-1, or of part of the body."""
