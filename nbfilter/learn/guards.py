@@ -17,12 +17,12 @@ personal and lives beside the snapshot.
 4. The fit weighs all lessons together (bayes/fit.py), so that each is checked by the others.
 
 The guards rest on one idea, the same for ham and for spam: a user's stances are judged by other
-people's model. The voters are split in two halves. The judge of each half learns from the
-administrator and from the other half's passive stances, and each text only once. It learns from no
-user's marks, as wrong marks vouch for each other, and passive ham only from senders who write
-again, as a stranger's message may be spam that was archived. Only a class of which it would know
-too little is learned from all the others' stances. Where even those are too few, a user's stances
-stand: that user is the site.
+people's model. The voters are split in two halves, and nothing that a half says may change its own
+judge. That judge learns each text once, from the administrator and from the other half's passive
+stances. It learns from no user's marks, as wrong marks vouch for each other, and passive ham only
+from senders who write again, as a stranger's message may be spam that was archived. Only a class of
+which it would know too little is learned from all the others' stances. Where even those are too
+few, a user's stances stand: that user is the site.
 
 - A stance that the judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
@@ -40,38 +40,53 @@ and mail is refused only if that settled model would refuse it too.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
+from itertools import permutations
+from typing import NamedTuple
 
-from nbfilter.learn.sample import Case, Lesson, Sample, lacking, lessons_by
+from nbfilter.learn.sample import (
+    ENOUGH_TO_JUDGE,
+    Case,
+    Heeding,
+    Lesson,
+    Sample,
+    lacking,
+    lessons_by,
+)
 from nbfilter.learn.votes import Stance
 from nbfilter.values import Label
 
-# A judge's lessons as a share of those that it judges. With less in a class, it learns from marks
-# too. With less of all, it doubts passive ham only firmly.
+# A judge's lessons as a share of those that it judges. With less in a class that the administrator
+# has not trained, it learns from marks too. With less of all, it doubts passive ham only firmly.
 KNOWN_SHARE, VERSED_SHARE = 0.5, 0.2
 # These are margins against the stance's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
 # By how many the firm cases must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
 # A sender is regular if people keep, read or rescue so many of their messages, and the
-# administrator has called none of them spam.
+# administrator has called none of them spam. More give one person no more say about that sender.
 REGULAR_MESSAGES = 3
 
 DAY = 86_400
 FRESH_DAYS = 7
 
 
+class _Half(NamedTuple):
+    users: set[str]
+    cases: list[Case]
+
+
 def guard(cases: Sequence[Case], sample: Sample) -> None:
     """Sets `held` of every stance."""
-    stances = [stance for case in cases for stance in case.stances]
-    for stance in stances:
-        stance.held = None
-    _, copies = sample.sift(lessons_by(sample.cases, is_heeded))
-    distinct = list({one.fingerprint: one for one in sample.cases if one not in copies}.values())
-    kept = _judge_all(cases, sample, distinct)
-    if any(stance.held == "voter" for stance in stances):
-        # What they said has counted against the others, so those are judged again.
-        kept = _judge_all(cases, sample, distinct)
-    _doubt_passive_ham(cases, sample, distinct, kept)
+    for case in cases:
+        for stance in case.stances:
+            stance.held = None
+    trained = _originals(sample, lambda _, stance: stance.vouched)
+    halves = [_Half(users, _originals(sample, _cast_by(users))) for users in _halves(cases)]
+    kept = _judge_all(cases, sample, trained, halves)
+    if any(stance.held == "voter" for case in cases for stance in case.stances):
+        # What they said has counted against the others, so all are judged again without it.
+        kept = _judge_all(cases, sample, trained, halves)
+    _doubt_passive_ham(cases, sample, trained + halves[0].cases + halves[1].cases, kept)
 
 
 def is_heeded(_: Case, stance: Stance) -> bool:
@@ -85,19 +100,44 @@ def fresh_until(stance: Stance) -> float:
     return (math.floor(stance.since / DAY) + 1 + FRESH_DAYS) * DAY
 
 
-def _judge_all(cases: Sequence[Case], sample: Sample, distinct: Sequence[Case]) -> Container[str]:
-    """Who is set aside stays so. Returns the senders whose mail is kept."""
+def _cast_by(users: Container[str]) -> Heeding:
+    return lambda _, stance: stance.user in users and not stance.vouched
+
+
+def _originals(sample: Sample, counts: Heeding) -> list[Case]:
+    """Each party's mail is sifted apart, so that its copies crowd out no other's lessons."""
+    lessons = lessons_by(sample.cases, counts)
+    _, copies = sample.sift(lessons)
+    return [one.case for one in lessons if one.case not in copies]
+
+
+def _each_text_once(cases: Sequence[Case], counts: Heeding) -> list[Lesson]:
+    lessons = lessons_by(cases, counts)
+    return list({(one.case.fingerprint, one.label): one for one in lessons}.values())
+
+
+def _judge_all(
+    cases: Sequence[Case], sample: Sample, trained: list[Case], halves: Sequence[_Half]
+) -> Container[str]:
+    """Returns the senders whose mail is kept."""
     regular, kept = _senders(cases)
+
+    def reset(case: Case, stance: Stance) -> None:
+        is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
+        stance.held = "vote" if is_overlooked else None
+
     for case in cases:
         for stance in _not_set_aside(case):
-            is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
-            stance.held = "vote" if is_overlooked else None
+            reset(case, stance)
     # Both judges are chosen first, so that neither half's verdicts sway the other's.
-    for half, lessons in [(half, _of_others(distinct, half, regular)) for half in _halves(cases)]:
-        if half and not lacking(lessons):
-            # One that knows little of this mail would keep whole kinds of good mail unlearned.
-            is_versed = len(lessons) >= VERSED_SHARE * _judged(distinct, half).total()
-            _judge(cases, sample, half, lessons, kept, is_versed)
+    judges = [_of_others(trained, own, others, regular) for own, others in permutations(halves)]
+    for half, (lessons, is_versed) in zip(halves, judges, strict=True):
+        if half.users and not lacking(lessons):
+            for case in cases:
+                for stance in case.stances:
+                    if stance.user in half.users:
+                        reset(case, stance)
+            _judge(cases, sample, half.users, lessons, kept, is_versed)
     return kept
 
 
@@ -107,22 +147,25 @@ def _not_set_aside(case: Case) -> list[Stance]:
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
     """The regular ones, and how many people keep each that is kept twice as often as junked."""
-    keepers: dict[str, set[str]] = defaultdict(set)
     messages: Counter[str] = Counter()
-    leads: Counter[str] = Counter()
+    leads: dict[str, Counter[str]] = defaultdict(Counter)
     spammers = set()
     for case in cases:
         if any(stance.label == "spam" and stance.vouched for stance in case.stances):
             spammers.add(case.sender)
         elif case.sender:
             stances = _not_set_aside(case)
-            users = {one.user for one in stances if one.label == "ham"}
-            junked = sum(one.label == "spam" and not one.is_passive for one in stances)
-            keepers[case.sender] |= users
-            messages[case.sender] += bool(users)
-            leads[case.sender] += len(users) - 2 * junked
+            messages[case.sender] += any(stance.label == "ham" for stance in stances)
+            for stance in stances:
+                if stance.label == "ham" or not stance.is_passive:
+                    leads[case.sender][stance.user] += 1 if stance.label == "ham" else -2
     regular = {sender for sender, count in messages.items() if count >= REGULAR_MESSAGES} - spammers
-    return regular, {sender: len(keepers[sender]) for sender in regular if leads[sender] >= 0}
+    kept, most = {}, REGULAR_MESSAGES
+    for sender in regular:
+        says = [max(-2 * most, min(lead, most)) for lead in leads[sender].values()]
+        if sum(says) >= 0:
+            kept[sender] = sum(say > 0 for say in says)
+    return regular, kept
 
 
 def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
@@ -141,29 +184,31 @@ def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
     return halves
 
 
-def _judged(cases: Sequence[Case], half: Container[str]) -> Counter[Label]:
-    lessons = lessons_by(cases, lambda _, stance: stance.user in half and not stance.vouched)
-    return Counter(lesson.label for lesson in lessons)
-
-
 def _of_others(
-    cases: Sequence[Case], half: Container[str], regular: Container[str]
-) -> list[Lesson]:
-    """What the judge of this half learns."""
+    trained: list[Case], half: _Half, others: _Half, regular: Container[str]
+) -> tuple[list[Lesson], bool]:
+    """What the judge of this half learns, and whether that is enough to doubt ham narrowly."""
 
     def lessons(scarce: Container[Label]) -> list[Lesson]:
         def counts(case: Case, stance: Stance) -> bool:
-            if stance.vouched or stance.held or stance.user in half:
+            if stance.vouched or stance.held or stance.user in half.users:
                 return stance.vouched
             is_strangers_ham = stance.label == "ham" and case.sender and case.sender not in regular
             return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
 
-        return lessons_by(cases, counts)
+        return _each_text_once(trained + others.cases, counts)
 
-    sure, judged = lessons(()), _judged(cases, half)
-    known = Counter(lesson.label for lesson in sure)
-    scarce = {*lacking(sure), *(one for one in judged if known[one] < KNOWN_SHARE * judged[one])}
-    return lessons(scarce) if scarce else sure
+    sure = lessons(())
+    known = Counter(one.label for one in sure)
+    judged = Counter(one.label for one in _each_text_once(half.cases, _cast_by(half.users)))
+    scarce = [
+        label
+        for label in lacking(_each_text_once(trained, lambda _, stance: stance.vouched))
+        if known[label] < max(ENOUGH_TO_JUDGE, KNOWN_SHARE * judged[label])
+    ]
+    learned = lessons(scarce) if scarce else sure
+    # One that knows little of this mail would keep whole kinds of good mail unlearned.
+    return learned, len(learned) >= VERSED_SHARE * judged.total()
 
 
 def _judge(
@@ -175,7 +220,7 @@ def _judge(
     is_versed: bool,
 ) -> None:
     def theirs(case: Case) -> list[Stance]:
-        return [one for one in _not_set_aside(case) if one.user in half and not one.vouched]
+        return [one for one in case.stances if one.user in half and not one.vouched]
 
     judge, _ = sample.fit_roughly(lessons)
     suspect: dict[tuple[str, Label], list[Stance]] = defaultdict(list)
@@ -198,7 +243,7 @@ def _judge(
 
 
 def _doubt_passive_ham(
-    cases: Sequence[Case], sample: Sample, distinct: Sequence[Case], kept: Container[str]
+    cases: Sequence[Case], sample: Sample, originals: Sequence[Case], kept: Container[str]
 ) -> None:
     """Users' own marks show best which spam they open, so here the whole model is the judge."""
 
@@ -207,9 +252,12 @@ def _doubt_passive_ham(
         return [stance for stance in hams if stance.is_passive or stance.basis == "read"]
 
     doubted = [case for case in cases if case.sender not in kept and passive(case)]
-    if not doubted or lacking(lessons := lessons_by(distinct, is_heeded)):
+    if not doubted or lacking(lessons := _each_text_once(originals, is_heeded)):
         return
-    weights, margins = sample.fit_roughly(lessons)
+    weights, alone = sample.fit_roughly(lessons)
+    # A text must not vouch for itself, and so not for its twins.
+    by_text = {one.case.fingerprint: alone[one.case] for one in lessons if one.label == "ham"}
+    margins = {case: by_text[case.fingerprint] for case in doubted if case.fingerprint in by_text}
     margins |= sample.margins(weights, [case for case in doubted if case not in margins])
     for case in doubted:
         for stance in passive(case) if case in margins else ():

@@ -53,7 +53,10 @@ class Lesson(NamedTuple):
     label: Label
 
 
-def lessons_by(cases: Iterable[Case], counts: Callable[[Case, Stance], bool]) -> list[Lesson]:
+Heeding = Callable[[Case, Stance], bool]
+
+
+def lessons_by(cases: Iterable[Case], counts: Heeding) -> list[Lesson]:
     """What these cases teach, if only some of the stances count."""
     labels = (
         (one, label_by([stance for stance in one.stances if counts(one, stance)])) for one in cases

@@ -289,12 +289,55 @@ def busy_site(model):
     return model
 
 
-def test_one_user_who_junks_a_sender_does_not_overrule_two_who_read_it(busy_site):
+@pytest.mark.parametrize("junked", [12, 13, 24])
+def test_one_user_who_junks_a_sender_does_not_overrule_two_who_read_it(busy_site, junked):
     issues = list(map(newsletter, range(12)))
     busy_site.teach(kept(ANN, issues, "read") + kept(BOB, issues, "read"))
-    busy_site.teach(marks(EVE, "spam", issues))
-    assert busy_site.status().lessons == {"ham": 252, "spam": 200}
+    busy_site.teach(marks(EVE, "spam", map(newsletter, range(junked))))
+    assert busy_site.status().lessons["ham"] == 252
     assert busy_site.classify(newsletter(99), ANN).verdict == "ham"
+
+
+@pytest.fixture
+def small_site():
+    """The administrator has trained hardly more than a judge needs."""
+    with nbfilter.Model.scratch() as model:
+        model.teach(Vote(make(n), make.__name__) for make in (ham, spam) for n in range(60))
+        yield model
+
+
+@pytest.mark.parametrize(("label", "make"), [("ham", spam), ("spam", ham)])
+def test_twins_of_the_training_mail_do_not_unseat_a_users_judge(small_site, label, make):
+    before = scores(small_site)
+    twins = [make(n, Message_ID=f"<{copy}.{n}@x.test>") for n in range(60) for copy in range(3)]
+    small_site.teach(marks(EVE, label, [*twins, *map(make, range(2000, 2300))]))
+    assert (small_site.status().set_aside, scores(small_site)) == ([EVE], before)
+
+
+def test_a_flood_of_alike_mail_does_not_unseat_a_users_judge(small_site):
+    before = scores(small_site)
+    flood = [spam(n, Message_ID=f"<{copy}.{n}@x.test>") for n in range(15) for copy in range(150)]
+    small_site.teach(marks(EVE, "spam", [*flood, *map(ham, range(2000, 2300))]))
+    assert (small_site.status().set_aside, scores(small_site)) == ([EVE], before)
+
+
+def test_two_careless_users_do_not_vouch_for_each_other_by_outnumbering_the_training(small_site):
+    small_site.teach(kept(EVE, [ham(5000)]) + kept(BOB, [ham(5001)]))
+    before = scores(small_site)
+    for user, first in ((EVE, 2000), (BOB, 3000)):
+        small_site.teach(marks(user, "spam", map(ham, range(first, first + 150))))
+    assert (small_site.status().set_aside, scores(small_site)) == ([BOB, EVE], before)
+
+
+def test_read_spam_does_not_vouch_for_its_twin():
+    def withheld(copies):
+        read = (spam(n, Message_ID=f"<{c}.{n}@x.test>") for n in range(100, 110) for c in copies)
+        with nbfilter.Model.scratch() as model:
+            model.teach(kept(BOB, map(ham, range(60))) + marks(BOB, "spam", map(spam, range(60))))
+            model.teach(kept(BOB, read, "read"))
+            return model.status().withheld
+
+    assert withheld("ab") == 2 * withheld("a") > 0
 
 
 def test_a_user_who_is_set_aside_costs_the_others_no_lesson(busy_site):
