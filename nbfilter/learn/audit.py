@@ -106,7 +106,8 @@ def describe_set_aside(voters: Sequence[SetAside]) -> tuple[str, str]:
         f"--user {shlex.quote(voters[0].user)} --kind mark --label {voters[0].label} --held-back"
     )
     return (
-        f"other people's mail contradicts {', '.join(names)}, so they hold for their user only",
+        f"other people's mail contradicts many of the {', '.join(names)}, so they all hold for "
+        "their user only",
         f"see them with `nbfilter history {whose}`{', and so on' * (len(voters) > 1)}; if they are "
         f"wrong, run `nbfilter undo {whose}`; if they are right, mark some of that mail yourself",
     )

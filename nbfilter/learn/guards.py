@@ -60,7 +60,7 @@ from nbfilter.values import Label
 KNOWN_SHARE, VERSED_SHARE = 0.5, 0.2
 # These are margins against the stance's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
-# By how many the firm cases must outnumber the narrow ones, which is seldom so by chance.
+# By how many the firm texts must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
 # A sender is regular if people keep, read or rescue so many of their messages, and the
 # administrator has called none of them spam. More give one person no more say about that sender.
@@ -147,7 +147,7 @@ def _not_set_aside(case: Case) -> list[Stance]:
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
     """The regular ones, and how many people keep each that is kept twice as often as junked."""
-    messages: Counter[str] = Counter()
+    texts: dict[str, list[int]] = defaultdict(list)
     leads: dict[str, Counter[str]] = defaultdict(Counter)
     spammers = set()
     for case in cases:
@@ -155,16 +155,19 @@ def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
             spammers.add(case.sender)
         elif case.sender:
             stances = _not_set_aside(case)
-            messages[case.sender] += any(stance.label == "ham" for stance in stances)
+            if any(stance.label == "ham" for stance in stances):
+                texts[case.sender].append(case.fingerprint)
             for stance in stances:
                 if stance.label == "ham" or not stance.is_passive:
                     leads[case.sender][stance.user] += 1 if stance.label == "ham" else -2
-    regular = {sender for sender, count in messages.items() if count >= REGULAR_MESSAGES} - spammers
-    kept, most = {}, REGULAR_MESSAGES
-    for sender in regular:
+    regular, kept, most = set(), {}, REGULAR_MESSAGES
+    for sender in texts.keys() - spammers:
         says = [max(-2 * most, min(lead, most)) for lead in leads[sender].values()]
-        if sum(says) >= 0:
+        if len(texts[sender]) >= most and sum(says) >= 0:
             kept[sender] = sum(say > 0 for say in says)
+        # One reader's copies of a campaign must not outvote all who junk it.
+        if sender in kept or len(set(texts[sender])) >= most:
+            regular.add(sender)
     return regular, kept
 
 
@@ -224,7 +227,7 @@ def _judge(
 
     judge, _ = sample.fit_roughly(lessons)
     suspect: dict[tuple[str, Label], list[Stance]] = defaultdict(list)
-    firm_less_narrow: Counter[tuple[str, Label]] = Counter()
+    is_firm: dict[tuple[str, Label], dict[int, bool]] = defaultdict(dict)
     for case, margin in sample.margins(judge, filter(theirs, cases)):
         for stance in theirs(case):
             against = margin if stance.label == "ham" else -margin
@@ -235,9 +238,9 @@ def _judge(
             if stance.is_mark or against > AGAINST:
                 suspect[stance.user, stance.label].append(stance)
             if stance.is_mark and against > AGAINST:
-                firm_less_narrow[stance.user, stance.label] += 1 if against > FIRMLY_AGAINST else -1
-    for voter, lead in firm_less_narrow.items():
-        if lead >= CLEARLY_MORE:
+                is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
+    for voter, texts in is_firm.items():
+        if sum(1 if firm else -1 for firm in texts.values()) >= CLEARLY_MORE:
             for stance in suspect[voter]:
                 stance.held = "voter"
 

@@ -340,6 +340,22 @@ def test_read_spam_does_not_vouch_for_its_twin():
     assert withheld("ab") == 2 * withheld("a") > 0
 
 
+def test_one_reader_of_a_campaign_does_not_outvote_four_who_junk_it(model):
+    def copy(number):
+        return message("Zupełnie nieznane słowa, " * 9, f"Nowość {number}", "nowy@nowy.test")
+
+    model.teach(kept(ANN, map(copy, range(10)), "read"))
+    for first in (100, 200, 300, 400):
+        model.teach(marks(f"user{first}@example.com", "spam", map(copy, range(first, first + 10))))
+    assert model.status().set_aside == []
+    assert model.classify(copy(999), BOB).verdict == "spam"
+
+
+def test_copies_of_one_wrong_mark_do_not_set_a_user_aside(model):
+    model.teach(marks(EVE, "spam", (ham(2000, Message_ID=f"<{n}@x.test>") for n in range(10))))
+    assert (model.status().set_aside, model.status().withheld) == ([], 10)
+
+
 def test_a_user_who_is_set_aside_costs_the_others_no_lesson(busy_site):
     for user, numbers in ((ANN, range(3)), (BOB, range(3, 6))):
         busy_site.teach(kept(user, map(newsletter, numbers), "read"))
