@@ -17,17 +17,17 @@ personal and lives beside the snapshot.
 4. The fit weighs all lessons together (bayes/fit.py), so that each is checked by the others.
 
 The guards rest on one idea, the same for ham and for spam: a user's stances are judged by other
-people's model. The voters are split in two halves, and nothing that a half says may change its own
-judge. That judge learns each text once, from the administrator and from the other half's passive
-stances. It learns from no user's marks, as wrong marks vouch for each other, and passive ham only
-from senders who write again, as a stranger's message may be spam that was archived. Only a class of
-which it would know too little is learned from all the others' stances. Where even those are too
-few, a user's stances stand: that user is the site.
+people's model. The voters are split in two halves. The judge of each half learns from the
+administrator and from the other half's passive stances, and each text only once. It learns from no
+user's marks, as wrong marks vouch for each other, and passive ham only from senders who write
+again, as a stranger's message may be spam that was archived. Only a class of which it would know
+too little is learned from all the others' stances. Where even those are too few, a user's stances
+stand: that user is the site.
 
 - A stance that the judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
   of one label than it is narrowly against, the user is set aside: all those marks are held back,
-  the others are judged again without them, and the administrator is told.
+  all are judged again without them, and the administrator is told.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the model agrees. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
@@ -62,8 +62,8 @@ KNOWN_SHARE, VERSED_SHARE = 0.5, 0.2
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
 # By how many the firm texts must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
-# A sender is regular if people keep, read or rescue so many of their messages, and the
-# administrator has called none of them spam. More give one person no more say about that sender.
+# A sender counts once people keep, read or rescue so many of their messages, if the administrator
+# has called none of them spam. More give one person no more say about that sender.
 REGULAR_MESSAGES = 3
 
 DAY = 86_400
@@ -146,7 +146,7 @@ def _not_set_aside(case: Case) -> list[Stance]:
 
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
-    """The regular ones, and how many people keep each that is kept twice as often as junked."""
+    """Those who write again, and how many people keep each that is kept twice as much as junked."""
     texts: dict[str, list[int]] = defaultdict(list)
     leads: dict[str, Counter[str]] = defaultdict(Counter)
     spammers = set()
