@@ -10,7 +10,7 @@ from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.people import add_entry
 from nbfilter.console.reading import outlook, reading
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mail.addresses import as_address, list_names, matching
+from nbfilter.mail.addresses import as_address, as_list_id, list_names, matching
 from nbfilter.mailboxes.users import widened
 from nbfilter.store.log.entry import Entry, Search, shown_subject
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
@@ -67,7 +67,7 @@ def message_page(desk: Desk, asked: Asked) -> Page:
     behind = [mailbox for one in addresses for mailbox in desk.config.rulebook.mailboxes(one)]
     owners, patterns = dict.fromkeys(addresses + behind), matching(entry.sender)
     for name in list_names(entry.excerpt) if entry.excerpt else ():
-        patterns += [name, *matching(as_address(name))]
+        patterns += [as_list_id(name), *matching(as_address(name))]
     concerned = {"", *(pattern for owner in owners for pattern in matching(owner))}
     values = {
         "entry": entry,
@@ -78,9 +78,7 @@ def message_page(desk: Desk, asked: Asked) -> Page:
         "why_no_text": desk.config.log.why_no_text(entry),
         "owners": list(owners),
         "listed": [
-            one
-            for one in desk.model.lists.entries()
-            if one.pattern in patterns and one.owner in concerned
+            one for one in desk.model.lists.having("pattern", patterns) if one.owner in concerned
         ],
         "form": {name: asked.fields.get(name) for name in ("pattern", "owner")},
     }

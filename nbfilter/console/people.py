@@ -1,5 +1,6 @@
 """The pages on senders and users: the lists, who taught what, and one user."""
 
+import sys
 import time
 from collections import Counter
 from itertools import islice
@@ -24,8 +25,10 @@ _THE_ADMINISTRATOR = "the administrator"
 def lists_page(desk: Desk, asked: Asked) -> Page:
     start, days = asked.number("start"), desk.config.log.days
     text = as_copied(asked("search"))
-    found = [one for one in desk.model.lists.entries() if _holds(one, text)]
-    entries = sorted(found, key=lambda one: -one.added_at)[start : start + PAGE_ROWS + 1]
+    end = start + PAGE_ROWS + 1
+    # A search reads them all, as it also matches a domain in punycode as people write it.
+    newest = desk.model.lists.newest(sys.maxsize if text else end)
+    entries = [one for one in newest if _holds(one, text)][start:end]
     hits: Counter[str] = Counter()
     last: dict[str, int] = {}
     for name, hour, count in desk.log.counts(list(map(str, entries)), time.time() - days * DAY):

@@ -1,8 +1,10 @@
 """The allow and block lists."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from nbfilter.decide.index import Tables
@@ -21,7 +23,7 @@ from nbfilter.mail.addresses import (
     registered_name,
 )
 from nbfilter.mail.authentication import NOT_NAMED, vouchers
-from nbfilter.store.database import Database
+from nbfilter.store.database import Database, in_pieces
 from nbfilter.store.tables import LISTS, SITE, ListName, StoredTables
 
 Effect = Literal["added", "moved", "unchanged", "removed", "absent"]
@@ -35,6 +37,7 @@ SAID: dict[Effect, str] = {
 }
 
 _NAMES: tuple[ListName, ListName] = ("allow", "block")
+_ORDER = attrgetter("owner", "pattern")
 
 
 class ListEntry(NamedTuple):
@@ -110,8 +113,19 @@ class Lists:
         self._tables = StoredTables(database)
 
     def entries(self) -> list[ListEntry]:
-        rows = self._database.query("SELECT list, pattern, owner, added_at FROM lists")
-        return sorted((ListEntry(*row) for row in rows), key=lambda one: (one.owner, one.pattern))
+        return sorted(self._select(), key=_ORDER)
+
+    def having(self, column: Literal["pattern", "owner"], names: Iterable[str]) -> list[ListEntry]:
+        pieces = in_pieces(set(names))
+        found = (self._select(f"WHERE {column} IN ({some})", piece) for piece, some in pieces)
+        return sorted(chain.from_iterable(found), key=_ORDER)
+
+    def newest(self, most: int) -> list[ListEntry]:
+        return self._select("ORDER BY added_at DESC, owner, pattern LIMIT ?", [most])
+
+    def _select(self, clauses: str = "", values: Sequence[object] = ()) -> list[ListEntry]:
+        sql = f"SELECT list, pattern, owner, added_at FROM lists {clauses}"
+        return list(map(ListEntry._make, self._database.query(sql, values)))
 
     def add(self, entries: Iterable[ListEntry]) -> list[Effect]:
         """An entry takes the place of the same owner's for the same pattern on the other list."""

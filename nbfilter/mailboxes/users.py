@@ -38,8 +38,7 @@ def erase(model: Model, log: MessageLog, names: list[str]) -> Counter[str]:
     removed["messages"] = sum(map(LogWriter(log).erase, names))
     _set_note(log, notes.note_name("digest", user), "")
     _set_note(log, notes.note_name("erased", user), repr(time.time()))
-    owned = [one for one in model.lists.entries() if one.owner == user]
-    removed["entries"] = len(model.lists.remove(owned))
+    removed["entries"] = len(model.lists.remove(model.lists.having("owner", [user])))
     model.fit()
     return removed
 
@@ -53,9 +52,8 @@ def remaining(model: Model, log: MessageLog, rulebook: Rulebook, names: list[str
             f"Excerpts from or to them on which others have voted: {count:,}. "
             "`undo` or `mark forget` takes those votes back."
         )
-    for entry in model.lists.entries():
-        if entry.pattern in names:
-            yield f"The entry “{entry}”. `{entry.list} --remove` removes it."
+    for entry in model.lists.having("pattern", names):
+        yield f"The entry “{entry}”. `{entry.list} --remove` removes it."
     shared = [one for one in every_alias(log, names[0], rulebook) if one not in names]
     if count := log.count(Search(recipient=names[0], aliases=tuple(shared)))[0]:
         yield f"Messages in the log to aliases that they shared: {count:,}. They expire with it."

@@ -54,7 +54,7 @@ def profile(model: Model, log: MessageLog, rulebook: Rulebook, user: str) -> Pro
         {verdict: counts.get(verdict, 0) for verdict in VERDICTS},
         {label: model.opinions.count(marked._replace(label=label)) for label in LABELS},
         {x: model.opinions.count(Selection(user, label=x, held_back=True)) for x in LABELS},
-        [one for one in model.lists.entries() if one.owner in owners],
+        model.lists.having("owner", owners),
         others,
         [one for one in rulebook.mailboxes(user) if one != user],
         Policies(model.thresholds, rulebook).of(user),

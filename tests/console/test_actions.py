@@ -94,6 +94,30 @@ def test_lists_take_domains_as_people_type_them(site):
     site.model.lists.remove(site.model.lists.entries())
 
 
+@pytest.mark.parametrize("search", ["", "paged"])
+def test_the_lists_come_in_pages_with_the_newest_first(site, search):
+    for n in range(60):
+        site.model.lists.add([parse_entry("block", f"@paged{n}.example")])
+    pages = [site.get(f"/lists?search={search}&start={start}").text for start in (0, 50)]
+    site.model.lists.remove(site.model.lists.entries())
+    shown = [list(map(int, re.findall(r"<bdi>@paged(\d+)", page))) for page in pages]
+    assert shown == [list(range(59, 9, -1)), list(range(9, -1, -1))]
+    assert [">More<" in page for page in pages] == [True, False]
+
+
+def test_a_message_shows_the_entries_that_cover_it_and_no_others(site):
+    covering = [("<talk.lists.example>", ""), ("@posted.example", BOB)]
+    others = [("@posted.example", ANN), ("@other.example", BOB)]
+    site.model.lists.add(parse_entry("block", *one) for one in covering + others)
+    raw = b"List-Post: <mailto:talk@lists.example>\r\n" + spam(1240, sender="a@posted.example")
+    [id] = log(site.db, entry(site.model, raw, [BOB], keep="all"))
+    page = words(site.get(f"/messages/{id}"))
+    site.model.lists.remove(site.model.lists.entries())
+    assert "On the lists now: block <talk.lists.example> for the site" in page
+    assert f"block @posted.example for {BOB}" in page
+    assert ANN not in page and "other.example" not in page
+
+
 def test_each_recipients_entry_is_counted(site):
     site.model.lists.add(parse_entry("allow", "@both.example", user) for user in (ANN, BOB))
     log(site.db, entry(site.model, spam(1250, sender="a@both.example"), [ANN, BOB]))
