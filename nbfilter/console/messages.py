@@ -9,8 +9,9 @@ from nbfilter.bayes.fingerprint import fingerprint
 from nbfilter.console.desk import PAGE_ROWS, Asked, Desk, Done, Page
 from nbfilter.console.people import add_entry
 from nbfilter.console.reading import outlook, reading
+from nbfilter.decide.lists import patterns_for
 from nbfilter.errors import ConfigError, SourceError
-from nbfilter.mail.addresses import as_address, as_list_id, list_names, matching
+from nbfilter.mail.addresses import list_names, matching
 from nbfilter.mailboxes.users import widened
 from nbfilter.store.log.entry import Entry, Search, shown_subject
 from nbfilter.values import ADMINISTRATOR, Excerpt, Label, Selection, Verdict, Vote
@@ -65,9 +66,9 @@ def message_page(desk: Desk, asked: Asked) -> Page:
         opinion = opinions.on_logged(entry.sender, entry.header_digest, entry.time)
     addresses = list(map(desk.config.feedback.user, entry.recipients))
     behind = [mailbox for one in addresses for mailbox in desk.config.rulebook.mailboxes(one)]
-    owners, patterns = dict.fromkeys(addresses + behind), matching(entry.sender)
-    for name in list_names(entry.excerpt) if entry.excerpt else ():
-        patterns += [as_list_id(name), *matching(as_address(name))]
+    owners = dict.fromkeys(addresses + behind)
+    names = list_names(entry.excerpt) if entry.excerpt else []
+    patterns = [pattern for pattern, _ in patterns_for(entry.sender, *names)]
     concerned = {"", *(pattern for owner in owners for pattern in matching(owner))}
     values = {
         "entry": entry,

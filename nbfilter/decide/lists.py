@@ -76,7 +76,7 @@ def entries_for(
         return
     found = [
         (ListEntry(row.list, pattern, row.owner), list_name)
-        for pattern, list_name in _patterns(message.sender, *message.list_names)
+        for pattern, list_name in patterns_for(message.sender, *message.list_names)
         for row in tables.get(LISTS, pattern)
     ]
     for owner in [*covering(user, mailbox), SITE] if found else ():
@@ -86,7 +86,7 @@ def entries_for(
 
 
 @lru_cache(maxsize=512)
-def _patterns(sender: str, *list_names: str) -> list[tuple[str, str]]:
+def patterns_for(sender: str, *list_names: str) -> list[tuple[str, str]]:
     """Addresses before domains. Each comes with the name of the mailing list that it covers."""
     named = [(pattern, "") for pattern in matching(sender)]
     for name in list_names:

@@ -64,10 +64,10 @@ def remaining(model: Model, log: MessageLog, rulebook: Rulebook, names: list[str
 
 def brought_back(model: Model, log: MessageLog) -> Iterator[str]:
     """The erased users of whom a restored model holds votes or entries from before that."""
-    entries = model.lists.entries()
     for user in sorted(_owners(model)):
         if erased_at := float(log.note(notes.note_name("erased", user)) or 0):
-            has_entries = any(one.owner == user and one.added_at < erased_at for one in entries)
+            entries = model.lists.having("owner", [user])
+            has_entries = any(one.added_at < erased_at for one in entries)
             if has_entries or model.opinions.count(Selection(user, until=erased_at)):
                 yield user
 
