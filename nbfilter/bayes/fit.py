@@ -4,7 +4,9 @@ The weights solve one convex problem, in which each lesson's pull is capped and 
 back. So a wrong label does little harm. docs/model.md explains the formulas.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,7 @@ _BATCH = 64
 
 Labels = NDArray[np.bool]
 """True for spam."""
+_Indices = NDArray[np.integer]
 
 
 class Counts:
@@ -68,46 +71,108 @@ class Counts:
         return np.exp(logs / sizes, dtype=np.float32)
 
 
-def fit(
-    counts: Counts,
-    mail: Sequence[Features],
-    is_spam: Labels,
-    strengths: Floats,
-    rounds: int = ROUNDS,
-) -> tuple[Weights, Floats]:
-    """The weights, and the margin that each message has without its own pull.
+class Fit:
+    """The messages are among the counted ones. Each pulls with at most its strength."""
 
-    These messages are among the counted ones. Each pulls with at most its strength.
-    """
-    ham, spam = counts.views[:, TEXT].tolist()
-    in_script = {slot: count for slot in SCRIPT_SLOTS if (count := counts.slots.item(0, slot))}
-    fitted = Weights.blank(Totals(ham, spam, in_script))
-    used = np.flatnonzero(counts.slots[0] | counts.slots[1])
-    seen = counts.slots.take(used, axis=1).astype(np.float32)
-    view_sizes = np.diff(used.searchsorted(EDGES))
-    # Lessons that lack a view say nothing of how often its features occur.
-    lessons = np.maximum(counts.views, 1).astype(np.float32).repeat(view_sizes, axis=1)
-    rarer = counts.views.min(axis=0)
-    shares = VIEW_WEIGHTS * (rarer + 1e-9) / (rarer + 1e-9 + HALF_TRUSTED_LESSONS)
+    def __init__(
+        self,
+        counts: Counts,
+        mail: Sequence[Features],
+        is_spam: Labels,
+        strengths: Floats,
+        rounds: int = ROUNDS,
+    ) -> None:
+        self.counts, self._mail, self._is_spam = counts, mail, is_spam
+        self.alone = np.zeros(len(mail), np.float32)
+        """The margin that each message has without its own pull."""
+        self._used = used = np.flatnonzero(counts.slots[0] | counts.slots[1])
+        self._views = np.arange(VIEWS).repeat(np.diff(used.searchsorted(EDGES)))
+        # What all the pulls add to each slot's term.
+        self._pulled, self._pulls = np.zeros(SLOTS), np.zeros(len(mail), np.float32)
+        seen, lessons = self._seen(used, self._views)
+        self._evidence, rarity = _evidence(seen, lessons)
+        self._rows, lengths = _rows(mail, is_spam, used, seen, lessons, self._shares())
+        if counts.views[:, TEXT].min() > 1:  # Or no feature of that class could say anything.
+            start = self._rows @ self._base_weights(rarity)
+            self._pulls = _pulls(self._rows, start, is_spam, strengths, rounds)
+            pulled = self._rows.T @ self._pulls
+            self._pulled[used] = pulled * self._evidence
+            self.alone = start + self._rows @ pulled - self._pulls * lengths
 
-    evidence, rarity = _evidence(seen, lessons)
-    weights = np.float32(BASE_WEIGHT / max(ham + spam, 1) ** BASE_WEIGHT_POWER) * rarity
-    alone = np.zeros(len(is_spam), np.float32)
-    if min(ham, spam) > 1:  # Or no feature of that class could say anything.
-        rows, lengths = _rows(mail, is_spam, used, seen, lessons, shares)
-        pulls = _pulls(rows, rows @ weights, is_spam, strengths, rounds)
-        weights += rows.T @ pulls
-        alone = rows @ weights - pulls * lengths
+    def weights(self) -> Weights:
+        weights = Weights.blank(self._totals())
+        seen = self._fill(weights, self._used, self._views)
+        size = len(self._used)
+        in_ham, in_spam = (textbook.log_likelihoods(c, int(c.sum(dtype=int)), size) for c in seen)
+        weights.textbook[self._used] = in_spam - in_ham
+        return weights
 
-    fitted.table[used, 0] = evidence * weights * shares.astype(np.float32).repeat(view_sizes)
-    fitted.table[used, 1] = evidence**2 + 1e-4  # Only a new feature has none.
-    in_ham, in_spam = (textbook.log_likelihoods(c, int(c.sum(dtype=int)), len(used)) for c in seen)
-    fitted.textbook[used] = in_spam - in_ham
-    hams = min(ham, FOREIGN_AMONG)
-    fitted.foreign[used] = (seen[0] * hams <= FOREIGN_IN_HAM * ham) & (
-        seen[1] * min(spam, hams) >= max(FOREIGN_IN_SPAM * spam, 1)
-    )
-    return fitted, alone
+    def margins(self, features: Features) -> list[float]:
+        """For a few messages, this is quicker than to work out all the weights."""
+        weights = self._scratch._replace(totals=self._totals())
+        views = (np.arange(len(features.view_bounds) - 1) % VIEWS).repeat(
+            np.diff(features.view_bounds)
+        )
+        self._fill(weights, features.slots, views)
+        return weights.margins(features)
+
+    @contextmanager
+    def without(self, numbers: Sequence[int]) -> Iterator[None]:
+        """Meanwhile these messages are not counted and do not pull. The others pull as before."""
+        self._add(numbers, -1)
+        yield
+        self._add(numbers, 1)
+
+    def _add(self, numbers: Sequence[int], times: int) -> None:
+        for batch in batched(numbers, _BATCH):
+            features = Features.join([self._mail[number] for number in batch])
+            self.counts.add(features, self._is_spam[batch], times)
+            rows = self._rows[batch]
+            pulls = (times * self._pulls[batch].astype(float)).repeat(np.diff(rows.indptr))
+            terms = rows.data * self._evidence.take(rows.indices) * pulls
+            np.add.at(self._pulled, self._used.take(rows.indices), terms)
+
+    @cached_property
+    def _scratch(self) -> Weights:
+        return Weights.blank(Totals())
+
+    def _fill(self, weights: Weights, slots: _Indices, views: _Indices) -> Floats:
+        """Works out these slots, which are of these views. Returns their counts."""
+        seen, lessons = self._seen(slots, views)
+        evidence, rarity = _evidence(seen, lessons)
+        terms = evidence * self._base_weights(rarity) + self._pulled.take(slots).astype(np.float32)
+        terms *= self._shares().take(views)
+        # Only a new feature has no square.
+        squares = evidence**2 + np.float32(1e-4) * (seen[0] + seen[1] > 0)
+        weights.table.view("<u4")[slots, 0] = (
+            np.stack([terms, squares], axis=1).astype("<f2").view("<u4")[:, 0]
+        )
+        ham, spam = weights.totals.ham, weights.totals.spam
+        hams = min(ham, FOREIGN_AMONG)
+        weights.foreign[slots] = (seen[0] * hams <= FOREIGN_IN_HAM * ham) & (
+            seen[1] * min(spam, hams) >= max(FOREIGN_IN_SPAM * spam, 1)
+        )
+        return seen
+
+    def _seen(self, slots: _Indices, views: _Indices) -> tuple[Floats, Floats]:
+        """For each class: how many lessons have each slot, and how many could have it."""
+        # Lessons that lack a view say nothing of how often its features occur.
+        lessons = np.maximum(self.counts.views, 1).astype(np.float32).take(views, axis=1)
+        return self.counts.slots.take(slots, axis=1).astype(np.float32), lessons
+
+    def _shares(self) -> Floats:
+        rarer = self.counts.views.min(axis=0) + 1e-9
+        return np.asarray(VIEW_WEIGHTS * rarer / (rarer + HALF_TRUSTED_LESSONS), np.float32)
+
+    def _base_weights(self, rarity: Floats) -> Floats:
+        lessons = max(self.counts.views[:, TEXT].sum(), 1)
+        return np.asarray(np.float32(BASE_WEIGHT / lessons**BASE_WEIGHT_POWER) * rarity)
+
+    def _totals(self) -> Totals:
+        hams = self.counts.slots[0, SCRIPT_SLOTS.start : SCRIPT_SLOTS.stop].tolist()
+        in_script = {slot: count for slot, count in zip(SCRIPT_SLOTS, hams, strict=True) if count}
+        ham, spam = self.counts.views[:, TEXT].tolist()
+        return Totals(ham, spam, in_script)
 
 
 def _evidence(seen: Floats, lessons: Floats) -> tuple[Floats, Floats]:
@@ -127,7 +192,7 @@ def _rows(
     used: NDArray[np.intp],
     seen: Floats,
     lessons: Floats,
-    shares: NDArray[np.float64],
+    shares: Floats,
 ) -> tuple[Any, Floats]:
     """A sparse row of scaled evidence for each lesson, and each row's squared length.
 

@@ -17,19 +17,24 @@ personal and lives beside the snapshot.
 4. The fit weighs all lessons together (bayes/fit.py), so that each is checked by the others.
 
 The guards rest on one idea, the same for ham and for spam: a user's stances are judged by other
-people's model. The voters are split in two halves. The judge of each half learns from the
-administrator and from the other half's passive stances, and each text only once. It learns from no
-user's marks, as wrong marks vouch for each other, and passive ham only from senders who write
-again, as a stranger's message may be spam that was archived. Only a class of which it would know
-too little is learned from all the others' stances. Where even those are too few, a user's stances
-stand: that user is the site.
+people's model. Where the others have taught too little, a user's stances stand: that user is the
+site. There are two judges, as wrong marks vouch for each other and yet right ones must count.
 
-- A stance that the judge firmly contradicts is held back.
-- Honest marks correct narrow errors. If the judge is firmly against clearly more of a user's marks
-  of one label than it is narrowly against, the user is set aside: all those marks are held back,
-  all are judged again without them, and the administrator is told.
+The first has learned only what is sure. The voters are split in two halves, and it judges each half
+by the administrator's stances and the other half's passive ones. It learns passive ham only from
+senders who write again, as a stranger's message may be spam that was archived. Only a class of
+which it would know too little is learned from all the others' stances.
+
+What the first does not firmly support is open, and goes before the second. That one has also
+learned everyone's marks that still stand. It forgets a user's open stances while it judges
+them. To mark more than others gives nobody a greater say with it.
+
+- A stance that a judge firmly contradicts is held back.
+- Honest marks correct narrow errors. If a judge is firmly against clearly more of a user's marks of
+  one label than it is narrowly against, the user is set aside: all those marks are held back, all
+  are judged again without them, and the administrator is told.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
-  one for ham counts only if the model agrees. That alone would keep a new kind of good mail
+  one for ham counts only if the judges agree. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
   and leaving a kept sender's mail in Junk does not count.
 
@@ -39,10 +44,13 @@ and mail is refused only if that settled model would refuse it too.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
 from itertools import permutations
+from statistics import median_low
 from typing import NamedTuple
 
+from nbfilter.learn.judge import Finding, Judge, docket_of, each_text_once
 from nbfilter.learn.sample import (
     ENOUGH_TO_JUDGE,
     Case,
@@ -56,18 +64,22 @@ from nbfilter.learn.votes import Stance
 from nbfilter.values import Label
 
 # A judge's lessons as a share of those that it judges. With less in a class that the administrator
-# has not trained, it learns from marks too. With less of all, it doubts passive ham only firmly.
-KNOWN_SHARE, VERSED_SHARE = 0.5, 0.2
+# has not trained, it learns from marks too.
+KNOWN_SHARE = 0.5
 # These are margins against the stance's label.
 CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
 # By how many the firm texts must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
+# The second judge learns so many of a user's open marks of one label, or as many as is usual.
+FAIR_SAY = 10
 # A sender counts once people keep, read or rescue so many of their messages, if the administrator
 # has called none of them spam. More give one person no more say about that sender.
 REGULAR_MESSAGES = 3
 
 DAY = 86_400
 FRESH_DAYS = 7
+
+_Voter = tuple[str, Label]
 
 
 class _Half(NamedTuple):
@@ -82,11 +94,13 @@ def guard(cases: Sequence[Case], sample: Sample) -> None:
             stance.held = None
     trained = _originals(sample, lambda _, stance: stance.vouched)
     halves = [_Half(users, _originals(sample, _cast_by(users))) for users in _halves(cases)]
-    kept = _judge_all(cases, sample, trained, halves)
-    if any(stance.held == "voter" for case in cases for stance in case.stances):
+    hearing = _Hearing(cases, sample, trained, halves)
+    if hearing.by_what_is_sure() or hearing.by_others_marks():
         # What they said has counted against the others, so all are judged again without it.
-        kept = _judge_all(cases, sample, trained, halves)
-    _doubt_passive_ham(cases, sample, trained + halves[0].cases + halves[1].cases, kept)
+        hearing = _Hearing(cases, sample, trained, halves)
+        hearing.by_what_is_sure()
+        hearing.by_others_marks()
+    hearing.doubt_passive_ham()
 
 
 def is_heeded(_: Case, stance: Stance) -> bool:
@@ -111,38 +125,133 @@ def _originals(sample: Sample, counts: Heeding) -> list[Case]:
     return [one.case for one in lessons if one.case not in copies]
 
 
-def _each_text_once(cases: Sequence[Case], counts: Heeding) -> list[Lesson]:
-    lessons = lessons_by(cases, counts)
-    return list({(one.case.fingerprint, one.label): one for one in lessons}.values())
+class _Hearing:
+    """It takes over no earlier finding, but no judge learns from those who were set aside.
+
+    Its steps are taken in this order. The first two return whether they have set a user aside.
+    """
+
+    def __init__(
+        self, cases: Sequence[Case], sample: Sample, trained: list[Case], halves: Sequence[_Half]
+    ) -> None:
+        self._cases, self._sample, self._trained, self._halves = cases, sample, trained, halves
+        self._regular, self._kept = _senders(cases)
+        self._barred: set[Stance] = set()
+        self._supported: set[Stance] = set()
+        self._open_ham: set[Stance] = set()
+        for case in cases:
+            for stance in case.stances:
+                if stance.held == "voter":
+                    self._barred.add(stance)
+                is_overlooked = stance.is_passive and stance.label == "spam"
+                stance.held = "vote" if is_overlooked and case.sender in self._kept else None
+
+    def by_what_is_sure(self) -> bool:
+        findings = [one for halves in permutations(self._halves) for one in self._by_half(*halves)]
+        has_set_aside = self._hold_back(findings, HARDLY_FOR)
+        marks = []
+        for case, stance, against, is_versed in findings:
+            if against < -CONTRADICTED:
+                self._supported.add(stance)
+            elif stance.is_mark and self._counts(case, stance):
+                marks.append(stance)
+            elif is_versed and not stance.held and self._needs_agreement(case, stance):
+                self._open_ham.add(stance)
+                if self._is_from_a_stranger(case):
+                    self._barred.add(stance)
+        self._barred.update(_beyond_a_fair_say(marks))
+        return has_set_aside
+
+    def by_others_marks(self) -> bool:
+        def is_open(_: Case, stance: Stance) -> bool:
+            return not stance.vouched and stance not in self._supported
+
+        def is_judged(case: Case, stance: Stance) -> bool:
+            is_open_mark = stance.is_mark and is_open(case, stance) and stance.held != "voter"
+            return is_open_mark or stance in self._open_ham
+
+        findings = self._second.by_other_people(docket_of(self._cases, is_judged), is_open)
+        return self._hold_back(findings, AGAINST)
+
+    def doubt_passive_ham(self) -> None:
+        """Users' own marks show best which spam they open, so here those count too."""
+
+        def is_doubted(case: Case, stance: Stance) -> bool:
+            is_passive = stance.is_passive or stance.basis == "read"
+            is_heeded_ham = stance.label == "ham" and not stance.held
+            return is_passive and is_heeded_ham and case.sender not in self._kept
+
+        docket = docket_of(self._cases, is_doubted)
+        for case, margin in self._second.by_other_texts(list(docket)).items():
+            for stance in docket[case]:
+                # What the judge has learned is helped by all that is like it.
+                is_strict = stance.basis == "read" and stance not in self._barred
+                if margin > (HARDLY_FOR if is_strict else AGAINST):
+                    stance.held = "vote"
+
+    @cached_property
+    def _second(self) -> Judge:
+        originals = self._trained + self._halves[0].cases + self._halves[1].cases
+        return Judge(self._sample, each_text_once(originals, self._counts))
+
+    def _counts(self, _: Case, stance: Stance) -> bool:
+        return not stance.held and stance not in self._barred
+
+    def _is_from_a_stranger(self, case: Case) -> bool:
+        return bool(case.sender) and case.sender not in self._regular
+
+    def _needs_agreement(self, case: Case, stance: Stance) -> bool:
+        return stance.is_passive and stance.label == "ham" and self._kept.get(case.sender, 0) < 2
+
+    def _by_half(self, half: _Half, others: _Half) -> list[Finding]:
+        def lessons(scarce: Container[Label]) -> list[Lesson]:
+            def counts(case: Case, stance: Stance) -> bool:
+                if stance.vouched or stance.user in half.users or not self._counts(case, stance):
+                    return stance.vouched
+                is_strangers_ham = stance.label == "ham" and self._is_from_a_stranger(case)
+                return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
+
+            return each_text_once(self._trained + others.cases, counts)
+
+        sure = lessons(())
+        known = Counter(one.label for one in sure)
+        judged = Counter(one.label for one in each_text_once(half.cases, _cast_by(half.users)))
+        trained = each_text_once(self._trained, lambda _, stance: stance.vouched)
+        scarce = [
+            label
+            for label in lacking(Counter(one.label for one in trained))
+            if known[label] < max(ENOUGH_TO_JUDGE, KNOWN_SHARE * judged[label])
+        ]
+        judge = Judge(self._sample, lessons(scarce) if scarce else sure)
+        return judge.findings(docket_of(self._cases, _cast_by(half.users)), judged.total())
+
+    def _hold_back(self, findings: Iterable[Finding], agrees_below: float) -> bool:
+        suspect: dict[_Voter, list[Stance]] = defaultdict(list)
+        is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
+        for case, stance, against, is_versed in findings:
+            # A judge that knows little of this mail would keep whole kinds of good mail unlearned.
+            is_strict = is_versed and self._needs_agreement(case, stance)
+            if against > (agrees_below if is_strict else CONTRADICTED):
+                stance.held = "vote"
+            if stance.is_mark or against > AGAINST:
+                suspect[stance.user, stance.label].append(stance)
+            if stance.is_mark and against > AGAINST:
+                is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
+        leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
+        careless = [voter for voter, lead in leads.items() if lead >= CLEARLY_MORE]
+        for voter in careless:
+            for stance in suspect[voter]:
+                stance.held = "voter"
+        return bool(careless)
 
 
-def _judge_all(
-    cases: Sequence[Case], sample: Sample, trained: list[Case], halves: Sequence[_Half]
-) -> Container[str]:
-    """Returns the senders whose mail is kept."""
-    regular, kept = _senders(cases)
-
-    def reset(case: Case, stance: Stance) -> None:
-        is_overlooked = stance.is_passive and stance.label == "spam" and case.sender in kept
-        stance.held = "vote" if is_overlooked else None
-
-    for case in cases:
-        for stance in _not_set_aside(case):
-            reset(case, stance)
-    # Both judges are chosen first, so that neither half's verdicts sway the other's.
-    judges = [_of_others(trained, own, others, regular) for own, others in permutations(halves)]
-    for half, (lessons, is_versed) in zip(halves, judges, strict=True):
-        if half.users and not lacking(lessons):
-            for case in cases:
-                for stance in case.stances:
-                    if stance.user in half.users:
-                        reset(case, stance)
-            _judge(cases, sample, half.users, lessons, kept, is_versed)
-    return kept
-
-
-def _not_set_aside(case: Case) -> list[Stance]:
-    return [stance for stance in case.stances if stance.held != "voter"]
+def _beyond_a_fair_say(marks: Sequence[Stance]) -> list[Stance]:
+    """Or whoever marks most would be the judge of all the others."""
+    said: dict[_Voter, list[Stance]] = defaultdict(list)
+    for stance in marks:
+        said[stance.user, stance.label].append(stance)
+    most = max(FAIR_SAY, median_low(Counter(stance.user for stance in marks).values() or [0]))
+    return [stance for own in said.values() for stance in own[most:]]
 
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
@@ -154,7 +263,7 @@ def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:
         if any(stance.label == "spam" and stance.vouched for stance in case.stances):
             spammers.add(case.sender)
         elif case.sender:
-            stances = _not_set_aside(case)
+            stances = [stance for stance in case.stances if stance.held != "voter"]
             if any(stance.label == "ham" for stance in stances):
                 texts[case.sender].append(case.fingerprint)
             for stance in stances:
@@ -185,84 +294,3 @@ def _halves(cases: Sequence[Case]) -> tuple[set[str], set[str]]:
         halves[lighter].add(user)
         loads[lighter] += passive[user]
     return halves
-
-
-def _of_others(
-    trained: list[Case], half: _Half, others: _Half, regular: Container[str]
-) -> tuple[list[Lesson], bool]:
-    """What the judge of this half learns, and whether that is enough to doubt ham narrowly."""
-
-    def lessons(scarce: Container[Label]) -> list[Lesson]:
-        def counts(case: Case, stance: Stance) -> bool:
-            if stance.vouched or stance.held or stance.user in half.users:
-                return stance.vouched
-            is_strangers_ham = stance.label == "ham" and case.sender and case.sender not in regular
-            return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
-
-        return _each_text_once(trained + others.cases, counts)
-
-    sure = lessons(())
-    known = Counter(one.label for one in sure)
-    judged = Counter(one.label for one in _each_text_once(half.cases, _cast_by(half.users)))
-    scarce = [
-        label
-        for label in lacking(_each_text_once(trained, lambda _, stance: stance.vouched))
-        if known[label] < max(ENOUGH_TO_JUDGE, KNOWN_SHARE * judged[label])
-    ]
-    learned = lessons(scarce) if scarce else sure
-    # One that knows little of this mail would keep whole kinds of good mail unlearned.
-    return learned, len(learned) >= VERSED_SHARE * judged.total()
-
-
-def _judge(
-    cases: Sequence[Case],
-    sample: Sample,
-    half: Container[str],
-    lessons: Sequence[Lesson],
-    kept: Mapping[str, int],
-    is_versed: bool,
-) -> None:
-    def theirs(case: Case) -> list[Stance]:
-        return [one for one in case.stances if one.user in half and not one.vouched]
-
-    judge, _ = sample.fit_roughly(lessons)
-    suspect: dict[tuple[str, Label], list[Stance]] = defaultdict(list)
-    is_firm: dict[tuple[str, Label], dict[int, bool]] = defaultdict(dict)
-    for case, margin in sample.margins(judge, filter(theirs, cases)):
-        for stance in theirs(case):
-            against = margin if stance.label == "ham" else -margin
-            needs_agreement = is_versed and stance.is_passive and stance.label == "ham"
-            is_alone = kept.get(case.sender, 0) < 2
-            if against > (HARDLY_FOR if needs_agreement and is_alone else CONTRADICTED):
-                stance.held = "vote"
-            if stance.is_mark or against > AGAINST:
-                suspect[stance.user, stance.label].append(stance)
-            if stance.is_mark and against > AGAINST:
-                is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
-    for voter, texts in is_firm.items():
-        if sum(1 if firm else -1 for firm in texts.values()) >= CLEARLY_MORE:
-            for stance in suspect[voter]:
-                stance.held = "voter"
-
-
-def _doubt_passive_ham(
-    cases: Sequence[Case], sample: Sample, originals: Sequence[Case], kept: Container[str]
-) -> None:
-    """Users' own marks show best which spam they open, so here the whole model is the judge."""
-
-    def passive(case: Case) -> list[Stance]:
-        hams = (stance for stance in case.stances if stance.label == "ham" and not stance.held)
-        return [stance for stance in hams if stance.is_passive or stance.basis == "read"]
-
-    doubted = [case for case in cases if case.sender not in kept and passive(case)]
-    if not doubted or lacking(lessons := _each_text_once(originals, is_heeded)):
-        return
-    weights, alone = sample.fit_roughly(lessons)
-    # A text must not vouch for itself, and so not for its twins.
-    by_text = {one.case.fingerprint: alone[one.case] for one in lessons if one.label == "ham"}
-    margins = {case: by_text[case.fingerprint] for case in doubted if case.fingerprint in by_text}
-    margins |= sample.margins(weights, [case for case in doubted if case not in margins])
-    for case in doubted:
-        for stance in passive(case) if case in margins else ():
-            if margins[case] > (HARDLY_FOR if stance.basis == "read" else AGAINST):
-                stance.held = "vote"

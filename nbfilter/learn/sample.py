@@ -16,8 +16,8 @@ import numpy as np
 
 from nbfilter.batches import batched
 from nbfilter.bayes import hashing
-from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Labels, fit
-from nbfilter.bayes.layout import TEXT, Features, Floats
+from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Fit, Labels
+from nbfilter.bayes.layout import TEXT, Features
 from nbfilter.bayes.weights import Weights
 from nbfilter.learn.votes import Stance, label_by, pool
 from nbfilter.values import LABELS, Excerpt, Label
@@ -64,10 +64,9 @@ def lessons_by(cases: Iterable[Case], counts: Heeding) -> list[Lesson]:
     return [Lesson(case, label) for case, label in labels if label]
 
 
-def lacking(lessons: Sequence[Lesson]) -> list[Label]:
+def lacking(lessons: Counter[Label]) -> list[Label]:
     """The classes of which these are too few to judge by."""
-    counts = Counter(lesson.label for lesson in lessons)
-    return [label for label in LABELS if counts[label] < ENOUGH_TO_JUDGE]
+    return [label for label in LABELS if lessons[label] < ENOUGH_TO_JUDGE]
 
 
 class Sample:
@@ -89,15 +88,12 @@ class Sample:
     def fit(self, lessons: Sequence[Lesson]) -> Weights:
         counts, copies = self.sift(lessons)
         inside = [one for one in lessons if one.case.features and one.case not in copies]
-        return _fit(counts, inside, bool(lacking(inside)), ROUNDS)[0]
+        is_unjudged = bool(lacking(Counter(one.label for one in inside)))
+        return _fit(counts, inside, is_unjudged, ROUNDS).weights()
 
-    def fit_roughly(self, lessons: Sequence[Lesson]) -> tuple[Weights, dict[Case, float]]:
-        """For judging. With the weights comes the margin of each lesson without its own pull.
-
-        The lessons are of the sample, and no copies.
-        """
-        weights, alone = _fit(self._count(lessons), lessons, True, ROUGH_ROUNDS)
-        return weights, {one.case: m for one, m in zip(lessons, alone.tolist(), strict=True)}
+    def fit_roughly(self, lessons: Sequence[Lesson]) -> Fit:
+        """For judging. The lessons are of the sample, and no copies."""
+        return _fit(self._count(lessons), lessons, True, ROUGH_ROUNDS)
 
     def sift(self, lessons: Sequence[Lesson]) -> tuple[Counts, set[Case]]:
         """The counts without the copies that are left out, and those copies."""
@@ -112,9 +108,9 @@ class Sample:
                 copies.update(compress(batch, is_copy))
         return counts, copies
 
-    def margins(self, weights: Weights, cases: Iterable[Case]) -> Iterator[tuple[Case, float]]:
+    def margins(self, fit: Fit, cases: Iterable[Case]) -> Iterator[tuple[Case, float]]:
         for batch, features in self._batches(cases):
-            yield from zip(batch, weights.margins(features), strict=True)
+            yield from zip(batch, fit.margins(features), strict=True)
 
     def _count(self, lessons: Sequence[Lesson]) -> Counts:
         counts = Counts()
@@ -141,11 +137,9 @@ class Sample:
                 yield whole, hashing.extract(excerpts, self._authserv_ids)
 
 
-def _fit(
-    counts: Counts, lessons: Sequence[Lesson], is_unjudged: bool, rounds: int
-) -> tuple[Weights, Floats]:
+def _fit(counts: Counts, lessons: Sequence[Lesson], is_unjudged: bool, rounds: int) -> Fit:
     is_weak = [is_unjudged and one.label == "ham" and one.case.is_passive for one in lessons]
-    return fit(
+    return Fit(
         counts,
         [one.case.features for one in lessons if one.case.features],
         np.array([lesson.label == "spam" for lesson in lessons], bool),

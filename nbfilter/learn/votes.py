@@ -10,7 +10,7 @@ from nbfilter.values import ADMINISTRATOR, Basis, Label
 STRENGTH: dict[Basis, int] = {"read": 0, "kept": 1, "deliberate": 2}
 
 
-class Stance(msgspec.Struct, gc=False):
+class Stance(msgspec.Struct, gc=False, eq=False):
     """What one person says of one message, over all their votes since they last said otherwise."""
 
     user: str

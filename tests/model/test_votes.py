@@ -190,7 +190,7 @@ def test_no_user_makes_a_regular_sender_of_one_whom_the_administrator_calls_a_sp
 def test_a_judge_that_knows_little_leaves_a_large_mailbox_its_new_kinds(model, monkeypatch):
     model.teach(kept(BOB, (newsletter(n, f"{n}@nowy.test") for n in range(40))))
     assert model.status().withheld == 40
-    monkeypatch.setattr("nbfilter.learn.guards.VERSED_SHARE", 20)
+    monkeypatch.setattr("nbfilter.learn.judge.VERSED_SHARE", 20)
     model.retrain()
     assert model.status().withheld == 0
 
