@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+from base64 import b64encode
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +38,7 @@ plain:
   driver = plaintext
   public_name = PLAIN
   server_condition = yes
+  server_set_id = $auth2
 """
 
 
@@ -86,7 +88,7 @@ class Exim:
         return done.stdout
 
     @contextmanager
-    def session(self, logged_in=False, client=None):
+    def session(self, login=None, client=None):
         """A function that does what `send` does, for several messages on one connection."""
         address, helo = client or (None, "a.test")
         command = [*self._command, "-bs", *(["-oMa", address] if address else [])]
@@ -109,15 +111,16 @@ class Exim:
                 return reply, self._run("-Mvc", queued) if queued else None
 
             greeting = f"EHLO {helo}\r\n".encode()
-            for text in (b"", greeting, *[b"AUTH PLAIN AGJvYgB4\r\n"] * logged_in):
+            auth = [b"AUTH PLAIN %b\r\n" % b64encode(f"\0{login}\0x".encode())] if login else []
+            for text in (b"", greeting, *auth):
                 ask(text)
             yield send
             ask(b"QUIT\r\n")
 
-    def send(self, raw, logged_in=False, client=None, **envelope):
+    def send(self, raw, login=None, client=None, **envelope):
         """The SMTP reply to the message, and the message as it was queued, if it was.
 
         `client` is an address and a greeting.
         """
-        with self.session(logged_in, client) as send:
+        with self.session(login, client) as send:
             return send(raw, **envelope)

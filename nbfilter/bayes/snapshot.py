@@ -27,6 +27,7 @@ class Findings(msgspec.Struct, frozen=True):
     """What was stripped from the lessons before their features were drawn."""
     telltales: tuple[str, ...] = ()
     standing: StandingView = StandingView()
+    bounce_wording: bytes = b""
 
 
 class Snapshot(NamedTuple):

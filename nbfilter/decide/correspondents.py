@@ -126,11 +126,10 @@ def is_answer(tables: Tables, names: Sequence[str], message: Incoming) -> bool:
     return _cites(tables, names, message, message.sender)
 
 
-def is_own_bounce(tables: Tables, names: Sequence[str], message: Incoming) -> bool:
-    """Many honest bounces fail the checks. What proves one is that it knows a private letter."""
-    return message.is_bounce and any(
-        _cites(tables, names, message, address) for address in _bounced_addresses(message)
-    )
+def bounced_domains(tables: Tables, names: Sequence[str], message: Incoming) -> list[str]:
+    """Where the letter went, if this bounces one of the user's. Honest ones can fail the checks."""
+    bounced = _bounced_addresses(message) if message.is_bounce else ()
+    return [domain_of(address) for address in bounced if _cites(tables, names, message, address)]
 
 
 def _is_from_a_list(message: Incoming) -> bool:

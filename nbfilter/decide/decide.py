@@ -9,10 +9,12 @@ that settles the verdict ends it. For mail to an alias, that is another name of 
 2. GTUBE is spam, so that a test works whatever has been learned. Our own sealed digest is ham.
 3. The lists are orders, and so come before all that is inferred. An allowed address is the first
    that a forger tries, so allowing does not cover mail that its domain disowns.
-4. A bounce of the user's own letter is wanted, however many forged ones they have junked.
+4. A bounce of the user's own letter is wanted if it is verified to be from where the letter went.
+   Others may have seen the letter, so any other goes to step 9. There it earns points, and what was
+   learned from bounces of forged mail does not count.
 5. A mark on a near copy from this sender is a person's verdict on this very mail.
 6. An answer is wanted if it is verified to be from the person to whom the letter went, until the
-   user junks their mail. Others may have seen the letter, so any other answer only earns points.
+   user junks their mail. Any other answer only earns points.
 7. The history of a verified sender who speaks for one author settles the verdict where it is clear.
 8. A spam mark on a near copy from anyone, unless this sender has a good history.
 9. Else the model decides, with points from other answers and histories, DMARC, DNS lists and rules.
@@ -35,6 +37,7 @@ from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
 from nbfilter.decide.scorer import Score, Scorer
 from nbfilter.decide.settings import Policies, Rulebook, Rules, Treatment
+from nbfilter.mail.addresses import domain_of
 from nbfilter.mail.authentication import LENIENT, failed_dmarc, in_words, is_own, login_in
 from nbfilter.mail.body import Opener, open_attachment
 from nbfilter.mail.excerpt import read_excerpt
@@ -66,6 +69,7 @@ _UNREADY = Step("model", "it has not learned enough to tag mail")
 _ANSWER = Step(
     "reply", "it answers a letter that was sent to this sender", history.WRITTEN_TO_POINTS
 )
+_BOUNCE = _ANSWER._replace(text="it is a bounce of the recipient's own letter")
 _SPARED = Step("recipients", "mail to postmaster or abuse is never refused")
 
 # They must be reachable by anyone, also to report spam (RFC 5321, 4.5.1; RFC 2142).
@@ -240,8 +244,12 @@ class Decider:
                 return _Ruling("ham", "allowed", str(entry))
             steps.append(Step("sender", f"{entry} does not cover {doubt}"))
 
-        if correspondents.is_own_bounce(tables, names, message):
-            return _Ruling("ham", "reply", "it is a bounce of the recipient's own letter")
+        if domains := correspondents.bounced_domains(tables, names, message):
+            is_verified = message.identity == "verified" and message.is_from_a_mail_server
+            if is_verified and domain_of(message.sender) in domains:
+                return _Ruling("ham", "reply", _BOUNCE.text)
+            steps.append(self._as_own_bounce(message))
+            return None
         marks = history.marks_on_copies(tables, names, message)
         if label := history.marked_for_sender(marks, message):
             return _Ruling(label, "marked", f"a copy from this sender was marked as {label}")
@@ -266,6 +274,14 @@ class Decider:
         if trust:
             steps.append(trust)
         return None
+
+    def _as_own_bounce(self, message: Incoming) -> Step:
+        """It takes back what the model has learned from junked bounces of forged mail."""
+        if not self.scorer or self.scorer.not_ready_reason:
+            return _BOUNCE
+        [plain] = self.scorer.for_own_bounces.scores([message.excerpt], math.inf)
+        learned = max(self._score(message).points - plain.points, 0)
+        return _BOUNCE._replace(points=_BOUNCE.points - learned)
 
     def _score(self, message: Incoming) -> Score:
         if message.score is None:

@@ -17,13 +17,11 @@ from nbfilter.mail.authentication import (
     with_own,
 )
 from nbfilter.mail.headers import MAX_HEADER_BYTES
-from nbfilter.mail.origin import network_of
+from nbfilter.mail.origin import BOUNCERS, is_bounce, network_of
 from nbfilter.values import Checks, Excerpt, Mail, Step, printable
 
 if TYPE_CHECKING:
     from nbfilter.decide.scorer import Score
-
-BOUNCERS = ("mailer-daemon@", "postmaster@")
 
 _ENVELOPE_SENDER = re.compile(rb"(?<!\S)envelope:\S")
 
@@ -94,11 +92,7 @@ class Incoming:
 
     @cached_property
     def is_bounce(self) -> bool:
-        return (
-            self.sender.startswith(BOUNCERS)
-            or b"delivery-status" in self.excerpt.parts
-            or b"envelope:" in self.excerpt.origin.split()
-        )
+        return is_bounce(self.excerpt)
 
     @property
     def is_from_a_mail_server(self) -> bool:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.bayes import hashing, points
+from nbfilter.bayes import bounces, hashing, points
 from nbfilter.bayes.clues import clues
 from nbfilter.bayes.directory import Directory, Standing
 from nbfilter.bayes.domains import public_list
@@ -35,7 +35,7 @@ class Score(NamedTuple):
 
 class Scorer:
     def __init__(self, snapshot: Snapshot, settings: ModelSettings) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self._settings = snapshot, settings
         findings = snapshot.findings
         # What was stripped from the lessons is stripped here too: a gateway may still add it.
         self._strip: Callable[[Excerpt], Excerpt] | None = None
@@ -89,6 +89,14 @@ class Scorer:
                 again = 0.0
             scores.append(Score(score, again, _grounds(standing)))
         return scores
+
+    @cached_property
+    def for_own_bounces(self) -> "Scorer":
+        findings, weights, _ = self.snapshot
+        if not findings.bounce_wording:
+            return self
+        weights = bounces.without(weights, findings.bounce_wording)
+        return Scorer(Snapshot(findings, weights, weights), self._settings)
 
     def clues(self, excerpt: Excerpt) -> list[Clue]:
         """Their points add up to the score."""

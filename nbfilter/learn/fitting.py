@@ -92,16 +92,17 @@ class Fitter:
         unguarded, (leftovers, telltales) = leftovers, self._examine(lessons)
         if leftovers.dump() != unguarded.dump():
             sample = self._sample(cases, leftovers, summary)
-        weights = sample.fit(lessons)
+        weights, wording = sample.fit(lessons)
         aged = lessons_by(cases, lambda _, stance: not stance.held and fresh_until(stance) <= now)
-        settled = weights if aged == lessons else sample.fit(aged)
+        settled = weights if aged == lessons else sample.fit(aged)[0]
 
         def count(some: Sequence[Lesson]) -> tuple[int, int]:
             labels = Counter(one.label for one in some if one.case.id not in sample.unreadable)
             return labels["ham"], labels["spam"]
 
         standing = self._standing(lessons, leftovers, summary)
-        findings = Findings(count(lessons), count(aged), leftovers.dump(), telltales, standing)
+        counts = count(lessons), count(aged)
+        findings = Findings(*counts, leftovers.dump(), telltales, standing, wording)
         ends = (fresh_until(stance) for case in cases for stance in case.stances if not stance.held)
         return _Fit(
             pack(Snapshot(findings, weights, settled).dump()),

@@ -148,7 +148,7 @@ class _Hearing:
 
     def by_what_is_sure(self) -> bool:
         findings = [one for halves in permutations(self._halves) for one in self._by_half(*halves)]
-        has_set_aside = self._hold_back(findings, HARDLY_FOR)
+        has_set_aside = self._hold_back(findings)
         marks = []
         for case, stance, against, is_versed in findings:
             if against < -CONTRADICTED:
@@ -171,7 +171,7 @@ class _Hearing:
             return is_open_mark or stance in self._open_ham
 
         findings = self._second.by_other_people(docket_of(self._cases, is_judged), is_open)
-        return self._hold_back(findings, AGAINST)
+        return self._hold_back(findings)
 
     def doubt_passive_ham(self) -> None:
         """Users' own marks show best which spam they open, so here those count too."""
@@ -225,13 +225,13 @@ class _Hearing:
         judge = Judge(self._sample, lessons(scarce) if scarce else sure)
         return judge.findings(docket_of(self._cases, _cast_by(half.users)), judged.total())
 
-    def _hold_back(self, findings: Iterable[Finding], agrees_below: float) -> bool:
+    def _hold_back(self, findings: Iterable[Finding]) -> bool:
         suspect: dict[_Voter, list[Stance]] = defaultdict(list)
         is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
         for case, stance, against, is_versed in findings:
             # A judge that knows little of this mail would keep whole kinds of good mail unlearned.
             is_strict = is_versed and self._needs_agreement(case, stance)
-            if against > (agrees_below if is_strict else CONTRADICTED):
+            if against > (HARDLY_FOR if is_strict else CONTRADICTED):
                 stance.held = "vote"
             if stance.is_mark or against > AGAINST:
                 suspect[stance.user, stance.label].append(stance)

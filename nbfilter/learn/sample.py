@@ -15,11 +15,12 @@ import msgspec
 import numpy as np
 
 from nbfilter.batches import batched
-from nbfilter.bayes import hashing
+from nbfilter.bayes import bounces, hashing
 from nbfilter.bayes.fit import ROUGH_ROUNDS, ROUNDS, Counts, Fit, Labels
 from nbfilter.bayes.layout import TEXT, Features
 from nbfilter.bayes.weights import Weights
 from nbfilter.learn.votes import Stance, label_by, pool
+from nbfilter.mail.origin import is_bounce
 from nbfilter.values import LABELS, Excerpt, Label
 
 SAMPLE = 20_000
@@ -78,6 +79,7 @@ class Sample:
     ) -> None:
         """`read` gives the excerpt for each id, or None if it is damaged or has just gone."""
         self.unreadable: set[int] = set()
+        self._bounces: set[Case] = set()
         self._read = read
         self._authserv_ids = authserv_ids
         for batch, features in self._batches(sorted(_newest(cases), key=attrgetter("id"))):
@@ -85,11 +87,15 @@ class Sample:
                 case.features = own
         self.cases = [case for case in cases if case.features]
 
-    def fit(self, lessons: Sequence[Lesson]) -> Weights:
+    def fit(self, lessons: Sequence[Lesson]) -> tuple[Weights, bytes]:
+        """With the weights comes the wording of bounces."""
         counts, copies = self.sift(lessons)
         inside = [one for one in lessons if one.case.features and one.case not in copies]
         is_unjudged = bool(lacking(Counter(one.label for one in inside)))
-        return _fit(counts, inside, is_unjudged, ROUNDS).weights()
+        junked = [one for one in lessons if one.case in self._bounces and one.label == "spam"]
+        in_bounces = self._count([one for one in junked if one.case not in copies])
+        wording = bounces.wording(in_bounces.slots[1], counts.slots[1])
+        return _fit(counts, inside, is_unjudged, ROUNDS).weights(), wording
 
     def fit_roughly(self, lessons: Sequence[Lesson]) -> Fit:
         """For judging. The lessons are of the sample, and no copies."""
@@ -134,6 +140,7 @@ class Sample:
             self.unreadable.update(case.id for case in batch if not read[case])
             if excerpts := list(filter(None, read.values())):
                 whole = [case for case in batch if read[case]]
+                self._bounces.update(compress(whole, map(is_bounce, excerpts)))
                 yield whole, hashing.extract(excerpts, self._authserv_ids)
 
 

@@ -19,6 +19,7 @@ NETWORK = b"received"
 """The field of an excerpt that tells where the site got it from: the client's domain or else its
 network, LOGGED_IN, or nothing. The site's own server wrote that line, so no sender can choose it.
 """
+BOUNCERS = ("mailer-daemon@", "postmaster@")
 LOGGED_IN = b"login"
 ANYWHERE = "*"
 """The network of mail of which an earlier release did not note where it came from."""
@@ -91,6 +92,15 @@ def read_origin(
             words.append(b"link_shows_another_domain")
             break
     return b" ".join(dict.fromkeys(words)), network
+
+
+def is_bounce(excerpt: Excerpt) -> bool:
+    """By its own claim."""
+    return (
+        excerpt.sender.startswith(BOUNCERS)
+        or b"delivery-status" in excerpt.parts
+        or (b"envelope:" in excerpt.origin and b"envelope:" in excerpt.origin.split())
+    )
 
 
 def network_of(excerpt: Excerpt) -> str:

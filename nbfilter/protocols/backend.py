@@ -207,6 +207,8 @@ class Backend:
         if (
             self.remember
             and envelope.login is not None
+            # On the way to a mailbox, an unnamed login's letter can wait for `sync`.
+            and (envelope.login or not listener.next_hop_is_lmtp)
             and not envelope.is_anonymous
             and envelope.sender != ""
             and disposition in ("delivered", "answered")

@@ -25,6 +25,7 @@ PROBE = b"PING SPAMC/1.5\r\n\r\n", PONG
 """What to send to a listener, and how its answer begins if it is well."""
 
 _REQUEST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(1\.\d)\r?")
+_LOGIN_FIRST = re.compile(r"\(([^()]*)\),(.*)")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _BEFORE_SPAMC_BODY = re.compile(rb"\r\n\r\n|\n\n")
 
@@ -255,12 +256,14 @@ class SpamdSession(Session):
             self.wait_for(self._judge(request), self._answer)
 
     async def _judge(self, request: Request) -> bytes:
-        # Exim names all the recipients of its one copy.
-        recipients = request.user.replace(",", " ").split()
-        login = login_in(request.raw, self.backend.decider.server_names)
-        envelope = self.listener.envelope(recipients, None, login)
+        # Exim's Received line does not say who logged in. So that comes first, in brackets, and
+        # then all the recipients of its one copy.
+        user, login = request.user, login_in(request.raw, self.backend.decider.server_names)
+        if named := _LOGIN_FIRST.fullmatch(user):
+            user, login = named[2], None if login is None else named[1]
+        envelope = self.listener.envelope(user.replace(",", " ").split(), None, login)
         judgement = await self.backend.judge(request.raw, envelope)
-        self.backend.conclude(self.listener, judgement, "answered", user=request.user)
+        self.backend.conclude(self.listener, judgement, "answered", user=user)
         return _respond(request, judgement)
 
     def _tell(self, request: Request) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nbfilter.decide import lists
-from nbfilter.decide.message import BOUNCERS
 from nbfilter.decide.settings import Policies, Rulebook, Treatment
 from nbfilter.learn.audit import describe_set_aside
 from nbfilter.mail.addresses import matching
+from nbfilter.mail.origin import BOUNCERS
 from nbfilter.mailboxes.users import every_alias
 from nbfilter.model import Model
 from nbfilter.report.wording import messages

@@ -8,6 +8,7 @@ _BEFORE_QUEUE = """\
 smtp      inet  n       -       y       -       -       smtpd
   -o smtpd_proxy_filter={filter}
   -o smtpd_proxy_options=speed_adjust
+  -o smtpd_sasl_authenticated_header=yes
 """
 
 _AFTER_QUEUE = """\
@@ -15,6 +16,7 @@ _AFTER_QUEUE = """\
 smtp      inet  n       -       y       -       -       smtpd
   -o content_filter=nbfilter:{filter}
   -o receive_override_options=no_address_mappings
+  -o smtpd_sasl_authenticated_header=yes
 # Add the transport to the filter.
 nbfilter  unix  -       -       y       -       10      {protocol}
   -o {protocol}_send_xforward_command=yes
@@ -61,7 +63,8 @@ lmtp_send_xforward_command = yes
 _EXIM_ACL = """\
 # In the ACL that acl_smtp_data names, before it accepts:
   warn  set acl_m_nbfilter_to = ${length_4000:${sg{$recipients}{\\N[^\\w@.,+=-]\\N}{}}}
-        spam = $acl_m_nbfilter_to:true
+        set acl_m_nbfilter_login = ${sg{$authenticated_id}{\\N[^\\w@.+=-]\\N}{_}}
+        spam = ($acl_m_nbfilter_login),$acl_m_nbfilter_to:true
         !authenticated = *
         # $spam_report outlives a message; an acl_m variable does not.
         set acl_m_nbfilter = $spam_report

@@ -85,10 +85,23 @@ def test_exim_names_the_recipients_and_the_login(model, model_path):
         assert fate("eve@b.test", "postmaster@b.test") == "junk"
         assert fate("pop@b.test") == "inbox"
 
-        letter = message(sender="eve@b.test", To="ann@example.net", Message_ID="<1@b.test>")
-        assert b"X-Nbfilter" not in exim.send(letter, logged_in=True)[1]
+        letter = message(sender="carol@b.test", To="ann@example.net", Message_ID="<1@b.test>")
+        assert b"X-Nbfilter" not in exim.send(letter, "eve@b.test", sender="carol@b.test")[1]
         answer = spam(1000, sender="ann@example.net", In_Reply_To="<1@b.test>")
         wait_for(lambda: fate("eve@b.test", raw=answer) != "refused", daemon.log)
+        assert fate("carol@b.test", raw=answer) == "refused"
 
         queued = on_trial.send(b"X-Spam-Status: No\nX-Nbfilter: forged\n" + spam(1000))[1]
         assert (queued.count(b"X-Spam"), queued.count(b"X-Nbfilter")) == (1, 1)
+
+
+@pytest.mark.parametrize(("named", "users"), [(b"", []), (b"(Authenticated sender: al) ", ["al"])])
+def test_on_the_way_to_a_mailbox_only_a_named_login_makes_correspondents(named, users):
+    letters = []
+    with Proxy(protocol="lmtp") as proxy:
+        proxy.backend.remember = letters.append
+        client = proxy.greeted()
+        client.envelope(b"<ann@y>", sender=b"<bob@x>")
+        client.data(LETTER.replace(b"by mx", named + b"by mx") % 0)
+        client.reply()
+    assert [letter.user for letter in letters] == users

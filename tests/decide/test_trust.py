@@ -189,9 +189,36 @@ def test_a_bounce_of_the_users_own_letter_arrives(site):
     site.mark([site.deliver(raw, sender="") for raw in forged[:3]], "spam")
     only_quoting = bounce.replace(b"In-Reply-To", b"X-1").replace(b"References", b"X-2")
     for raw in (bounce, only_quoting):
-        assert site.outcome(raw, sender="") == ("ham", "reply")
+        for client in (OWN, ELSEWHERE):
+            assert site.outcome(raw, client, sender="") == ("ham", "reply")
     assert site.outcome(forged[3], sender="") == ("spam", "marked")
     assert site.outcome(bounce, to=CAROL, sender="")[1] != "reply"
+
+
+def bounce(text, address, server, **headers):
+    wording = "We could not deliver your message: there is no such mailbox at this server."
+    headers |= {"X_Failed_Recipients": address, "sender": f"mailer-daemon@{server}"}
+    return message(f"{wording}\n\n{text}", "Delivery failed", **headers)
+
+
+def test_a_bounce_arrives_however_many_the_administrator_has_called_spam(site):
+    site.write(CLUB)
+    site.model.teach(Vote(bounce(f"n{n}", f"{n}@x.test", f"{n}.test"), "spam") for n in range(60))
+    assert site.outcome(bounce("", CLUB, "host.test"), sender="") == ("spam", "model")
+    own = site.judge(bounce("", CLUB, "host.test", **CITING), sender="").decision.result
+    assert (own.reason, own.score < history.WRITTEN_TO_POINTS / 2) == ("reply", True)
+
+
+@pytest.mark.parametrize("junked", [0, 3])
+def test_spam_that_poses_as_the_bounce_of_a_letter_is_judged_by_its_content(site, junked):
+    """The letter may have gone to a list that nothing shows to be one."""
+    site.write(BANK)
+    site.mark([bounce(f"n{n}", "a@x.test", "x.test") for n in range(junked)], "spam", CAROL)
+    for server, client in (("bank.example", ELSEWHERE), ("firm.example", OWN)):
+        raw = spam(1000, sender=f"mailer-daemon@{server}", X_Failed_Recipients=BANK, **CITING)
+        assert site.outcome(raw, client, sender="")[0] == "spam"
+    from_its_server = checked(raw.replace(b"@firm.example", b"@bank.example"), "pass")
+    assert site.outcome(from_its_server, sender="") == ("ham", "reply")
 
 
 @pytest.mark.parametrize("sender", [BANK, CLUB])

@@ -77,8 +77,10 @@ def test_a_letter_lets_in_its_answer_and_its_bounce_until_the_sender_is_junked(s
     site.send(letter, sender=BOB, to=BOSS, login=BOB)
     answer = spam(1002, sender=BOSS, **CITING)
     bounce = spam(1003, sender="mailer-daemon@firm.example") + b"\n" + letter
-    wait_for(lambda: site.outcome(bounce, sender="") == ("arrives", "reply"), site.daemon.log)
+    site.run("status")
     verified = ("arrives", "reply") if site.dns else ("tagged", "model")
+    assert site.outcome(bounce, sender="") == verified
+    assert site.outcome(bounce, ELSEWHERE, sender="") == ("tagged", "model")
     assert site.outcome(answer, sender=BOSS) == verified
     assert site.outcome(answer, sender=BOSS, to=CAROL) == ("tagged", "model")
     site.run("mark", "spam", "--user", BOB, "-", input=site.send(answer, sender=BOSS))

@@ -227,16 +227,39 @@ def test_all_marks_of_a_label_are_held_back_if_many_are_wrong(model, model_path,
     assert (model.status().set_aside, scores(model)) == ([], before)
 
 
-def test_one_user_who_archives_a_new_spam_does_not_overrule_those_who_mark_it(model):
-    def pitch(number):
-        text = f"Zupełnie nieznane słowa kup teraz meeting agenda n{number}"
-        return message(text, "Okazja", f"{number}@nowy.test")
+def pitch(number, sender=None):
+    """Of a kind that the trained model takes for ham."""
+    word = str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+    text = f"Zupełnie nieznane słowa kup teraz meeting agenda budget review draft lunch n{word}"
+    return message(text, "Okazja", sender or f"{number}@nowy.test")
 
-    model.teach(marks(ANN, "spam", map(pitch, range(10))) + kept(ANN, [ham(1000)]))
-    model.teach(marks(EVE, "spam", map(pitch, range(10, 20))))
-    assert model.classify(pitch(99)).verdict == "spam"
-    model.teach(kept(BOB, map(pitch, range(20, 30))))
-    assert (model.status().lessons["spam"], model.status().set_aside) == (220, [])
+
+@pytest.mark.parametrize("sender", [None, "shop@nowy.test"], ids=["strangers", "one sender"])
+@pytest.mark.parametrize("basis", ["read", "kept"])
+def test_one_user_who_keeps_spam_that_others_have_only_marked_changes_nothing(model, basis, sender):
+    assert model.classify(pitch(99)).verdict == "ham"
+    model.teach(marks(ANN, "spam", map(pitch, range(8))) + marks(EVE, "spam", map(pitch, [8, 9])))
+    before = model.classify(pitch(99))
+    model.teach(kept(BOB, (pitch(number, sender) for number in range(20, 60)), basis))
+    assert (before.verdict, model.classify(pitch(99))) == ("spam", before)
+
+
+@pytest.mark.parametrize(("label", "other"), [("spam", "ham"), ("ham", "spam")])
+def test_one_user_does_not_overrule_three_by_marking_more(model, label, other):
+    for number in range(3):
+        model.teach(marks(f"user{number}", label, map(newsletter, range(number, 30, 3))))
+    before = model.classify(newsletter(999))
+    model.teach(marks(BOB, other, map(newsletter, range(100, 200))))
+    assert (model.status().set_aside, model.classify(newsletter(999))) == ([BOB], before)
+
+
+def test_three_users_put_right_what_one_has_wrongly_junked(model):
+    model.teach(marks(BOB, "spam", map(newsletter, range(30))))
+    assert model.classify(newsletter(999, "new@nowy.test")).verdict == "spam"
+    for number in range(3):
+        model.teach(marks(f"user{number}", "ham", map(newsletter, range(100 + number, 115, 3))))
+    assert model.classify(newsletter(999, "new@nowy.test")).verdict == "ham"
+    assert model.status().set_aside == [BOB]
 
 
 def test_the_administrators_mark_vindicates_a_user_who_was_right(model):
@@ -276,10 +299,10 @@ def test_copies_in_junk_do_not_mislead_the_judge_of_a_site_that_only_syncs():
         for user, numbers in ((ANN, range(0, 300, 2)), (BOB, range(1, 300, 2))):
             model.teach(kept(user, (ham(n, sender=f"{n % 20}@example.org") for n in numbers)))
             model.teach(Vote(spam(n), "spam", "observed", user, "sync") for n in numbers)
-        before = model.status().lessons["spam"], [r.verdict for r in model.classify_many(PROBES)]
+        before = model.status().lessons["spam"], scores(model)
         model.teach(Vote(copy(n), "spam", "observed", EVE, "sync") for n in range(2000))
         assert model.status().lessons["spam"] >= before[0]
-        assert [result.verdict for result in model.classify_many(PROBES)] == before[1]
+        assert scores(model) == pytest.approx(before[1], abs=1.5, rel=0.3)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+import nbfilter
 from harness.cli import run
 from harness.daemon import Daemon
 from harness.dovecot import Dovecot, version
@@ -300,3 +301,16 @@ def test_a_dkim_signer_does_not_sign_a_strangers_mail(model_path, tmp_path):
     finally:
         signer.kill()
         signer.wait()
+
+
+@pytest.mark.parametrize("title", [BEFORE, AFTER])
+def test_a_letter_counts_for_the_login_whatever_sender_it_names(title, model_path):
+    main = "smtpd_authorized_xclient_hosts = 127.0.0.1\n"
+    with site(title, model_path, main=main) as (postfix, daemon, _), postfix.connect() as smtp:
+        smtp.ehlo()
+        assert smtp.docmd("XCLIENT", f"LOGIN={BOB}")[0] == 220
+        smtp.ehlo()
+        letter = message(sender=CAROL, To="ann@example.net").replace(b"\n", b"\r\n")
+        smtp.sendmail(CAROL, ["ann@example.net"], letter)
+        with nbfilter.open(model_path) as model:
+            assert wait_for(model.correspondents.writers, daemon.log) == {BOB}

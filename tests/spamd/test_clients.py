@@ -138,7 +138,7 @@ def test_exim_rejects_when_the_listener_says_so(model_path):
         assert (refusal[:32], delivered) == ("550 Message refused as spam (id ", None)
         assert f"id={refusal[32:].removesuffix(')')} " in daemon.log()
         assert exim.send(ham(1000))[0].startswith("250 ")
-        assert verdict_fields(exim.send(spam(1000), logged_in=True)[1]) == []
+        assert verdict_fields(exim.send(spam(1000), login="bob")[1]) == []
 
 
 def test_exims_plain_spam_condition(model_path):
