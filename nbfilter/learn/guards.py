@@ -36,7 +36,8 @@ them. To mark more than others gives nobody a greater say with it.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the judges agree. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
-  and leaving a kept sender's mail in Junk does not count.
+  and leaving a kept sender's mail in Junk does not count. A user hoards spam if most of the ham
+  that needs agreement fails to get it. No judge learns the rest of that ham.
 
 Refusing mail cannot be undone. So a second fit leaves out users' stances for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
@@ -45,7 +46,6 @@ and mail is refused only if that settled model would refuse it too.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from functools import cached_property
 from itertools import permutations
 from statistics import median_low
 from typing import NamedTuple
@@ -95,11 +95,12 @@ def guard(cases: Sequence[Case], sample: Sample) -> None:
     trained = _originals(sample, lambda _, stance: stance.vouched)
     halves = [_Half(users, _originals(sample, _cast_by(users))) for users in _halves(cases)]
     hearing = _Hearing(cases, sample, trained, halves)
-    if hearing.by_what_is_sure() or hearing.by_others_marks():
-        # What they said has counted against the others, so all are judged again without it.
-        hearing = _Hearing(cases, sample, trained, halves)
-        hearing.by_what_is_sure()
-        hearing.by_others_marks()
+    # What suspects said has counted against the others, so all are judged again without it.
+    if suspects := hearing.by_what_is_sure(set()):
+        hearing.by_what_is_sure(suspects)
+    if accused := hearing.by_others_marks(set()):
+        hearing.by_what_is_sure(suspects | accused)
+        hearing.by_others_marks(accused)
     hearing.doubt_passive_ham()
 
 
@@ -126,43 +127,36 @@ def _originals(sample: Sample, counts: Heeding) -> list[Case]:
 
 
 class _Hearing:
-    """It takes over no earlier finding, but no judge learns from those who were set aside.
-
-    Its steps are taken in this order. The first two return whether they have set a user aside.
-    """
+    """The two judges. Each learns none of the suspect stances, and returns those that it finds."""
 
     def __init__(
         self, cases: Sequence[Case], sample: Sample, trained: list[Case], halves: Sequence[_Half]
     ) -> None:
         self._cases, self._sample, self._trained, self._halves = cases, sample, trained, halves
-        self._regular, self._kept = _senders(cases)
-        self._barred: set[Stance] = set()
-        self._supported: set[Stance] = set()
-        self._open_ham: set[Stance] = set()
-        for case in cases:
+
+    def by_what_is_sure(self, suspects: set[Stance]) -> set[Stance]:
+        """It takes over no earlier finding."""
+        self._regular, self._kept = _senders(self._cases)
+        for case in self._cases:
             for stance in case.stances:
-                if stance.held == "voter":
-                    self._barred.add(stance)
                 is_overlooked = stance.is_passive and stance.label == "spam"
                 stance.held = "vote" if is_overlooked and case.sender in self._kept else None
+        halves = permutations(self._halves)
+        findings = [one for pair in halves for one in self._by_half(*pair, suspects)]
+        set_aside = self._hold_back(findings)
 
-    def by_what_is_sure(self) -> bool:
-        findings = [one for halves in permutations(self._halves) for one in self._by_half(*halves)]
-        has_set_aside = self._hold_back(findings)
-        marks = []
-        for case, stance, against, is_versed in findings:
-            if against < -CONTRADICTED:
-                self._supported.add(stance)
-            elif stance.is_mark and self._counts(case, stance):
-                marks.append(stance)
-            elif is_versed and not stance.held and self._needs_agreement(case, stance):
-                self._open_ham.add(stance)
-                if self._is_from_a_stranger(case):
-                    self._barred.add(stance)
-        self._barred.update(_beyond_a_fair_say(marks))
-        return has_set_aside
+        self._supported = {one.stance for one in findings if one.against < -CONTRADICTED}
+        unsure = [one for one in findings if one.stance not in self._supported]
+        hams = [one for one in unsure if self._needs_agreement(one)]
+        self._open_ham = {one.stance for one in hams if not one.stance.held}
+        hoarders = _hoarders([one.stance for one in hams])
+        strangers = {one.stance for one in hams if self._is_from_a_stranger(one.case)}
+        hoarded = {one.stance for one in hams if one.stance.user in hoarders} - strangers
+        marks = [one.stance for one in unsure if one.stance.is_mark and not one.stance.held]
+        self._unsafe = strangers | hoarded | _beyond_a_fair_say(marks)
+        return set_aside | hoarded
 
-    def by_others_marks(self) -> bool:
+    def by_others_marks(self, suspects: set[Stance]) -> set[Stance]:
         def is_open(_: Case, stance: Stance) -> bool:
             return not stance.vouched and stance not in self._supported
 
@@ -170,8 +164,14 @@ class _Hearing:
             is_open_mark = stance.is_mark and is_open(case, stance) and stance.held != "voter"
             return is_open_mark or stance in self._open_ham
 
-        findings = self._second.by_other_people(docket_of(self._cases, is_judged), is_open)
-        return self._hold_back(findings)
+        left_out = self._unsafe | suspects
+        lessons = each_text_once(
+            self._trained + self._halves[0].cases + self._halves[1].cases,
+            lambda _, stance: not stance.held and stance not in left_out,
+        )
+        self._second = Judge(self._sample, lessons)
+        docket = docket_of(self._cases, is_judged)
+        return self._hold_back(self._second.by_other_people(docket, is_open))
 
     def doubt_passive_ham(self) -> None:
         """Users' own marks show best which spam they open, so here those count too."""
@@ -185,28 +185,23 @@ class _Hearing:
         for case, margin in self._second.by_other_texts(list(docket)).items():
             for stance in docket[case]:
                 # What the judge has learned is helped by all that is like it.
-                is_strict = stance.basis == "read" and stance not in self._barred
+                is_strict = stance.basis == "read" and stance not in self._unsafe
                 if margin > (HARDLY_FOR if is_strict else AGAINST):
                     stance.held = "vote"
-
-    @cached_property
-    def _second(self) -> Judge:
-        originals = self._trained + self._halves[0].cases + self._halves[1].cases
-        return Judge(self._sample, each_text_once(originals, self._counts))
-
-    def _counts(self, _: Case, stance: Stance) -> bool:
-        return not stance.held and stance not in self._barred
 
     def _is_from_a_stranger(self, case: Case) -> bool:
         return bool(case.sender) and case.sender not in self._regular
 
-    def _needs_agreement(self, case: Case, stance: Stance) -> bool:
-        return stance.is_passive and stance.label == "ham" and self._kept.get(case.sender, 0) < 2
+    def _needs_agreement(self, finding: Finding) -> bool:
+        """A judge that knows little of this mail would keep whole kinds of good mail unlearned."""
+        case, stance, _, is_versed = finding
+        is_alone = self._kept.get(case.sender, 0) < 2
+        return is_versed and is_alone and stance.is_passive and stance.label == "ham"
 
-    def _by_half(self, half: _Half, others: _Half) -> list[Finding]:
+    def _by_half(self, half: _Half, others: _Half, suspects: set[Stance]) -> list[Finding]:
         def lessons(scarce: Container[Label]) -> list[Lesson]:
             def counts(case: Case, stance: Stance) -> bool:
-                if stance.vouched or stance.user in half.users or not self._counts(case, stance):
+                if stance.vouched or stance.user in half.users or stance.held or stance in suspects:
                     return stance.vouched
                 is_strangers_ham = stance.label == "ham" and self._is_from_a_stranger(case)
                 return stance.label in scarce or not (stance.is_mark or is_strangers_ham)
@@ -225,13 +220,13 @@ class _Hearing:
         judge = Judge(self._sample, lessons(scarce) if scarce else sure)
         return judge.findings(docket_of(self._cases, _cast_by(half.users)), judged.total())
 
-    def _hold_back(self, findings: Iterable[Finding]) -> bool:
+    def _hold_back(self, findings: Iterable[Finding]) -> set[Stance]:
+        """Returns the stances of the users whom it sets aside."""
         suspect: dict[_Voter, list[Stance]] = defaultdict(list)
         is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
-        for case, stance, against, is_versed in findings:
-            # A judge that knows little of this mail would keep whole kinds of good mail unlearned.
-            is_strict = is_versed and self._needs_agreement(case, stance)
-            if against > (HARDLY_FOR if is_strict else CONTRADICTED):
+        for finding in findings:
+            case, stance, against, _ = finding
+            if against > (HARDLY_FOR if self._needs_agreement(finding) else CONTRADICTED):
                 stance.held = "vote"
             if stance.is_mark or against > AGAINST:
                 suspect[stance.user, stance.label].append(stance)
@@ -239,19 +234,27 @@ class _Hearing:
                 is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
         leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
         careless = [voter for voter, lead in leads.items() if lead >= CLEARLY_MORE]
-        for voter in careless:
-            for stance in suspect[voter]:
-                stance.held = "voter"
-        return bool(careless)
+        set_aside = {stance for voter in careless for stance in suspect[voter]}
+        for stance in set_aside:
+            stance.held = "voter"
+        return set_aside
 
 
-def _beyond_a_fair_say(marks: Sequence[Stance]) -> list[Stance]:
+def _hoarders(hams: Iterable[Stance]) -> set[str]:
+    """Most of their doubtful ham is held back, so the rest may be spam too."""
+    leads: Counter[str] = Counter()
+    for stance in hams:
+        leads[stance.user] += 1 if stance.held else -1
+    return {user for user, lead in leads.items() if lead >= CLEARLY_MORE}
+
+
+def _beyond_a_fair_say(marks: Sequence[Stance]) -> set[Stance]:
     """Or whoever marks most would be the judge of all the others."""
     said: dict[_Voter, list[Stance]] = defaultdict(list)
     for stance in marks:
         said[stance.user, stance.label].append(stance)
     most = max(FAIR_SAY, median_low(Counter(stance.user for stance in marks).values() or [0]))
-    return [stance for own in said.values() for stance in own[most:]]
+    return {stance for own in said.values() for stance in own[most:]}
 
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:

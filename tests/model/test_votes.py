@@ -234,14 +234,17 @@ def pitch(number, sender=None):
     return message(text, "Okazja", sender or f"{number}@nowy.test")
 
 
-@pytest.mark.parametrize("sender", [None, "shop@nowy.test"], ids=["strangers", "one sender"])
+@pytest.mark.parametrize("is_hoarder", [False, True])
 @pytest.mark.parametrize("basis", ["read", "kept"])
-def test_one_user_who_keeps_spam_that_others_have_only_marked_changes_nothing(model, basis, sender):
+def test_one_user_who_keeps_spam_that_others_only_marked_changes_nothing(model, basis, is_hoarder):
+    """Among all the spam that a hoarder keeps are senders who write again."""
     assert model.classify(pitch(99)).verdict == "ham"
     model.teach(marks(ANN, "spam", map(pitch, range(8))) + marks(EVE, "spam", map(pitch, [8, 9])))
     before = model.classify(pitch(99))
-    model.teach(kept(BOB, (pitch(number, sender) for number in range(20, 60)), basis))
+    raws = [pitch(number, "shop@nowy.test" if is_hoarder else None) for number in range(20, 40)]
+    model.teach(kept(BOB, [*raws, *map(spam, range(2000, 2000 + 40 * is_hoarder))], basis))
     assert (before.verdict, model.classify(pitch(99))) == ("spam", before)
+    assert model.status().set_aside == []
 
 
 @pytest.mark.parametrize(("label", "other"), [("spam", "ham"), ("ham", "spam")])
