@@ -141,8 +141,9 @@ class _Hearing:
             for stance in case.stances:
                 is_overlooked = stance.is_passive and stance.label == "spam"
                 stance.held = "vote" if is_overlooked and case.sender in self._kept else None
-        halves = permutations(self._halves)
-        findings = [one for pair in halves for one in self._by_half(*pair, suspects)]
+        findings = []
+        for half, others in permutations(self._halves):
+            findings += self._by_half(half, others, suspects)
         set_aside = self._hold_back(findings)
 
         self._supported = {one.stance for one in findings if one.against < -CONTRADICTED}
