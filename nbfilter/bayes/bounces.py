@@ -1,7 +1,7 @@
 """The features that the model knows as spam mainly from bounces.
 
 Once people junk bounces of forged mail, every mail server's wording points to spam. A bounce of a
-user's own letter is weighed without it. Any pitch that it carries still counts.
+user's own letter is weighed without it. What is known from other spam still counts.
 """
 
 import zlib

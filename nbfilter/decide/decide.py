@@ -244,14 +244,16 @@ class Decider:
                 return _Ruling("ham", "allowed", str(entry))
             steps.append(Step("sender", f"{entry} does not cover {doubt}"))
 
-        if domains := correspondents.bounced_domains(tables, names, message):
+        marks = history.marks_on_copies(tables, names, message)
+        label = history.marked_for_sender(marks, message)
+        # A bounce of forged mail that was junked can be a near copy of the user's own.
+        if label != "ham" and (domains := correspondents.bounced_domains(tables, names, message)):
             is_verified = message.identity == "verified" and message.is_from_a_mail_server
             if is_verified and domain_of(message.sender) in domains:
                 return _Ruling("ham", "reply", _BOUNCE.text)
             steps.append(self._as_own_bounce(message))
             return None
-        marks = history.marks_on_copies(tables, names, message)
-        if label := history.marked_for_sender(marks, message):
+        if label:
             return _Ruling(label, "marked", f"a copy from this sender was marked as {label}")
         is_answer = correspondents.is_answer(tables, names, message)
         if is_answer and message.identity == "verified":

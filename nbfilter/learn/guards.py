@@ -27,9 +27,10 @@ which it would know too little is learned from all the others' stances.
 
 What the first does not firmly support is open, and goes before the second. That one has also
 learned everyone's marks that still stand. It forgets a user's open stances while it judges
-them. To mark more than others gives nobody a greater say with it.
+them. To mark more than others gives nobody a greater say with it, and it takes two people to
+overrule one.
 
-- A stance that a judge firmly contradicts is held back.
+- A stance that the first judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If a judge is firmly against clearly more of a user's marks of
   one label than it is narrowly against, the user is set aside: all those marks are held back, all
   are judged again without them, and the administrator is told.
@@ -46,7 +47,7 @@ and mail is refused only if that settled model would refuse it too.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from itertools import permutations
+from itertools import chain, permutations
 from statistics import median_low
 from typing import NamedTuple
 
@@ -144,7 +145,8 @@ class _Hearing:
         findings = []
         for half, others in permutations(self._halves):
             findings += self._by_half(half, others, suspects)
-        set_aside = self._hold_back(findings)
+        self._hold_back(findings)
+        set_aside = _set_aside(findings)
 
         self._supported = {one.stance for one in findings if one.against < -CONTRADICTED}
         unsure = [one for one in findings if one.stance not in self._supported]
@@ -165,14 +167,18 @@ class _Hearing:
             is_open_mark = stance.is_mark and is_open(case, stance) and stance.held != "voter"
             return is_open_mark or stance in self._open_ham
 
-        left_out = self._unsafe | suspects
+        # Between two people there is no majority. So a charge must stand without its chief witness.
+        marks = docket_of(self._cases, lambda *one: one[1].is_mark and is_open(*one)).values()
+        left_out = self._unsafe | suspects | _chief_witnesses(chain(*marks), suspects)
         lessons = each_text_once(
             self._trained + self._halves[0].cases + self._halves[1].cases,
             lambda _, stance: not stance.held and stance not in left_out,
         )
         self._second = Judge(self._sample, lessons)
         docket = docket_of(self._cases, is_judged)
-        return self._hold_back(self._second.by_other_people(docket, is_open))
+        findings = list(self._second.by_other_people(docket, is_open))
+        self._hold_back(one for one in findings if one.stance.is_passive)
+        return _set_aside(findings)
 
     def doubt_passive_ham(self) -> None:
         """Users' own marks show best which spam they open, so here those count too."""
@@ -221,24 +227,44 @@ class _Hearing:
         judge = Judge(self._sample, lessons(scarce) if scarce else sure)
         return judge.findings(docket_of(self._cases, _cast_by(half.users)), judged.total())
 
-    def _hold_back(self, findings: Iterable[Finding]) -> set[Stance]:
-        """Returns the stances of the users whom it sets aside."""
-        suspect: dict[_Voter, list[Stance]] = defaultdict(list)
-        is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
+    def _hold_back(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            case, stance, against, _ = finding
-            if against > (HARDLY_FOR if self._needs_agreement(finding) else CONTRADICTED):
-                stance.held = "vote"
-            if stance.is_mark or against > AGAINST:
-                suspect[stance.user, stance.label].append(stance)
-            if stance.is_mark and against > AGAINST:
-                is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
-        leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
-        careless = [voter for voter, lead in leads.items() if lead >= CLEARLY_MORE]
-        set_aside = {stance for voter in careless for stance in suspect[voter]}
-        for stance in set_aside:
-            stance.held = "voter"
-        return set_aside
+            if finding.against > (HARDLY_FOR if self._needs_agreement(finding) else CONTRADICTED):
+                finding.stance.held = "vote"
+
+
+def _set_aside(findings: Iterable[Finding]) -> set[Stance]:
+    """Returns the stances that it holds back."""
+    suspect: dict[_Voter, list[Stance]] = defaultdict(list)
+    is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
+    for case, stance, against, _ in findings:
+        if stance.is_mark or against > AGAINST:
+            suspect[stance.user, stance.label].append(stance)
+        if stance.is_mark and against > AGAINST:
+            is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
+    leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
+    stances = {one for voter in leads if leads[voter] >= CLEARLY_MORE for one in suspect[voter]}
+    for stance in stances:
+        stance.held = "voter"
+    return stances
+
+
+def _chief_witnesses(marks: Iterable[Stance], suspects: set[Stance]) -> set[Stance]:
+    """Against each label of which some are suspect, the marks of the user who has the most."""
+    charged = {stance.label for stance in suspects}
+    said = _by_voter(one for one in marks if not one.held and one not in suspects)
+    chiefs = (
+        max((said[voter] for voter in sorted(said) if voter[1] != label), key=len, default=[])
+        for label in charged
+    )
+    return set(chain(*chiefs))
+
+
+def _by_voter(stances: Iterable[Stance]) -> dict[_Voter, list[Stance]]:
+    said: dict[_Voter, list[Stance]] = defaultdict(list)
+    for stance in stances:
+        said[stance.user, stance.label].append(stance)
+    return said
 
 
 def _hoarders(hams: Iterable[Stance]) -> set[str]:
@@ -251,11 +277,8 @@ def _hoarders(hams: Iterable[Stance]) -> set[str]:
 
 def _beyond_a_fair_say(marks: Sequence[Stance]) -> set[Stance]:
     """Or whoever marks most would be the judge of all the others."""
-    said: dict[_Voter, list[Stance]] = defaultdict(list)
-    for stance in marks:
-        said[stance.user, stance.label].append(stance)
     most = max(FAIR_SAY, median_low(Counter(stance.user for stance in marks).values() or [0]))
-    return {stance for own in said.values() for stance in own[most:]}
+    return {stance for own in _by_voter(marks).values() for stance in own[most:]}
 
 
 def _senders(cases: Sequence[Case]) -> tuple[set[str], dict[str, int]]:

@@ -51,12 +51,13 @@ class Judge:
         """While it judges a user, it forgets these of the stances that nobody shares with them."""
         own: dict[str | None, list[int]] = defaultdict(list)
         for number, (case, label) in enumerate(self._lessons):
-            if (stance := _sole(case, label)) and is_forgotten(case, stance):
+            if (stance := _sole(case).get(label)) and is_forgotten(case, stance):
                 own[stance.user].append(number)
         by_user: dict[str | None, dict[Case, list[Stance]]] = defaultdict(dict)
         for case, stances in docket.items():
+            sole = _sole(case)
             for stance in stances:
-                user = stance.user if _sole(case, stance.label) else None
+                user = stance.user if stance.label in sole else None
                 by_user[user].setdefault(case, []).append(stance)
         for user, theirs in by_user.items():
             yield from self.findings(theirs, len(theirs), own[user])
@@ -86,6 +87,7 @@ def each_text_once(cases: Sequence[Case], counts: Heeding) -> list[Lesson]:
     return list({(one.case.fingerprint, one.label): one for one in lessons}.values())
 
 
-def _sole(case: Case, label: Label) -> Stance | None:
-    stances = [stance for stance in case.stances if stance.label == label]
-    return stances[0] if len(stances) == 1 else None
+def _sole(case: Case) -> dict[Label, Stance]:
+    """The stances whose label nobody shares."""
+    voices = Counter(stance.label for stance in case.stances)
+    return {stance.label: stance for stance in case.stances if voices[stance.label] == 1}

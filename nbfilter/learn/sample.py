@@ -82,6 +82,8 @@ class Sample:
         self._bounces: set[Case] = set()
         self._read = read
         self._authserv_ids = authserv_ids
+        for case in cases:  # An earlier sample may have stripped other things.
+            case.features = None
         for batch, features in self._batches(sorted(_newest(cases), key=attrgetter("id"))):
             for case, own in zip(batch, features.split(), strict=True):
                 case.features = own

@@ -217,7 +217,10 @@ def test_spam_that_poses_as_the_bounce_of_a_letter_is_judged_by_its_content(site
     for server, client in (("bank.example", ELSEWHERE), ("firm.example", OWN)):
         raw = spam(1000, sender=f"mailer-daemon@{server}", X_Failed_Recipients=BANK, **CITING)
         assert site.outcome(raw, client, sender="")[0] == "spam"
-    from_its_server = checked(raw.replace(b"@firm.example", b"@bank.example"), "pass")
+    site.mark([site.deliver(raw, sender="")], "ham")
+    assert site.outcome(raw, sender="") == ("ham", "marked")
+    raw = spam(1001, sender="mailer-daemon@bank.example", X_Failed_Recipients=BANK, **CITING)
+    from_its_server = checked(raw, "pass")
     assert site.outcome(from_its_server, sender="") == ("ham", "reply")
 
 

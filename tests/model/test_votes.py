@@ -256,6 +256,13 @@ def test_one_user_does_not_overrule_three_by_marking_more(model, label, other):
     assert (model.status().set_aside, model.classify(newsletter(999))) == ([BOB], before)
 
 
+@pytest.mark.parametrize("rescued", [10, 30, 100])
+def test_one_user_cannot_have_another_set_aside(model, rescued):
+    model.teach(marks(ANN, "spam", map(newsletter, range(200))))
+    model.teach(marks(BOB, "ham", map(newsletter, range(200, 200 + rescued))))
+    assert (model.status().set_aside, model.status().withheld) == ([], 0)
+
+
 def test_three_users_put_right_what_one_has_wrongly_junked(model):
     model.teach(marks(BOB, "spam", map(newsletter, range(30))))
     assert model.classify(newsletter(999, "new@nowy.test")).verdict == "spam"
