@@ -123,13 +123,13 @@ def is_answer(tables: Tables, names: Sequence[str], message: Incoming) -> bool:
     """Whether it cites a private letter from this user to its sender."""
     if message.identity == "failed" or message.came_through_a_list:
         return False
-    return _cites(tables, names, message, message.sender)
+    return _cites(tables, names, message, message.sender) and not is_list_address(message.sender)
 
 
-def bounced_domains(tables: Tables, names: Sequence[str], message: Incoming) -> list[str]:
+def bounced(tables: Tables, names: Sequence[str], message: Incoming) -> list[str]:
     """Where the letter went, if this bounces one of the user's. Honest ones can fail the checks."""
-    bounced = _bounced_addresses(message) if message.is_bounce else ()
-    return [domain_of(address) for address in bounced if _cites(tables, names, message, address)]
+    named = _bounced_addresses(message) if message.is_bounce else ()
+    return [address for address in named if _cites(tables, names, message, address)]
 
 
 def _is_from_a_list(message: Incoming) -> bool:
@@ -139,7 +139,7 @@ def _is_from_a_list(message: Incoming) -> bool:
 
 
 def _cites(tables: Tables, names: Sequence[str], message: Incoming, address: str) -> bool:
-    """A private letter to this address, whose mail the user has not junked since."""
+    """A letter to this address, whose mail the user has not junked since."""
     if CORRESPONDENTS not in tables.in_use or not (ids := _cited_ids(message)):
         return False
     writers = set(names)
@@ -150,7 +150,7 @@ def _cites(tables: Tables, names: Sequence[str], message: Incoming, address: str
         for writer in map(_person, writers)
         for id in ids
     )
-    if not sent_at or is_list_address(address):
+    if not sent_at:
         return False
     past = history.past(tables, list(writers), address)
     return sent_at > history.junked_at(past, None if message.is_bounce else message)

@@ -37,7 +37,7 @@ from nbfilter.decide.index import Tables
 from nbfilter.decide.message import Incoming
 from nbfilter.decide.scorer import Score, Scorer
 from nbfilter.decide.settings import Policies, Rulebook, Rules, Treatment
-from nbfilter.mail.addresses import domain_of
+from nbfilter.mail.addresses import domain_of, is_list_address
 from nbfilter.mail.authentication import LENIENT, failed_dmarc, in_words, is_own, login_in
 from nbfilter.mail.body import Opener, open_attachment
 from nbfilter.mail.excerpt import read_excerpt
@@ -247,12 +247,8 @@ class Decider:
         marks = history.marks_on_copies(tables, names, message)
         label = history.marked_for_sender(marks, message)
         # A bounce of forged mail that was junked can be a near copy of the user's own.
-        if label != "ham" and (domains := correspondents.bounced_domains(tables, names, message)):
-            is_verified = message.identity == "verified" and message.is_from_a_mail_server
-            if is_verified and domain_of(message.sender) in domains:
-                return _Ruling("ham", "reply", _BOUNCE.text)
-            steps.append(self._as_own_bounce(message))
-            return None
+        if label != "ham" and (bounced := correspondents.bounced(tables, names, message)):
+            return self._own_bounce(message, bounced, steps)
         if label:
             return _Ruling(label, "marked", f"a copy from this sender was marked as {label}")
         is_answer = correspondents.is_answer(tables, names, message)
@@ -277,13 +273,19 @@ class Decider:
             steps.append(trust)
         return None
 
-    def _as_own_bounce(self, message: Incoming) -> Step:
-        """It takes back what the model has learned from junked bounces of forged mail."""
-        if not self.scorer or self.scorer.not_ready_reason:
-            return _BOUNCE
-        [plain] = self.scorer.for_own_bounces.scores([message.excerpt], math.inf)
-        learned = max(self._score(message).points - plain.points, 0)
-        return _BOUNCE._replace(points=_BOUNCE.points - learned)
+    def _own_bounce(
+        self, message: Incoming, bounced: Sequence[str], steps: list[Step]
+    ) -> _Ruling | None:
+        is_verified = message.identity == "verified" and message.is_from_a_mail_server
+        if is_verified and domain_of(message.sender) in map(domain_of, bounced):
+            return _Ruling("ham", "reply", _BOUNCE.text)
+        if not all(map(is_list_address, bounced)):
+            steps.append(_BOUNCE)
+        if self.scorer and not self.scorer.not_ready_reason:
+            [plain] = self.scorer.for_own_bounces.scores([message.excerpt], math.inf)
+            if (points := plain.points - self._score(message).points) < 0:
+                steps.append(Step("reply", "what junked bounces taught does not count", points))
+        return None
 
     def _score(self, message: Incoming) -> Score:
         if message.score is None:

@@ -68,7 +68,7 @@ from nbfilter.values import Label
 # has not trained, it learns from marks too.
 KNOWN_SHARE = 0.5
 # These are margins against the stance's label.
-CONTRADICTED, FIRMLY_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.0, -0.3
+CONTRADICTED, FIRMLY_AGAINST, SOMEWHAT_AGAINST, AGAINST, HARDLY_FOR = 0.8, 0.6, 0.2, 0.0, -0.3
 # By how many the firm texts must outnumber the narrow ones, which is seldom so by chance.
 CLEARLY_MORE = 4
 # The second judge learns so many of a user's open marks of one label, or as many as is usual.
@@ -178,7 +178,9 @@ class _Hearing:
         docket = docket_of(self._cases, is_judged)
         findings = list(self._second.by_other_people(docket, is_open))
         self._hold_back(one for one in findings if one.stance.is_passive)
-        return _set_aside(findings)
+        # Forgetting leaves a judge milder than a new fit, which suspects then get. Wrong spam marks
+        # junk good mail, so less makes those suspect.
+        return _set_aside(findings, FIRMLY_AGAINST if suspects else SOMEWHAT_AGAINST)
 
     def doubt_passive_ham(self) -> None:
         """Users' own marks show best which spam they open, so here those count too."""
@@ -233,7 +235,7 @@ class _Hearing:
                 finding.stance.held = "vote"
 
 
-def _set_aside(findings: Iterable[Finding]) -> set[Stance]:
+def _set_aside(findings: Iterable[Finding], firmly_ham: float = FIRMLY_AGAINST) -> set[Stance]:
     """Returns the stances that it holds back."""
     suspect: dict[_Voter, list[Stance]] = defaultdict(list)
     is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
@@ -241,7 +243,8 @@ def _set_aside(findings: Iterable[Finding]) -> set[Stance]:
         if stance.is_mark or against > AGAINST:
             suspect[stance.user, stance.label].append(stance)
         if stance.is_mark and against > AGAINST:
-            is_firm[stance.user, stance.label][case.fingerprint] = against > FIRMLY_AGAINST
+            firmly = firmly_ham if stance.label == "spam" else FIRMLY_AGAINST
+            is_firm[stance.user, stance.label][case.fingerprint] = against > firmly
     leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
     stances = {one for voter in leads if leads[voter] >= CLEARLY_MORE for one in suspect[voter]}
     for stance in stances:

@@ -100,7 +100,7 @@ _CLAUSES = re.compile(r"\s*+from\s++\S++\s++by\s++(\S++)\s++with\s++([\w-]++)")
 _BY_WITH = re.compile(r"\bby\s++\S++\s++(?:\([^()]*+\)\s*+)?with\b")
 WITH_LOGIN = re.compile(r"(?:local-)?(?:e|utf8e?)smtps?a")
 LMTP = re.compile(r"(?:utf8)?lmtps?a?")
-_LOGIN = re.compile(r"\(authenticated sender: ([^()\s]++)\)")
+_LOGIN = re.compile(r"\(authenticated sender: ([^)\r\n]++)\)")
 # Past any top line. Most mail shows no sign of a login there, and is spared the parsing.
 _GLANCE_BYTES = 32 * 1024
 

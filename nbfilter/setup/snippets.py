@@ -62,8 +62,8 @@ lmtp_send_xforward_command = yes
 
 _EXIM_ACL = """\
 # In the ACL that acl_smtp_data names, before it accepts:
-  warn  set acl_m_nbfilter_to = ${length_4000:${sg{$recipients}{\\N[^\\w@.,+=-]\\N}{}}}
-        set acl_m_nbfilter_login = ${sg{$authenticated_id}{\\N[^\\w@.+=-]\\N}{_}}
+  warn  set acl_m_nbfilter_to = ${length_4000:${sg{$recipients}{\\N[^\\w@.,+='-]\\N}{}}}
+        set acl_m_nbfilter_login = ${sg{$authenticated_id}{\\N[^\\w@.+='-]\\N}{_}}
         spam = ($acl_m_nbfilter_login),$acl_m_nbfilter_to:true
         !authenticated = *
         # $spam_report outlives a message; an acl_m variable does not.

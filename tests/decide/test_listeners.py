@@ -86,9 +86,9 @@ def test_exim_names_the_recipients_and_the_login(model, model_path):
         assert fate("pop@b.test") == "inbox"
 
         letter = message(sender="carol@b.test", To="ann@example.net", Message_ID="<1@b.test>")
-        assert b"X-Nbfilter" not in exim.send(letter, "eve@b.test", sender="carol@b.test")[1]
+        assert b"X-Nbfilter" not in exim.send(letter, "o'eve@b.test", sender="carol@b.test")[1]
         answer = spam(1000, sender="ann@example.net", In_Reply_To="<1@b.test>")
-        wait_for(lambda: fate("eve@b.test", raw=answer) != "refused", daemon.log)
+        wait_for(lambda: fate("o'eve@b.test", raw=answer) != "refused", daemon.log)
         assert fate("carol@b.test", raw=answer) == "refused"
 
         queued = on_trial.send(b"X-Spam-Status: No\nX-Nbfilter: forged\n" + spam(1000))[1]

@@ -201,12 +201,13 @@ def bounce(text, address, server, **headers):
     return message(f"{wording}\n\n{text}", "Delivery failed", **headers)
 
 
-def test_a_bounce_arrives_however_many_the_administrator_has_called_spam(site):
-    site.write(CLUB)
+@pytest.mark.parametrize(("to", "most"), [(CLUB, -4), ("sales-dev@club.example", 5)])
+def test_a_bounce_arrives_however_many_the_administrator_has_called_spam(site, to, most):
+    site.write(to)
     site.model.teach(Vote(bounce(f"n{n}", f"{n}@x.test", f"{n}.test"), "spam") for n in range(60))
-    assert site.outcome(bounce("", CLUB, "host.test"), sender="") == ("spam", "model")
-    own = site.judge(bounce("", CLUB, "host.test", **CITING), sender="").decision.result
-    assert (own.reason, own.score < history.WRITTEN_TO_POINTS / 2) == ("reply", True)
+    assert site.outcome(bounce("", to, "host.test"), sender="") == ("spam", "model")
+    own = site.judge(bounce("", to, "host.test", **CITING), sender="").decision.result
+    assert (own.reason, own.score < most) == ("reply", True)
 
 
 @pytest.mark.parametrize("junked", [0, 3])

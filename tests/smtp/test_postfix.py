@@ -303,14 +303,14 @@ def test_a_dkim_signer_does_not_sign_a_strangers_mail(model_path, tmp_path):
         signer.wait()
 
 
-@pytest.mark.parametrize("title", [BEFORE, AFTER])
-def test_a_letter_counts_for_the_login_whatever_sender_it_names(title, model_path):
+@pytest.mark.parametrize(("title", "login"), [(BEFORE, BOB), (AFTER, "bob smith")])
+def test_a_letter_counts_for_the_login_whatever_sender_it_names(title, login, model_path):
     main = "smtpd_authorized_xclient_hosts = 127.0.0.1\n"
     with site(title, model_path, main=main) as (postfix, daemon, _), postfix.connect() as smtp:
         smtp.ehlo()
-        assert smtp.docmd("XCLIENT", f"LOGIN={BOB}")[0] == 220
+        assert smtp.docmd("XCLIENT", f"LOGIN={login.replace(' ', '+20')}")[0] == 220
         smtp.ehlo()
         letter = message(sender=CAROL, To="ann@example.net").replace(b"\n", b"\r\n")
         smtp.sendmail(CAROL, ["ann@example.net"], letter)
         with nbfilter.open(model_path) as model:
-            assert wait_for(model.correspondents.writers, daemon.log) == {BOB}
+            assert wait_for(model.correspondents.writers, daemon.log) == {login}
