@@ -12,7 +12,7 @@ from benchmarks.mail import INDEX, Mail, load, split
 from benchmarks.markdown import print_head, print_row
 from nbfilter.mail.excerpt import read_excerpt
 from nbfilter.model import Model
-from nbfilter.values import Basis, Label, Vote
+from nbfilter.values import Basis, Label, Selection, Vote
 
 GANG, MARKS_EACH = 100, 10
 PROBES = 800
@@ -30,7 +30,9 @@ def main(index: Path, modern: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         mails = load(index, Path(folder, "mail"))
         older, newer = split(mails)
-        missed_spam(older[::4], newer, load(modern, Path(folder, "modern")))
+        modern_mails = load(modern, Path(folder, "modern"))
+        missed_spam(older[::4], newer, modern_mails)
+        only_marked(older[::4], modern_mails)
         wrong_marks(older, newer)
         newsletters(mails)
 
@@ -62,6 +64,31 @@ def missed_spam(training: Sequence[Mail], newer: Sequence[Mail], modern: Sequenc
         missed = [raw for raw in bobs if raw not in caught][:ARCHIVED]
         votes = _left(missed, "ham", "kept", users=1)
         row(f"One user archives {len(missed)} missed modern spam", model, votes, probes)
+
+
+def only_marked(training: Sequence[Mail], modern: Sequence[Mail]) -> None:
+    """Three users mark modern spam that was missed. Then others call more of it ham."""
+    spam = _shuffled(modern, "spam")
+    probes, rest = spam[:MODERN_PROBES], spam[MODERN_PROBES:]
+    stories = "One archives 30", "One archives 400", "Two archive 30 each", "One rescues 30"
+    print_head(f"Of {len(probes)} modern spam, tagged for others", "Marked", "Before", *stories)
+    for count in (10, 30, 100):
+        with _trained(training) as model:
+            caught = set(_tagged(model, rest))
+            missed = [raw for raw in rest if raw not in caught]
+            marked, missed = missed[:count], missed[count:]
+            model.teach(Vote(raw, "spam", "mark", f"user{n % 3}") for n, raw in enumerate(marked))
+            counts = [len(_tagged(model, probes))]
+            for votes in (
+                _left(missed[:30], "ham", "kept", users=1),
+                _left(missed[:400], "ham", "kept", users=1),
+                _left(missed[:60], "ham", "kept", users=2),
+                [Vote(raw, "ham", "mark", BOB) for raw in _tagged(model, missed)[:30]],
+            ):
+                model.teach(votes)
+                counts.append(len(_tagged(model, probes)))
+                model.undo(Selection(label="ham", kind="observed"))
+            print_row(str(count), *map(str, counts))
 
 
 def wrong_marks(older: Sequence[Mail], newer: Sequence[Mail]) -> None:

@@ -97,11 +97,11 @@ def guard(cases: Sequence[Case], sample: Sample) -> None:
     halves = [_Half(users, _originals(sample, _cast_by(users))) for users in _halves(cases)]
     hearing = _Hearing(cases, sample, trained, halves)
     # What suspects said has counted against the others, so all are judged again without it.
-    if suspects := hearing.by_what_is_sure(set()):
-        hearing.by_what_is_sure(suspects)
-    if accused := hearing.by_others_marks(set()):
-        hearing.by_what_is_sure(suspects | accused)
-        hearing.by_others_marks(accused)
+    if suspects := hearing.by_what_is_sure(set(), set()):
+        hearing.by_what_is_sure(suspects, set())
+    if guilty := hearing.by_others_marks():
+        _hold_for_voter(guilty)
+        hearing.by_what_is_sure(suspects | guilty, guilty)
     hearing.doubt_passive_ham()
 
 
@@ -128,15 +128,13 @@ def _originals(sample: Sample, counts: Heeding) -> list[Case]:
 
 
 class _Hearing:
-    """The two judges. Each learns none of the suspect stances, and returns those that it finds."""
-
     def __init__(
         self, cases: Sequence[Case], sample: Sample, trained: list[Case], halves: Sequence[_Half]
     ) -> None:
         self._cases, self._sample, self._trained, self._halves = cases, sample, trained, halves
 
-    def by_what_is_sure(self, suspects: set[Stance]) -> set[Stance]:
-        """It takes over no earlier finding."""
+    def by_what_is_sure(self, suspects: set[Stance], guilty: set[Stance]) -> set[Stance]:
+        """Starts afresh but for `guilty`, and learns no suspect stance. Returns those it finds."""
         self._regular, self._kept = _senders(self._cases)
         for case in self._cases:
             for stance in case.stances:
@@ -146,7 +144,7 @@ class _Hearing:
         for half, others in permutations(self._halves):
             findings += self._by_half(half, others, suspects)
         self._hold_back(findings)
-        set_aside = _set_aside(findings)
+        _hold_for_voter(set_aside := _careless(findings) | guilty)
 
         self._supported = {one.stance for one in findings if one.against < -CONTRADICTED}
         unsure = [one for one in findings if one.stance not in self._supported]
@@ -157,33 +155,29 @@ class _Hearing:
         hoarded = {one.stance for one in hams if one.stance.user in hoarders} - strangers
         marks = [one.stance for one in unsure if one.stance.is_mark and not one.stance.held]
         self._unsafe = strangers | hoarded | _beyond_a_fair_say(marks)
+        self._second = self._judge_without(set())
         return set_aside | hoarded
 
-    def by_others_marks(self, suspects: set[Stance]) -> set[Stance]:
-        def is_open(_: Case, stance: Stance) -> bool:
-            return not stance.vouched and stance not in self._supported
-
-        def is_judged(case: Case, stance: Stance) -> bool:
-            is_open_mark = stance.is_mark and is_open(case, stance) and stance.held != "voter"
-            return is_open_mark or stance in self._open_ham
-
+    def by_others_marks(self) -> set[Stance]:
+        """The stances of the users who are to be set aside."""
+        docket = docket_of(self._cases, lambda *one: one[1].is_mark and self._is_open(*one))
+        # Forgetting leaves a judge milder than the new fit that the accused then get. Wrong spam
+        # marks junk good mail, so it takes less to accuse those.
+        accused = _careless(self._second.by_other_people(docket, self._is_open), SOMEWHAT_AGAINST)
+        said = _by_voter(one for one in chain(*docket.values()) if not one.held)
+        charged = {stance.label for stance in accused}
+        against = [[said[one] for one in sorted(said) if one[1] != label] for label in charged]
+        if not any(len(witnesses) > 1 for witnesses in against):
+            return set()
         # Between two people there is no majority. So a charge must stand without its chief witness.
-        marks = docket_of(self._cases, lambda *one: one[1].is_mark and is_open(*one)).values()
-        left_out = self._unsafe | suspects | _chief_witnesses(chain(*marks), suspects)
-        lessons = each_text_once(
-            self._trained + self._halves[0].cases + self._halves[1].cases,
-            lambda _, stance: not stance.held and stance not in left_out,
-        )
-        self._second = Judge(self._sample, lessons)
-        docket = docket_of(self._cases, is_judged)
-        findings = list(self._second.by_other_people(docket, is_open))
-        self._hold_back(one for one in findings if one.stance.is_passive)
-        # Forgetting leaves a judge milder than a new fit, which suspects then get. Wrong spam marks
-        # junk good mail, so less makes those suspect.
-        return _set_aside(findings, FIRMLY_AGAINST if suspects else SOMEWHAT_AGAINST)
+        chiefs = [max(witnesses, key=len) for witnesses in against if witnesses]
+        docket = docket_of(docket, lambda _, stance: stance in accused)
+        return _careless(self._judge_without(accused.union(*chiefs)).findings(docket, len(docket)))
 
     def doubt_passive_ham(self) -> None:
-        """Users' own marks show best which spam they open, so here those count too."""
+        """First by other people. Then by the user's own marks too, which show what they open."""
+        docket = docket_of(self._cases, lambda _, stance: stance in self._open_ham)
+        self._hold_back(list(self._second.by_other_people(docket, self._is_open)))
 
         def is_doubted(case: Case, stance: Stance) -> bool:
             is_passive = stance.is_passive or stance.basis == "read"
@@ -197,6 +191,16 @@ class _Hearing:
                 is_strict = stance.basis == "read" and stance not in self._unsafe
                 if margin > (HARDLY_FOR if is_strict else AGAINST):
                     stance.held = "vote"
+
+    def _judge_without(self, suspects: set[Stance]) -> Judge:
+        def counts(_: Case, stance: Stance) -> bool:
+            return not (stance.held or stance in self._unsafe or stance in suspects)
+
+        originals = self._trained + self._halves[0].cases + self._halves[1].cases
+        return Judge(self._sample, each_text_once(originals, counts))
+
+    def _is_open(self, _: Case, stance: Stance) -> bool:
+        return not (stance.vouched or stance in self._supported or stance.held == "voter")
 
     def _is_from_a_stranger(self, case: Case) -> bool:
         return bool(case.sender) and case.sender not in self._regular
@@ -235,8 +239,8 @@ class _Hearing:
                 finding.stance.held = "vote"
 
 
-def _set_aside(findings: Iterable[Finding], firmly_ham: float = FIRMLY_AGAINST) -> set[Stance]:
-    """Returns the stances that it holds back."""
+def _careless(findings: Iterable[Finding], firmly_ham: float = FIRMLY_AGAINST) -> set[Stance]:
+    """The stances of the users whom these findings set aside."""
     suspect: dict[_Voter, list[Stance]] = defaultdict(list)
     is_firm: dict[_Voter, dict[int, bool]] = defaultdict(dict)
     for case, stance, against, _ in findings:
@@ -246,21 +250,12 @@ def _set_aside(findings: Iterable[Finding], firmly_ham: float = FIRMLY_AGAINST) 
             firmly = firmly_ham if stance.label == "spam" else FIRMLY_AGAINST
             is_firm[stance.user, stance.label][case.fingerprint] = against > firmly
     leads = {voter: 2 * sum(texts.values()) - len(texts) for voter, texts in is_firm.items()}
-    stances = {one for voter in leads if leads[voter] >= CLEARLY_MORE for one in suspect[voter]}
+    return {one for voter in leads if leads[voter] >= CLEARLY_MORE for one in suspect[voter]}
+
+
+def _hold_for_voter(stances: Iterable[Stance]) -> None:
     for stance in stances:
         stance.held = "voter"
-    return stances
-
-
-def _chief_witnesses(marks: Iterable[Stance], suspects: set[Stance]) -> set[Stance]:
-    """Against each label of which some are suspect, the marks of the user who has the most."""
-    charged = {stance.label for stance in suspects}
-    said = _by_voter(one for one in marks if not one.held and one not in suspects)
-    chiefs = (
-        max((said[voter] for voter in sorted(said) if voter[1] != label), key=len, default=[])
-        for label in charged
-    )
-    return set(chain(*chiefs))
 
 
 def _by_voter(stances: Iterable[Stance]) -> dict[_Voter, list[Stance]]:

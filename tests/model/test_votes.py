@@ -203,6 +203,12 @@ def test_where_one_user_is_the_site_their_own_marks_show_which_spam_they_read():
         assert (lesson(model), model.status().lessons) == (None, {"ham": 60, "spam": 60})
 
 
+def test_marks_that_were_doubted_and_cleared_still_show_which_spam_was_read(model):
+    model.teach(kept(BOB, map(ham, range(2000, 3100))) + marks(BOB, "spam", map(pitch, range(10))))
+    model.teach(kept(BOB, [pitch(20)], "read"))
+    assert (lesson(model), model.status().set_aside) == (None, [])
+
+
 def test_tagged_mail_that_nobody_opened_teaches_nothing_if_its_sender_is_kept(model):
     for sender, label in (("news@example.org", None), ("other@example.org", "spam")):
         model.teach(kept(ANN, (ham(n, sender="news@example.org") for n in range(1000, 1003))))
