@@ -26,9 +26,9 @@ senders who write again, as a stranger's message may be spam that was archived. 
 which it would know too little is learned from all the others' stances.
 
 What the first does not firmly support is open, and goes before the second. That one has also
-learned everyone's marks that still stand. It forgets a user's open stances while it judges
-them. To mark more than others gives nobody a greater say with it, and it takes two people to
-overrule one.
+learned everyone's marks that still stand. It forgets a user's open stances while it judges them.
+To mark more than others gives nobody a greater say with it, and it takes two people to overrule
+one.
 
 - A stance that the first judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If a judge is firmly against clearly more of a user's marks of

@@ -252,3 +252,21 @@ def test_a_model_that_learned_the_storage_is_not_called_good(
     output("undo", "--source", "sync")
     output("undo", "--source", "train")
     assert "were stored" not in output("status")
+
+
+def test_a_tag_on_mail_whose_votes_are_held_back_changes_nothing(model):
+    def state():
+        probes = [tagged(spam(n), n) for n in range(900, 910)]
+        scores = [result.score for result in model.classify_many(probes)]
+        return scores, model.scorer().snapshot.findings.bounce_wording
+
+    def tagged(raw, n):
+        raw = re.sub(rb"From: .*", b"From: a@host%d.test" % n, raw)
+        return raw.replace(b"Subject: ", b"Subject: [EXTERNAL MAIL] ")
+
+    bounce = message("No such mailbox here.", "Undeliverable", "mailer-daemon@host.test")
+    model.teach([Vote(bounce, "spam"), *(Vote(tagged(spam(n), n), "spam") for n in (500, 501))])
+    before = state()
+    model.teach(Vote(tagged(ham(n), n), "spam", "mark", "eve") for n in range(2000, 2080))
+    assert (model.status().set_aside, state()) == (["eve"], before)
+    assert before[1]
