@@ -203,8 +203,8 @@ def test_where_one_user_is_the_site_their_own_marks_show_which_spam_they_read():
         assert (lesson(model), model.status().lessons) == (None, {"ham": 60, "spam": 60})
 
 
-def test_marks_that_were_doubted_and_cleared_still_show_which_spam_was_read(model):
-    model.teach(kept(BOB, map(ham, range(2000, 3100))) + marks(BOB, "spam", map(pitch, range(10))))
+def test_a_lone_users_doubted_marks_still_show_which_spam_they_read(model):
+    model.teach(marks(BOB, "spam", map(pitch, range(10))))
     model.teach(kept(BOB, [pitch(20)], "read"))
     assert (lesson(model), model.status().set_aside) == (None, [])
 
