@@ -27,18 +27,18 @@ which it would know too little is learned from all the others' stances.
 
 What the first does not firmly support is open, and goes before the second. That one has also
 learned everyone's marks that still stand. It forgets a user's open stances while it judges them.
-To mark more than others gives nobody a greater say with it, and it takes two people to overrule
-one.
+To mark more than others gives nobody a greater say with it, and it takes two people's marks to
+hold back a third's stances.
 
 - A stance that the first judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If a judge is firmly against clearly more of a user's marks of
-  one label than it is narrowly against, the user is set aside: all those marks are held back, all
-  are judged again without them, and the administrator is told.
+  one label than it is narrowly against, the user is set aside: the marks that it judged are held
+  back, all are judged again without them, and the administrator is told.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the judges agree. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
-  and leaving a kept sender's mail in Junk does not count. A user hoards spam if most of the ham
-  that needs agreement fails to get it. No judge learns the rest of that ham.
+  and leaving a kept sender's mail in Junk does not count. A user hoards spam if much of their
+  doubtful ham is strangers' mail that leans to spam. No judge learns any of that doubtful ham.
 
 Refusing mail cannot be undone. So a second fit leaves out users' stances for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
@@ -51,7 +51,7 @@ from itertools import chain, permutations
 from statistics import median_low
 from typing import NamedTuple
 
-from nbfilter.learn.judge import Finding, Judge, docket_of, each_text_once
+from nbfilter.learn.judge import Docket, Finding, Judge, docket_of, each_text_once
 from nbfilter.learn.sample import (
     ENOUGH_TO_JUDGE,
     Case,
@@ -150,8 +150,8 @@ class _Hearing:
         unsure = [one for one in findings if one.stance not in self._supported]
         hams = [one for one in unsure if self._needs_agreement(one)]
         self._open_ham = {one.stance for one in hams if not one.stance.held}
-        hoarders = _hoarders([one.stance for one in hams])
         strangers = {one.stance for one in hams if self._is_from_a_stranger(one.case)}
+        hoarders = _hoarders(hams, strangers)
         hoarded = {one.stance for one in hams if one.stance.user in hoarders} - strangers
         marks = [one.stance for one in unsure if one.stance.is_mark and not one.stance.held]
         self._unsafe = strangers | hoarded | _beyond_a_fair_say(marks)
@@ -160,7 +160,7 @@ class _Hearing:
 
     def by_others_marks(self) -> set[Stance]:
         """The stances of the users who are to be set aside."""
-        docket = docket_of(self._cases, lambda *one: one[1].is_mark and self._is_open(*one))
+        docket = self._open_marks()
         # Forgetting leaves a judge milder than the new fit that the accused then get. Wrong spam
         # marks junk good mail, so it takes less to accuse those.
         accused = _careless(self._second.by_other_people(docket, self._is_open), SOMEWHAT_AGAINST)
@@ -177,7 +177,9 @@ class _Hearing:
     def doubt_passive_ham(self) -> None:
         """First by other people. Then by the user's own marks too, which show what they open."""
         docket = docket_of(self._cases, lambda _, stance: stance in self._open_ham)
-        self._hold_back(list(self._second.by_other_people(docket, self._is_open)))
+        said = _by_voter(one for one in chain(*self._open_marks().values()) if not one.held)
+        chief = max((said[one] for one in sorted(said) if one[1] == "spam"), key=len, default=[])
+        self._hold_back(list(self._second.by_other_people(docket, self._is_open, set(chief))))
 
         def is_doubted(case: Case, stance: Stance) -> bool:
             is_passive = stance.is_passive or stance.basis == "read"
@@ -198,6 +200,9 @@ class _Hearing:
 
         originals = self._trained + self._halves[0].cases + self._halves[1].cases
         return Judge(self._sample, each_text_once(originals, counts))
+
+    def _open_marks(self) -> Docket:
+        return docket_of(self._cases, lambda *one: one[1].is_mark and self._is_open(*one))
 
     def _is_open(self, _: Case, stance: Stance) -> bool:
         return not (stance.vouched or stance in self._supported or stance.held == "voter")
@@ -265,12 +270,12 @@ def _by_voter(stances: Iterable[Stance]) -> dict[_Voter, list[Stance]]:
     return said
 
 
-def _hoarders(hams: Iterable[Stance]) -> set[str]:
-    """Most of their doubtful ham is held back, so the rest may be spam too."""
+def _hoarders(hams: Iterable[Finding], strangers: Container[Stance]) -> set[str]:
+    """Clearly over a quarter of their doubtful ham is strangers' mail that leans to spam."""
     leads: Counter[str] = Counter()
-    for stance in hams:
-        leads[stance.user] += 1 if stance.held else -1
-    return {user for user, lead in leads.items() if lead >= CLEARLY_MORE}
+    for _, stance, against, _ in hams:
+        leads[stance.user] += 3 if against > AGAINST and stance in strangers else -1
+    return {user for user, lead in leads.items() if lead >= 3 * CLEARLY_MORE}
 
 
 def _beyond_a_fair_say(marks: Sequence[Stance]) -> set[Stance]:

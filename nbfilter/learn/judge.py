@@ -1,7 +1,7 @@
 """A rough model of some stances, by which others are judged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,12 +47,18 @@ class Judge:
             for stance in docket[case]
         ]
 
-    def by_other_people(self, docket: Docket, is_forgotten: Heeding) -> Iterator[Finding]:
-        """While it judges a user, it forgets these of the stances that nobody shares with them."""
+    def by_other_people(
+        self, docket: Docket, is_forgotten: Heeding, silenced: Container[Stance] = ()
+    ) -> Iterator[Finding]:
+        """While it judges a user, it forgets these of the stances that nobody shares with them.
+
+        It forgets the `silenced` ones all the while.
+        """
         own: dict[str | None, list[int]] = defaultdict(list)
+        always: list[int] = []
         for number, (case, label) in enumerate(self._lessons):
             if (stance := _sole(case).get(label)) and is_forgotten(case, stance):
-                own[stance.user].append(number)
+                (always if stance in silenced else own[stance.user]).append(number)
         by_user: dict[str | None, dict[Case, list[Stance]]] = defaultdict(dict)
         for case, stances in docket.items():
             sole = _sole(case)
@@ -60,7 +66,7 @@ class Judge:
                 user = stance.user if stance.label in sole else None
                 by_user[user].setdefault(case, []).append(stance)
         for user, theirs in by_user.items():
-            yield from self.findings(theirs, len(theirs), own[user])
+            yield from self.findings(theirs, len(theirs), own[user] + always)
 
     def by_other_texts(self, hams: Sequence[Case]) -> dict[Case, float]:
         """Their margins. A text must not vouch for itself, and so not for its twins."""

@@ -269,6 +269,13 @@ def test_one_user_cannot_have_another_set_aside(model, rescued):
     assert (model.status().set_aside, model.status().withheld) == ([], 0)
 
 
+def test_the_only_reader_of_an_unfamiliar_newsletter_still_speaks_for_it(model):
+    model.teach(kept(ANN, map(newsletter, range(40)), "read"))
+    assert model.status().withheld == 40
+    model.teach(marks(EVE, "spam", map(newsletter, range(40, 60))))
+    assert model.classify(newsletter(999), BOB).verdict != "spam"
+
+
 def test_three_users_put_right_what_one_has_wrongly_junked(model):
     model.teach(marks(BOB, "spam", map(newsletter, range(30))))
     assert model.classify(newsletter(999, "new@nowy.test")).verdict == "spam"
