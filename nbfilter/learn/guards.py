@@ -37,8 +37,8 @@ hold back a third's stances.
 - Passive stances say little, since people open and archive spam and overlook good mail in Junk. So
   one for ham counts only if the judges agree. That alone would keep a new kind of good mail
   unlearned, and tagged for ever. So it needs no agreement once two people keep its sender's mail,
-  and leaving a kept sender's mail in Junk does not count. A user hoards spam if much of their
-  doubtful ham is strangers' mail that leans to spam. No judge learns any of that doubtful ham.
+  and leaving a kept sender's mail in Junk does not count. A user hoards spam if most of their
+  doubtful ham is from strangers and is held back. No judge learns any of that doubtful ham.
 
 Refusing mail cannot be undone. So a second fit leaves out users' stances for spam of the last week,
 and mail is refused only if that settled model would refuse it too.
@@ -151,7 +151,7 @@ class _Hearing:
         hams = [one for one in unsure if self._needs_agreement(one)]
         self._open_ham = {one.stance for one in hams if not one.stance.held}
         strangers = {one.stance for one in hams if self._is_from_a_stranger(one.case)}
-        hoarders = _hoarders(hams, strangers)
+        hoarders = _hoarders([one.stance for one in hams], strangers)
         hoarded = {one.stance for one in hams if one.stance.user in hoarders} - strangers
         marks = [one.stance for one in unsure if one.stance.is_mark and not one.stance.held]
         self._unsafe = strangers | hoarded | _beyond_a_fair_say(marks)
@@ -270,12 +270,12 @@ def _by_voter(stances: Iterable[Stance]) -> dict[_Voter, list[Stance]]:
     return said
 
 
-def _hoarders(hams: Iterable[Finding], strangers: Container[Stance]) -> set[str]:
-    """Clearly over a quarter of their doubtful ham is strangers' mail that leans to spam."""
+def _hoarders(hams: Iterable[Stance], strangers: Container[Stance]) -> set[str]:
+    """Clearly over three fifths of their doubtful ham is from strangers, and is held back."""
     leads: Counter[str] = Counter()
-    for _, stance, against, _ in hams:
-        leads[stance.user] += 3 if against > AGAINST and stance in strangers else -1
-    return {user for user, lead in leads.items() if lead >= 3 * CLEARLY_MORE}
+    for stance in hams:
+        leads[stance.user] += 2 if stance.held and stance in strangers else -3
+    return {user for user, lead in leads.items() if lead >= 2 * CLEARLY_MORE}
 
 
 def _beyond_a_fair_say(marks: Sequence[Stance]) -> set[Stance]:
