@@ -28,7 +28,7 @@ which it would know too little is learned from all the others' stances.
 What the first does not firmly support is open, and goes before the second. That one has also
 learned everyone's marks that still stand. It forgets a user's open stances while it judges them.
 To mark more than others gives nobody a greater say with it, and it takes two people's marks to
-hold back a third's stances.
+set a third aside.
 
 - A stance that the first judge firmly contradicts is held back.
 - Honest marks correct narrow errors. If a judge is firmly against clearly more of a user's marks of
@@ -164,9 +164,7 @@ class _Hearing:
         # Forgetting leaves a judge milder than the new fit that the accused then get. Wrong spam
         # marks junk good mail, so it takes less to accuse those.
         accused = _careless(self._second.by_other_people(docket, self._is_open), SOMEWHAT_AGAINST)
-        said = _by_voter(one for one in chain(*docket.values()) if not one.held)
-        charged = {stance.label for stance in accused}
-        against = [[said[one] for one in sorted(said) if one[1] != label] for label in charged]
+        against = [_witnesses(docket, label) for label in {stance.label for stance in accused}]
         if not any(len(witnesses) > 1 for witnesses in against):
             return set()
         # Between two people there is no majority. So a charge must stand without its chief witness.
@@ -177,8 +175,7 @@ class _Hearing:
     def doubt_passive_ham(self) -> None:
         """First by other people. Then by the user's own marks too, which show what they open."""
         docket = docket_of(self._cases, lambda _, stance: stance in self._open_ham)
-        said = _by_voter(one for one in chain(*self._open_marks().values()) if not one.held)
-        chief = max((said[one] for one in sorted(said) if one[1] == "spam"), key=len, default=[])
+        chief = max(_witnesses(self._open_marks(), "ham"), key=len, default=[])
         self._hold_back(list(self._second.by_other_people(docket, self._is_open, set(chief))))
 
         def is_doubted(case: Case, stance: Stance) -> bool:
@@ -261,6 +258,12 @@ def _careless(findings: Iterable[Finding], firmly_ham: float = FIRMLY_AGAINST) -
 def _hold_for_voter(stances: Iterable[Stance]) -> None:
     for stance in stances:
         stance.held = "voter"
+
+
+def _witnesses(marks: Docket, against: Label) -> list[list[Stance]]:
+    """Each user's marks for the other label that still stand."""
+    said = _by_voter(one for one in chain(*marks.values()) if not one.held)
+    return [said[voter] for voter in sorted(said) if voter[1] != against]
 
 
 def _by_voter(stances: Iterable[Stance]) -> dict[_Voter, list[Stance]]:
